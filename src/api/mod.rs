@@ -1,0 +1,123 @@
+//! The library's front door: open a ledger, start a run, wrap a tool.
+
+mod errors;
+mod run;
+mod tool;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use errors::{CallError, ToolError};
+pub use run::Run;
+pub use tool::{Executing, Receipt, Tool};
+
+use crate::client::{Client, Home, Settings, Use};
+use crate::engine::{Engine, SqliteDatabase};
+use crate::model::{Action, Answer, CallView, Decision, Key};
+use crate::ops::{CallResolve, Context, JobPacket, Op, RunStart};
+use crate::policy::{Policy, Rule};
+use crate::{Error, Json, Result};
+
+/// An open ledger. Clones share it, across threads too, and their commits are grouped.
+#[derive(Clone)]
+pub struct Ledger {
+    client: Arc<Client>,
+    rules: Policy,
+}
+
+/// What a probe found out about a call that was cut off.
+#[derive(Debug, Clone)]
+pub enum Probe {
+    /// With the result that the call would have given.
+    Happened(Json),
+    DidNotHappen,
+    CannotTell,
+}
+
+impl Ledger {
+    /// Opens or creates the ledger in a home folder, usually `.ledger`. Its policy is the
+    /// `ledger.toml` beside that folder, and packets and summaries are written into it.
+    pub fn open(home: impl AsRef<Path>) -> Result<Self> {
+        Settings::new(Home::at(home)?).open(Use::Recording).map(Self::from)
+    }
+
+    /// As [`Ledger::open`], with the records kept in `db`: whatever `ledger --db` accepts.
+    pub fn open_with_db(home: impl AsRef<Path>, db: impl AsRef<Path>) -> Result<Self> {
+        Settings { db: Some(db.as_ref().to_owned()), ..Settings::new(Home::at(home)?) }
+            .open(Use::Recording)
+            .map(Self::from)
+    }
+
+    /// A ledger for tests: the same rules, and no files. Dropping a [`Run`] stands for a crash.
+    pub fn in_memory() -> Result<Self> {
+        Ok(Client::new(Arc::new(Engine(SqliteDatabase::in_memory()?))).into())
+    }
+
+    /// Adds a rule of the program's own. The first that fits a call counts; where the policy file
+    /// has one too, the stricter does.
+    ///
+    /// ```
+    /// use serde_json::json;
+    /// use tool_ledger::{Effect, Ledger, policy::Rule};
+    ///
+    /// let rule = Rule { effect: Some(Effect::Once), key_fields: vec!["to".into()], ..Rule::for_tool("greet") };
+    /// let run = Ledger::in_memory()?.with_rule(rule)?.start("welcome")?;
+    /// let first: u32 = run.call("greet", &json!({"to": "ana", "text": "Hello"}), |_| Ok(1))?;
+    /// let again: u32 = run.call("greet", &json!({"to": "ana", "text": "Hi"}), |_| Ok(2))?;
+    /// assert_eq!((first, again), (1, 1));
+    /// # Ok::<(), tool_ledger::CallError>(())
+    /// ```
+    pub fn with_rule(mut self, rule: Rule) -> Result<Self> {
+        rule.check().map_err(Error::invalid)?;
+        Arc::make_mut(&mut self.rules).push(rule);
+        Ok(self)
+    }
+
+    /// Provides the probe that rules call `name`.
+    #[must_use]
+    pub fn with_probe(self, name: &str, probe: impl Fn(&CallView) -> Probe + Send + Sync + 'static) -> Self {
+        let answer = move |call: &CallView| match probe(call) {
+            Probe::Happened(result) => (Answer::Yes, result.text().to_owned()),
+            Probe::DidNotHappen => (Answer::No, String::new()),
+            Probe::CannotTell => (Answer::CannotTell, String::new()),
+        };
+        self.client.add_probe(name, Arc::new(answer));
+        self
+    }
+
+    /// Starts the job, or resumes it. Takes its name, or a [`RunStart`] with more to say.
+    pub fn start(&self, start: impl Into<RunStart>) -> Result<Run> {
+        Ok(Run::new(self.clone(), self.request(start.into())?))
+    }
+
+    /// Records a decision about a call. `result` goes with [`Action::Adopt`].
+    pub fn resolve(&self, key: Key, action: Action, reason: &str, result: Option<Json>) -> Result<Decision> {
+        self.request(CallResolve { idempotency_key: key.to_string(), action, reason: reason.to_owned(), result })
+    }
+
+    /// The job's resume packet, as Markdown for a model.
+    pub fn packet(&self, job: &str) -> Result<String> {
+        Ok(self.request(JobPacket { job: job.to_owned(), ..JobPacket::default() })?.markdown)
+    }
+
+    /// Performs any operation in [`crate::ops`].
+    ///
+    /// ```
+    /// use tool_ledger::{Ledger, ops::CallQuery};
+    ///
+    /// let ledger = Ledger::in_memory()?;
+    /// ledger.start("tidy")?.call("remove", "old.log", |_| Ok(()))?;
+    /// let page = ledger.request(CallQuery { text: Some("old.log".into()), ..CallQuery::default() })?;
+    /// assert_eq!(page.calls[0].tool, "remove");
+    /// # Ok::<(), tool_ledger::CallError>(())
+    /// ```
+    pub fn request<O: Op>(&self, op: O) -> Result<O::Reply> {
+        self.client.call_with(op, Context { rules: self.rules.clone(), ..Context::default() }, None)
+    }
+}
+
+impl From<Client> for Ledger {
+    fn from(client: Client) -> Self {
+        Self { client: client.into(), rules: Policy::default() }
+    }
+}

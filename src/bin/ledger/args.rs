@@ -1,0 +1,111 @@
+//! The command line's outline. Each command's own arguments stand beside its code.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tool_ledger::model::Time;
+
+use crate::{audit, checkpoint, exec, query, resolve, run, schema, status};
+
+/// A ledger of tool calls: a killed job resumes, repeats no write, and accounts for every cut-off call.
+#[derive(Parser)]
+#[command(
+    name = "ledger",
+    version,
+    after_help = "\
+Examples:
+  ledger run release-1.4 -- sh release.sh     start a job whose steps are `ledger exec -- COMMAND`
+  ledger resume release-1.4                   carry on after a crash, Ctrl-C or a failed step
+  ledger status release-1.4                   see where it stands and what to do next
+  ledger query --since 2h --status failed     search the record
+
+Exit status: 75 after a hold or a refusal, 2 for bad usage, 1 for other errors."
+)]
+pub struct Cli {
+    #[command(flatten)]
+    pub options: Options,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Global options")]
+pub struct Options {
+    /// The ledger [default: $LEDGER_DB, else runtime_state.db in the nearest .ledger folder]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub db: Option<PathBuf>,
+    /// The policy [default: $LEDGER_POLICY, else ledger.toml beside the .ledger folder]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Log each operation on stderr
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// Start or resume a job: a command, or a plan of steps
+    Run(run::RunArgs),
+    /// Run one command as a call of the current run, or replay its output
+    Exec(exec::ExecArgs),
+    /// Start a job's stored command again, in its folder
+    Resume(run::ResumeArgs),
+    /// Record a decision about a call
+    Resolve(resolve::ResolveArgs),
+    /// List the jobs, or show where one stands
+    Status(status::StatusArgs),
+    /// Print the resume packet that tells a model where a job stands
+    Packet(status::PacketArgs),
+    /// Search the calls, or show one call's whole history
+    Query(query::QueryArgs),
+    /// List a job's events
+    Events(status::EventsArgs),
+    /// Save, list, show and prune checkpoints
+    #[command(subcommand)]
+    Checkpoint(checkpoint::CheckpointCommand),
+    /// Check that nothing was edited, removed or corrupted
+    Verify(audit::VerifyArgs),
+    /// Write a job to a bundle, secrets included
+    Export(audit::ExportArgs),
+    /// Verify a bundle and add its job, to resume in this folder
+    Import(audit::ImportArgs),
+    /// Write a consistent copy of the ledger, even while it is in use
+    Backup(audit::BackupArgs),
+    /// Erase old results and give the space back; finished writes stay finished
+    Prune(audit::PruneArgs),
+    /// Erase one call's arguments and results from the files
+    Redact(audit::RedactArgs),
+    /// Serve the operations as JSON-RPC 2.0 on stdin and stdout, one message a line
+    Rpc,
+    /// Print a JSON Schema
+    Schema { name: schema::Name },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Format {
+    #[default]
+    #[value(alias = "table")]
+    Text,
+    Json,
+}
+
+/// Parses one of the ledger's own enums, and offers its words for completion.
+pub fn word<T>() -> impl TypedValueParser<Value = T>
+where
+    T: strum::VariantNames + std::str::FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS).try_map(|word| word.parse::<T>())
+}
+
+/// An age, or a date or time in the local zone.
+pub fn moment(text: &str) -> Result<Time, String> {
+    Time::parse_relative(text, Time::now(), &jiff::tz::TimeZone::system())
+}
+
+pub fn json(text: &str) -> Result<tool_ledger::Json, String> {
+    tool_ledger::Json::parse(text).map_err(|error| error.message)
+}

@@ -1,0 +1,83 @@
+//! Which ledger to open, and how.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Client, Home, PolicyFile, process};
+use crate::engine::{Engine, Lifespan, SqliteDatabase};
+use crate::error::Doing;
+use crate::store::sqlite::beside;
+use crate::{Code, Error, Result};
+
+/// What the ledger is opened for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Use {
+    /// It is created if need be.
+    Recording,
+    /// Nothing is created. Where there is no ledger yet, it reads as empty.
+    Looking,
+    /// It must exist.
+    Maintaining,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub home: Home,
+    /// In place of `runtime_state.db` in the home.
+    pub db: Option<PathBuf>,
+    /// In place of `ledger.toml` beside the home. Unlike that, it must exist.
+    pub policy: Option<PathBuf>,
+    pub lifespan: Lifespan,
+}
+
+impl Settings {
+    pub fn new(home: Home) -> Self {
+        Self { home, db: None, policy: None, lifespan: Lifespan::default() }
+    }
+
+    /// The ledger's absolute address, as a child process must be given it.
+    pub fn location(&self) -> Result<PathBuf> {
+        self.db.as_ref().map_or(Ok(self.home.db()), |db| std::path::absolute(db).doing("finding", db))
+    }
+
+    pub fn open(&self, purpose: Use) -> Result<Client> {
+        let mut client = self.open_file(&self.location()?, purpose)?;
+        client.home = Some(self.home.clone());
+        client.policy = match &self.policy {
+            Some(path) => PolicyFile::required(path)?,
+            None => PolicyFile::optional(self.home.policy()),
+        };
+        Ok(client)
+    }
+
+    fn open_file(&self, path: &Path, purpose: Use) -> Result<Client> {
+        let found = std::fs::metadata(path);
+        if found.as_ref().is_ok_and(|file| !file.is_file()) {
+            return Err(Error::new(Code::ForeignFile, format!("cannot use {}: it is not a file", path.display()))
+                .hint("name a file with --db"));
+        }
+        // The ledger links its file into place whole, so an empty one in the home has been emptied.
+        if found.as_ref().is_ok_and(|file| file.len() == 0 && (path == self.home.db() || purpose != Use::Recording)) {
+            return Err(Error::new(
+                Code::Damaged,
+                format!("cannot use {}: the file is empty, so its records are lost", path.display()),
+            )
+            .hint("restore a backup; to start afresh instead, remove the file"));
+        }
+        let missing = found.is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound);
+        match purpose {
+            Use::Looking if missing && self.db.is_none() => {
+                return Ok(Client::new(Arc::new(Engine(SqliteDatabase::in_memory()?))));
+            }
+            Use::Looking | Use::Maintaining if missing => {
+                return Err(Error::new(Code::NotFound, format!("there is no ledger at {}", path.display()))
+                    .hint("run this in the job's folder, or name the ledger with --db"));
+            }
+            Use::Recording if path == self.home.db() => _ = self.home.ensure()?,
+            _ => {}
+        }
+        let mut client = Client::new(Arc::new(Engine(SqliteDatabase::open(path, self.lifespan)?)));
+        client.locks = Some(process::Locks::new(beside(&path.canonicalize().doing("finding", path)?, "-owners")));
+        Ok(client)
+    }
+}

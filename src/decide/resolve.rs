@@ -1,0 +1,31 @@
+//! Which decisions a person or a model may make.
+
+use crate::model::{Action, Call, CallStatus, RunNo};
+use crate::report::text::listed;
+use crate::{Code, Error, Result};
+
+pub fn allowed_actions(call: &Call, live_run: Option<RunNo>) -> &'static [Action] {
+    use Action::*;
+    match call.status {
+        _ if call.is_cut_off(live_run) => &[Adopt, Rerun, Fail, Skip],
+        CallStatus::Running | CallStatus::InDoubt => &[],
+        CallStatus::Pending => &[Skip],
+        CallStatus::AwaitingApproval if call.facts.diverged.is_some() => &[Approve, Deny, Same],
+        CallStatus::AwaitingApproval => &[Approve, Deny],
+        CallStatus::Succeeded | CallStatus::Failed | CallStatus::Skipped => &[Invalidate],
+    }
+}
+
+pub fn check(call: &Call, live_run: Option<RunNo>, action: Action) -> Result<()> {
+    let allowed = allowed_actions(call, live_run);
+    if allowed.contains(&action) {
+        return Ok(());
+    }
+    let status = if call.is_cut_off(live_run) { CallStatus::InDoubt } else { call.status };
+    let hint = match allowed {
+        [] => "wait for it to finish, or stop its run".to_owned(),
+        _ => format!("someone may have decided first; what applies now: {}", listed(allowed)),
+    };
+    Err(Error::new(Code::WrongStatus, format!("call {} is {status}, so `{action}` does not apply", call.key.short()))
+        .hint(hint))
+}

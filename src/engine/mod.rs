@@ -1,0 +1,141 @@
+//! Runs operations in transactions, and answers only once they are on disk.
+
+mod sqlite;
+mod writer;
+
+use std::io::{BufRead, Write};
+use std::path::PathBuf;
+
+pub use sqlite::{Lifespan, SqliteDatabase};
+
+use crate::ops::{Access, ChainHead, Context, Envelope, Reply, bundle};
+use crate::store::{Sql, Store};
+use crate::{Code, Result};
+
+/// Where a client sends its requests: a database, or a service in front of one. It takes plain data.
+pub trait Backend: Send + Sync {
+    /// Answers the requests in order, in as few commits as it can. It stops after the first that
+    /// needs evidence, and always answers at least one.
+    fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>>;
+    fn export(&self, job: &str, to: &mut dyn Write) -> Result<ChainHead>;
+    fn import(&self, context: &Context, workspace: &str, from: &mut dyn BufRead) -> Result<ChainHead>;
+    /// Returns the faults that the chore found.
+    fn maintain(&self, chore: &Chore) -> Result<Vec<String>>;
+}
+
+/// Work on the database as a whole, outside any transaction.
+#[derive(Debug, Clone)]
+pub enum Chore {
+    /// Check its pages and indexes.
+    Check,
+    /// Give free space back, leaving no erased text behind.
+    Compact,
+    /// Write a consistent copy into that empty file.
+    CopyInto(PathBuf),
+}
+
+/// Whether work is expected to need a sync.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Weight {
+    Light,
+    /// Likely as the work before it: replays come in streaks.
+    Unknown,
+    /// It will, and it cannot be run twice.
+    Heavy,
+}
+
+/// Work inside a transaction. It returns whether what it wrote must be synced.
+pub type Work<'a> = &'a mut dyn FnMut(&mut (dyn Sql + 'static)) -> Result<bool>;
+
+/// A store's transactions.
+pub trait Database: Send + Sync {
+    /// Commits the work, or rolls it back on an error. Unless heavy, it may be run again after a rollback.
+    fn write(&self, weight: Weight, work: Work) -> Result<()>;
+    /// Runs the work once, on one snapshot, without holding up writers.
+    fn read(&self, work: Work) -> Result<()>;
+    fn maintain(&self, chore: &Chore) -> Result<Vec<String>>;
+    /// Whether one transaction may lock several jobs without risking a deadlock.
+    fn groups_jobs(&self) -> bool;
+}
+
+/// The backend that runs the operations on a database.
+pub struct Engine<D>(pub D);
+
+impl<D: Database> Engine<D> {
+    /// Runs `work` in a transaction and returns its value.
+    pub fn transact<T>(&self, access: Access, mut work: impl FnMut(Store) -> Result<T>) -> Result<T> {
+        let mut value = None;
+        let mut wrapped = |sql: &mut (dyn Sql + 'static)| {
+            let mut must_sync = false;
+            value = Some(work(Store::new(sql, &mut must_sync))?);
+            Ok(must_sync)
+        };
+        match access {
+            Access::Read | Access::ReadExact => self.0.read(&mut wrapped)?,
+            Access::WriteLightly => self.0.write(Weight::Light, &mut wrapped)?,
+            Access::Write => self.0.write(Weight::Unknown, &mut wrapped)?,
+            Access::Administer => self.0.write(Weight::Heavy, &mut wrapped)?,
+        }
+        Ok(value.expect("a transaction that succeeds has run its work"))
+    }
+
+    fn send_alone(&self, envelope: &Envelope) -> Result<Reply> {
+        let reply = self.transact(envelope.request.method().access(), |store| envelope.apply(store))?;
+        if matches!(reply, Reply::CallRedact(_)) {
+            // Until then, free pages and the log still hold the erased text.
+            self.0.maintain(&Chore::Compact)?;
+        }
+        Ok(reply)
+    }
+
+    /// One commit for all, with a savepoint each so that a refusal undoes only itself.
+    fn send_together(&self, batch: &[Envelope]) -> Result<Vec<Result<Reply>>> {
+        let mut replies = Vec::new();
+        self.0.write(Weight::Unknown, &mut |sql| {
+            replies.clear();
+            let mut must_sync = false;
+            for envelope in batch {
+                sql.write("SAVEPOINT request", &[])?;
+                let reply = envelope.apply(Store::new(sql, &mut must_sync));
+                if let Err(error) = &reply {
+                    // Some faults end the whole transaction, and the savepoint with it.
+                    sql.write("ROLLBACK TO request", &[]).map_err(|_| error.clone())?;
+                }
+                sql.write("RELEASE request", &[])?;
+                let stops = reply.as_ref().is_err_and(|error| error.code == Code::NeedsEvidence);
+                replies.push(reply);
+                if stops {
+                    break;
+                }
+            }
+            Ok(must_sync)
+        })?;
+        Ok(replies)
+    }
+}
+
+impl<D: Database> Backend for Engine<D> {
+    fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>> {
+        let access = |envelope: &Envelope| envelope.request.method().access();
+        let writes = batch
+            .iter()
+            .take_while(|envelope| matches!(access(envelope), Access::Write | Access::WriteLightly))
+            .count();
+        if writes > 1 && self.0.groups_jobs() {
+            return self.send_together(&batch[..writes]).unwrap_or_else(|error| vec![Err(error); writes]);
+        }
+        batch.iter().take(1).map(|envelope| self.send_alone(envelope)).collect()
+    }
+
+    fn export(&self, job: &str, to: &mut dyn Write) -> Result<ChainHead> {
+        self.transact(Access::ReadExact, |store| bundle::export(store, job, to))
+    }
+
+    fn import(&self, context: &Context, workspace: &str, from: &mut dyn BufRead) -> Result<ChainHead> {
+        self.transact(Access::Administer, |store| bundle::import(store, context, workspace, from))
+    }
+
+    fn maintain(&self, chore: &Chore) -> Result<Vec<String>> {
+        self.0.maintain(chore)
+    }
+}

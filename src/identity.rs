@@ -1,0 +1,58 @@
+//! Which call a request means, and the key under which it is known for ever.
+
+use crate::json::canonical::{self, within};
+use crate::json::tokens::member_at;
+use crate::model::{Digest, Key};
+use crate::policy::Terms;
+
+/// What a call is known by within its tool.
+#[derive(Clone, Copy)]
+pub enum Identity<'a> {
+    CallerKey(&'a str),
+    Arguments(Digest),
+}
+
+/// The digest of those arguments that count under `terms`.
+pub fn of_arguments(args: &str, terms: &Terms) -> Digest {
+    let ignored: Vec<&str> = terms.ignore_fields.iter().map(String::as_str).collect();
+    match key_values(args, terms) {
+        Some(values) => {
+            let digests: Vec<Digest> = values.iter().map(|value| canonical::digest(value)).collect();
+            let named = terms.key_fields.iter().zip(&digests);
+            Digest::of_parts(&named.flat_map(|(name, digest)| [name.as_bytes(), &digest.0]).collect::<Vec<_>>())
+        }
+        None => canonical::digest_without(args, &ignored),
+    }
+}
+
+fn key_values<'a>(args: &'a str, terms: &Terms) -> Option<Vec<&'a str>> {
+    let values = terms.key_fields.iter().map(|path| member_at(args, path));
+    values.collect::<Option<Vec<_>>>().filter(|values| !values.is_empty())
+}
+
+/// The fields that count under `terms` and differ between two calls.
+pub fn differences(old: &str, new: &str, terms: &Terms) -> Vec<String> {
+    let by_key_fields = key_values(old, terms).and(key_values(new, terms)).is_some();
+    let mut fields = canonical::differences(old, new);
+    fields.retain(|field| match by_key_fields {
+        true => terms.key_fields.iter().any(|key| within(field, key) || within(key, field)),
+        false => !terms.ignore_fields.iter().any(|ignored| within(field, ignored)),
+    });
+    fields
+}
+
+impl Identity<'_> {
+    /// Shared by all calls that a request could mean. It follows the policy, so it can change.
+    pub fn fingerprint(&self, lineage: &str, tool: &str) -> Digest {
+        let (kind, bytes): (&[u8], &[u8]) = match self {
+            Self::CallerKey(key) => (b"key", key.as_bytes()),
+            Self::Arguments(digest) => (b"args", &digest.0),
+        };
+        Digest::of_parts(&[lineage.as_bytes(), tool.as_bytes(), kind, bytes])
+    }
+}
+
+/// The idempotency key of a fingerprint's nth call. Once given, it never changes.
+pub fn key(fingerprint: Digest, occurrence: u32) -> Key {
+    Digest::of_parts(&[&fingerprint.0, &occurrence.to_be_bytes()])
+}

@@ -1,0 +1,127 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{CallStatus, Digest, RunNo, RunStatus, Seq, Time, is_default};
+
+/// One row of `jobs`: what an operation locks, and the counters that spare it a scan.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    /// Its number in this store.
+    #[serde(skip)]
+    pub id: i64,
+    pub name: String,
+    /// The latest run's stored status.
+    pub status: RunStatus,
+    pub updated_at: Time,
+    pub state: JobState,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobState {
+    pub runs: RunNo,
+    pub calls: Seq,
+    pub events: Seq,
+    /// The hash of the latest event.
+    pub head: Digest,
+    #[serde(skip_serializing_if = "is_default")]
+    pub workspace: Option<String>,
+    pub lineage: Lineage,
+    /// The calls of earlier lineages.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier_counts: Counts,
+}
+
+/// The runs since the last clean start.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Lineage {
+    /// Its first run's id.
+    pub id: String,
+    pub first_run: RunNo,
+    pub calls_before: Seq,
+    pub events_before: Seq,
+    pub config_hash: Digest,
+    pub counts: Counts,
+    pub writes_done: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_writes: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_once: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_outputs: bool,
+    /// Outcomes up to this event are void: their calls execute again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub void_through: Seq,
+    /// The calls that have loose fields.
+    #[serde(skip_serializing_if = "is_default")]
+    pub loose_calls: Vec<Seq>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cost_micros: i64,
+    /// Time spent in the runs that have ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub elapsed_ms: i64,
+}
+
+/// Calls by status.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Counts {
+    pub running: u32,
+    pub in_doubt: u32,
+    pub pending: u32,
+    pub awaiting_approval: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    pub skipped: u32,
+}
+
+impl Counts {
+    fn slot(&mut self, status: CallStatus) -> &mut u32 {
+        match status {
+            CallStatus::Running => &mut self.running,
+            CallStatus::InDoubt => &mut self.in_doubt,
+            CallStatus::Pending => &mut self.pending,
+            CallStatus::AwaitingApproval => &mut self.awaiting_approval,
+            CallStatus::Succeeded => &mut self.succeeded,
+            CallStatus::Failed => &mut self.failed,
+            CallStatus::Skipped => &mut self.skipped,
+        }
+    }
+
+    pub fn of(mut self, status: CallStatus) -> u32 {
+        *self.slot(status)
+    }
+
+    pub fn add(&mut self, status: CallStatus, change: i64) {
+        let slot = self.slot(status);
+        *slot = (i64::from(*slot) + change).try_into().unwrap_or(0);
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = (CallStatus, u32)> {
+        <CallStatus as strum::VariantArray>::VARIANTS.iter().map(move |&status| (status, self.of(status)))
+    }
+
+    #[must_use]
+    pub fn plus(mut self, other: Self) -> Self {
+        other.iter().for_each(|(status, count)| self.add(status, count.into()));
+        self
+    }
+
+    pub fn unfinished(self) -> u32 {
+        self.iter().filter(|(status, _)| !status.is_finished()).fold(0, |sum, (_, count)| sum.saturating_add(count))
+    }
+}
+
+impl std::fmt::Display for Counts {
+    fn fmt(&self, to: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let present = self.iter().filter(|&(_, count)| count > 0);
+        let parts: Vec<String> = present.map(|(status, count)| format!("{count} {status}").replace('_', " ")).collect();
+        to.write_str(&if parts.is_empty() { "no calls".to_owned() } else { parts.join(", ") })
+    }
+}
+
+pub fn dollars(micros: i64) -> f64 {
+    micros as f64 / 1e6
+}

@@ -1,0 +1,259 @@
+//! Taking, checking, listing and pruning checkpoints.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::outputs::check_paths;
+use super::{Book, Scope, Target, check_label, check_name, check_size, page_size, parse_cursor};
+use crate::limits::VALUE_BYTES;
+use crate::model::*;
+use crate::report::mask;
+use crate::{Code, Error, Json, Result};
+
+/// Stores the caller's state. A run that starts from it remembers every call seen so far.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunCheckpoint {
+    pub run_id: String,
+    /// Must reflect every call seen so far. With null, the checkpoint remembers nothing.
+    pub state: Json,
+    pub label: Option<String>,
+    /// Paths of output files to record with it.
+    #[serde(default)]
+    pub outputs: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Checkpointed {
+    pub checkpoint_id: String,
+}
+
+impl RunCheckpoint {
+    pub(super) fn apply(&self, scope: &mut Scope) -> Result<Checkpointed> {
+        check_label("label", self.label.as_ref())?;
+        check_paths(&self.outputs)?;
+        scope.change_once(Target::Run(&self.run_id), self, |book| {
+            book.require_live(&self.run_id)?;
+            let state = Some(&self.state).filter(|state| state.text() != "null");
+            book.take_checkpoint(Snapshot { state, label: self.label.clone(), outputs: &self.outputs, caused_by: None })
+        })
+    }
+}
+
+pub(super) struct Snapshot<'a> {
+    pub state: Option<&'a Json>,
+    pub label: Option<String>,
+    pub outputs: &'a [String],
+    pub caused_by: Option<Seq>,
+}
+
+/// A checkpoint with its state, or why it cannot be resumed from.
+type Checked<T> = Result<std::result::Result<T, Error>>;
+
+impl Book<'_> {
+    pub(super) fn take_checkpoint(&mut self, snapshot: Snapshot) -> Result<Checkpointed> {
+        let state = snapshot.state.map(Json::text);
+        state.iter().try_for_each(|state| check_size("state", state, VALUE_BYTES))?;
+        let mut checkpoint = Checkpoint {
+            checkpoint_id: String::new(),
+            version: CHECKPOINT_VERSION,
+            run_id: self.run.run_id.clone(),
+            position: self.run.position(),
+            event: self.next_event(),
+            anchor: self.job.state.head,
+            state_hash: state.map(Digest::of),
+            label: snapshot.label,
+            outputs: self.capture_outputs(snapshot.outputs, None)?,
+            cost_usd: dollars(self.lineage().cost_micros),
+            elapsed_s: self.elapsed_s(),
+            created_at: self.now,
+        };
+        checkpoint.checkpoint_id = checkpoint.derived_id();
+        let detail = json!({ "checkpoint_id": checkpoint.checkpoint_id, "label": checkpoint.label, "outputs": checkpoint.outputs });
+        self.append(
+            Event { caused_by: snapshot.caused_by, ..Event::new(EventType::RunCheckpoint).with(&detail) },
+            state,
+        )?;
+        self.store.add_checkpoint(self.job.id, &checkpoint)?;
+        self.run.notes.epoch += 1;
+        self.save_run()?;
+        Ok(Checkpointed { checkpoint_id: checkpoint.checkpoint_id })
+    }
+
+    /// The checkpoint that `from` names, which must come after the event `after`.
+    pub(super) fn checkpoint_to_resume(
+        &mut self,
+        from: Option<&str>,
+        after: Seq,
+    ) -> Checked<Option<(Checkpoint, Json)>> {
+        let id = match from {
+            None | Some("start") => return Ok(Ok(None)),
+            Some("checkpoint") => match self.store.latest_checkpoint_with_state(self.job.id, after)? {
+                Some((id, _)) => id,
+                None => return Ok(Ok(None)),
+            },
+            Some(id) => id.to_owned(),
+        };
+        let found = match self.store.checkpoint(&id) {
+            Err(error) if error.code == Code::Damaged => Err("it is unreadable"),
+            Err(error) => return Err(error),
+            Ok(None) => Err("this ledger has none with that id"),
+            Ok(Some((job, checkpoint))) if job != self.job.id || checkpoint.event <= after => {
+                Err("it belongs to another lineage")
+            }
+            Ok(Some((_, checkpoint))) if checkpoint.checkpoint_id != id => Err("its record was changed"),
+            Ok(Some((_, checkpoint))) => self.checked_state(&checkpoint)?.map(|state| Some((checkpoint, state))),
+        };
+        Ok(found.map_err(|fault| {
+            Error::new(Code::Inconsistent, format!("cannot resume from checkpoint {id}: {fault}")).hint(format!(
+                "pick another from `{}`, or resume from `start`",
+                self.voice().about("checkpoint list", &self.job.name)
+            ))
+        }))
+    }
+
+    /// The state, if the checkpoint is sound in every respect.
+    pub(super) fn checked_state(&mut self, checkpoint: &Checkpoint) -> Result<std::result::Result<Json, &'static str>> {
+        if checkpoint.version != CHECKPOINT_VERSION {
+            return Ok(Err("its version is not one that this release reads"));
+        }
+        if checkpoint.derived_id() != checkpoint.checkpoint_id {
+            return Ok(Err("its record was changed"));
+        }
+        let before = self.store.event(self.job.id, checkpoint.event.saturating_sub(1))?;
+        let own = self.store.event(self.job.id, checkpoint.event)?;
+        let anchored = |event: &Event| {
+            event.hash_after(checkpoint.anchor) == event.hash && event.detail.contains(&checkpoint.checkpoint_id)
+        };
+        let Some(own) = own.filter(anchored).filter(|_| before.is_some_and(|event| event.hash == checkpoint.anchor))
+        else {
+            return Ok(Err("its event anchor does not match the job's events"));
+        };
+        if own.payload.as_ref().map(|payload| payload.digest) != checkpoint.state_hash {
+            return Ok(Err("its state does not match its hash"));
+        }
+        Ok(match own.payload {
+            None => Ok(Json::null()),
+            Some(_) => self.parsed(own.seq)?.map_err(|_| "its state does not match its hash"),
+        })
+    }
+
+    pub(super) fn memory_at(&mut self, checkpoint: &Checkpoint) -> Result<Vec<Position>> {
+        if checkpoint.state_hash.is_none() {
+            return Ok(Vec::new());
+        }
+        let mut remembers = self.run_named(&checkpoint.run_id)?.facts.remembers;
+        remembers.push(checkpoint.position);
+        Ok(remembers)
+    }
+
+    /// Removes the checkpoints of those events, with their states.
+    pub(super) fn drop_checkpoints(&mut self, events: &[Seq]) -> Result<()> {
+        for &event in events {
+            self.store.remove_checkpoint(self.job.id, event)?;
+            let stored = self.event(event)?.payload;
+            self.store.erase_payload(self.job.id, event)?;
+            if let Some(payload) = stored.filter(|payload| !payload.is_inline()) {
+                self.store.unuse_blob(self.job.id, event, &payload.digest)?;
+                self.store.drop_unused_blob(&payload.digest)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Lists a job's checkpoints, oldest first.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckpointList {
+    pub job: String,
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Checkpoints {
+    pub checkpoints: Vec<Checkpoint>,
+    pub next_cursor: Option<String>,
+}
+
+impl CheckpointList {
+    pub(super) fn apply(&self, scope: &mut Scope) -> Result<Checkpoints> {
+        let (job, limit) = (scope.find_job(Target::Job(&self.job), false)?, page_size(self.limit)?);
+        let mut checkpoints =
+            scope.store.checkpoints_after(job.id, parse_cursor(self.cursor.as_ref())?.unwrap_or(0), limit + 1)?;
+        let next_cursor = (checkpoints.len() > limit).then(|| checkpoints[limit - 1].event.to_string());
+        checkpoints.truncate(limit);
+        checkpoints.iter_mut().for_each(|checkpoint| mask::in_place(&mut checkpoint.label));
+        Ok(Checkpoints { checkpoints, next_cursor })
+    }
+}
+
+/// Shows one checkpoint with its state.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckpointGet {
+    pub checkpoint_id: String,
+    #[serde(default)]
+    pub reveal: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CheckpointShown {
+    pub checkpoint: Checkpoint,
+    pub state: Option<Json>,
+    /// Why it cannot be resumed from.
+    pub fault: Option<String>,
+}
+
+impl CheckpointGet {
+    pub(super) fn apply(&self, scope: &mut Scope) -> Result<CheckpointShown> {
+        check_name("checkpoint_id", &self.checkpoint_id)?;
+        let (job, mut checkpoint) = scope.store.checkpoint(&self.checkpoint_id)?.ok_or_else(|| {
+            Error::new(Code::NotFound, format!("this ledger has no checkpoint {}", self.checkpoint_id))
+                .hint("`ledger checkpoint list JOB` lists a job's")
+        })?;
+        let checked = scope.view_of(Target::Id(job))?.checked_state(&checkpoint)?;
+        let fault = checked.as_ref().err().map(|&fault| fault.to_owned());
+        let mut state = checked.ok();
+        if !self.reveal {
+            mask::in_place(&mut checkpoint.label);
+            state = state.as_ref().map(mask::value);
+        }
+        Ok(CheckpointShown { checkpoint, state, fault })
+    }
+}
+
+/// Removes a job's older checkpoints. The latest one with state always stays.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckpointPrune {
+    pub job: String,
+    /// How many of the newest to keep.
+    pub keep: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CheckpointsPruned {
+    pub removed: usize,
+    pub kept: usize,
+}
+
+impl CheckpointPrune {
+    pub(super) fn apply(&self, scope: &mut Scope) -> Result<CheckpointsPruned> {
+        scope.change_once(Target::Job(&self.job), self, |book| {
+            let all = book.store.checkpoint_events(book.job.id)?;
+            let needed = book.store.latest_checkpoint_with_state(book.job.id, book.lineage().events_before)?;
+            let older = &all[..all.len().saturating_sub(self.keep as usize)];
+            let doomed =
+                &older[..older.partition_point(|&event| needed.as_ref().is_none_or(|needed| event < needed.1))];
+            if let Some(&through) = doomed.last() {
+                book.drop_checkpoints(doomed)?;
+                let detail = PruneDetail { through, by: book.context.actor().to_owned() };
+                book.append(Event::new(EventType::CheckpointPrune).with(&detail), None)?;
+            }
+            Ok(CheckpointsPruned { removed: doomed.len(), kept: all.len() - doomed.len() })
+        })
+    }
+}

@@ -1,0 +1,242 @@
+//! Finds the earlier call that a begin means.
+
+use std::borrow::Cow;
+
+use super::book::SCANS;
+use super::{Book, CallBegin};
+use crate::decide::verdict::{self, Matching, is_seen};
+use crate::identity::{self, Identity};
+use crate::json::canonical::{self, within};
+use crate::limits::PAGE_ROWS;
+use crate::model::{Call, CallStatus, Digest, Half, Mark, Memory, Seq};
+use crate::policy::{self, Subject, Terms};
+use crate::report::text::{listed, one_line};
+use crate::store::{CallFilter, Store};
+use crate::{Code, Error, Json, Result};
+
+/// The field that stands for a command's input when two calls are compared.
+const STDIN: &str = "stdin";
+
+/// A begin, with what the rules make of it.
+pub(super) struct Ask<'a> {
+    pub begin: &'a CallBegin,
+    pub terms: Terms,
+    /// As they are stored: with each secret field replaced by its digest.
+    pub args: Cow<'a, Json>,
+    pub program: Option<String>,
+    pub fingerprint: Digest,
+    /// Absent when no call has that fingerprint.
+    pub last_occurrence: Option<u32>,
+    pub memory: Memory,
+}
+
+impl<'a> Ask<'a> {
+    pub fn new(book: &mut Book, begin: &'a CallBegin) -> Result<Self> {
+        let subject = Subject::new(&begin.tool, begin.args.text(), begin.exec);
+        if begin.exec && subject.command.is_none() {
+            return Err(Error::invalid("with `exec`, `args` must hold `argv`, a list of strings"));
+        }
+        let terms = Terms::of(&subject, &book.context.policies(), begin.effect);
+        let args = match &terms.secret_fields[..] {
+            [] => Cow::Borrowed(&begin.args),
+            secrets => Cow::Owned(canonical::conceal(&begin.args, secrets)),
+        };
+        book.follow_policy(&begin.tool)?;
+        let fingerprint = match &begin.key {
+            // A command's key alone is its identity, whichever program it runs today.
+            Some(key) => {
+                Identity::CallerKey(key).fingerprint(&book.lineage().id, if begin.exec { "" } else { &begin.tool })
+            }
+            None => book.fingerprint(&begin.tool, begin.args.text(), &terms),
+        };
+        Ok(Self {
+            begin,
+            args,
+            program: subject.command.map(|command| command.program().to_owned()),
+            last_occurrence: book.store.last_occurrence(book.job.id, &fingerprint.half())?,
+            memory: book.run.memory(),
+            fingerprint,
+            terms,
+        })
+    }
+}
+
+/// A search through calls that remembers how far it need not look again.
+pub(super) struct Scan<F, S> {
+    pub name: Half,
+    /// Up to so many calls after that position.
+    pub fetch: F,
+    /// Whether the call is of no interest, now and for the rest of the run.
+    pub settled: S,
+    /// The last position that `fetch` covers, where finding nothing costs a walk up to it.
+    pub end: Seq,
+}
+
+impl Book<'_> {
+    fn fingerprint(&self, tool: &str, args: &str, terms: &Terms) -> Digest {
+        Identity::Arguments(identity::of_arguments(args, terms)).fingerprint(&self.lineage().id, tool)
+    }
+
+    /// When the policy narrows a tool's arguments in a new way, fingerprints its calls again.
+    fn follow_policy(&mut self, tool: &str) -> Result<()> {
+        let policies = self.context.policies();
+        let (today, stored) = (policy::narrowing(tool, &policies), self.store.narrowing(self.job.id, tool)?);
+        if stored == Some(today) {
+            return Ok(());
+        }
+        self.store.save_narrowing(self.job.id, tool, today)?;
+        if stored.is_none() {
+            return Ok(());
+        }
+        let mut filter = CallFilter { tool: Some(tool), ..CallFilter::default() };
+        while let calls @ [.., last] = &self.calls(filter.clone(), PAGE_ROWS)?[..] {
+            filter.after = last.seq;
+            for call in calls.iter().filter(|call| call.facts.caller_key.is_none()) {
+                if let Ok(args) = self.value(call.args_event)? {
+                    let terms = Terms::of(&Subject::new(tool, &args, call.facts.exec), &policies, None);
+                    self.store.save_fingerprint(
+                        self.job.id,
+                        call.seq,
+                        &self.fingerprint(tool, &args, &terms).half(),
+                    )?;
+                }
+            }
+        }
+        self.store.remove_bookmarks(self.job.id, SCANS)
+    }
+
+    /// Hands each call that is not settled to `visit`, oldest first, until that returns `false`.
+    pub(super) fn scan(
+        &mut self,
+        scan: Scan<impl Fn(&mut Store, Seq, usize) -> Result<Vec<Call>>, impl Fn(&Call) -> bool>,
+        mut visit: impl FnMut(&mut Self, Call) -> Result<bool>,
+    ) -> Result<()> {
+        const FIRST_BATCH: usize = 4;
+        const CHEAP_WALK: Seq = 64;
+        let start =
+            self.store.bookmark(self.job.id, SCANS, &scan.name)?.map_or(self.lineage().calls_before, |at| at as Seq);
+        let (mut after, mut settled_through, mut skipped, mut batch) = (start, start, 0, FIRST_BATCH);
+        'search: loop {
+            let calls = (scan.fetch)(&mut self.store, after, batch)?;
+            let exhausted = calls.len() < batch;
+            for call in calls {
+                let unbroken = settled_through == std::mem::replace(&mut after, call.seq);
+                if !(scan.settled)(&call) {
+                    if !visit(self, call)? {
+                        break 'search;
+                    }
+                } else if unbroken {
+                    (settled_through, skipped) = (after, skipped + 1);
+                }
+            }
+            if exhausted {
+                settled_through = if settled_through == after { after.max(scan.end) } else { settled_through };
+                break;
+            }
+            batch = (batch * 4).min(PAGE_ROWS);
+        }
+        if skipped >= FIRST_BATCH - 1 || scan.end > 0 && settled_through > start + CHEAP_WALK {
+            self.store.save_bookmark(self.job.id, SCANS, &scan.name, settled_through.into())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn find_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
+        let exact = match verdict::matching(ask.begin.key.is_some(), ask.terms.effect(), self.run.facts.style) {
+            _ if ask.last_occurrence.is_none() => None,
+            Matching::Unique => self.unique_match(ask)?,
+            Matching::EarliestUnseen => {
+                let unfinished = self.unfinished_match(ask)?;
+                let finished = self.unseen_twins(ask, 1, |_| true)?.pop();
+                unfinished.into_iter().chain(finished).min_by_key(|call| call.seq)
+            }
+            Matching::Forgotten { writes } => match self.unfinished_match(ask)? {
+                Some(call) => Some(call),
+                None => self.forgotten_match(ask, writes)?,
+            },
+        };
+        if exact.is_some() || ask.begin.key.is_some() { Ok(exact) } else { self.loose_match(ask) }
+    }
+
+    fn unique_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
+        let fingerprint = ask.fingerprint.half();
+        let mut twins = self.store.unfinished_twins(self.job.id, &fingerprint, 0)?;
+        twins.extend(self.store.finished_twins(self.job.id, &fingerprint, 0, usize::MAX)?);
+        twins.retain(|call| ask.begin.key.is_some() || self.has_same_input(call));
+        let Some(call) = verdict::unique_among(twins, &ask.memory) else { return Ok(None) };
+        if let (Some(key), false) = (&ask.begin.key, ask.begin.exec)
+            && let Ok(stored) = self.value(call.args_event)?
+            && identity::of_arguments(&stored, &ask.terms) != identity::of_arguments(ask.args.text(), &ask.terms)
+        {
+            let fields = listed(identity::differences(&stored, ask.args.text(), &ask.terms));
+            let message = format!(
+                "key `{}` belongs to call {}, whose arguments differ in: {fields}",
+                one_line(key, 100),
+                call.key.short()
+            );
+            return Err(Error::new(Code::KeyConflict, message)
+                .hint("give a new call a new key, or list fields that may vary in ignore_fields"));
+        }
+        Ok(Some(call))
+    }
+
+    fn unfinished_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
+        let twins = self.store.unfinished_twins(self.job.id, &ask.fingerprint.half(), self.run.no)?;
+        Ok(twins.into_iter().find(|call| self.has_same_input(call)))
+    }
+
+    /// The latest of the forgotten twins. Being told of it makes all of them seen.
+    fn forgotten_match(&mut self, ask: &Ask, writes: bool) -> Result<Option<Call>> {
+        let mut twins = self.unseen_twins(ask, usize::MAX, |call| verdict::reminds(call, writes))?;
+        let latest = twins.pop();
+        twins.iter_mut().try_for_each(|call| self.mark(call, &[Mark::Asked, Mark::Seen]))?;
+        Ok(latest)
+    }
+
+    fn unseen_twins(&mut self, ask: &Ask, limit: usize, counts: impl Fn(&Call) -> bool) -> Result<Vec<Call>> {
+        let (job, fingerprint) = (self.job.id, ask.fingerprint.half());
+        let scan = Scan {
+            name: Digest::of_parts(&[&fingerprint.0, &[ask.terms.effect().is_write().into()]]).half(),
+            fetch: |store: &mut Store, after, limit| store.finished_twins(job, &fingerprint, after, limit),
+            settled: |call: &Call| is_seen(call, &ask.memory) || !counts(call),
+            end: 0,
+        };
+        let mut twins = Vec::new();
+        self.scan(scan, |book, call| {
+            twins.extend(Some(call).filter(|call| book.has_same_input(call)));
+            Ok(twins.len() < limit)
+        })?;
+        Ok(twins)
+    }
+
+    /// A call that the decision `same` has freed in just the fields that differ.
+    fn loose_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
+        for seq in self.lineage().loose_calls.clone() {
+            let call = self.call(seq)?;
+            if call.tool != ask.begin.tool || is_seen(&call, &ask.memory) || call.is_running_in(self.run.no) {
+                continue;
+            }
+            let is_loose = |field: &String| call.facts.loose_fields.iter().any(|loose| within(field, loose));
+            if self.differing_fields(ask, &call)?.iter().all(is_loose) {
+                return Ok(Some(call));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A call that is owed takes whatever input it is given.
+    fn has_same_input(&self, call: &Call) -> bool {
+        call.status == CallStatus::Pending || call.notes.input.is_none_or(|input| self.witness.has_input(&input))
+    }
+
+    pub(super) fn differing_fields(&mut self, ask: &Ask, call: &Call) -> Result<Vec<String>> {
+        let Ok(stored) = self.value(call.args_event)? else { return Ok(vec!["*".to_owned()]) };
+        let mut fields = identity::differences(&stored, ask.args.text(), &ask.terms);
+        // Looking at the input uses it up, so that is left to calls which nothing else tells apart.
+        let alike = fields.iter().all(|field| call.facts.loose_fields.iter().any(|loose| within(field, loose)));
+        if alike && !self.has_same_input(call) {
+            fields.push(STDIN.to_owned());
+        }
+        Ok(fields)
+    }
+}

@@ -1,0 +1,147 @@
+//! One rule of `ledger.toml`, as written.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::shell::Command;
+use crate::model::{Effect, OnInterrupt, is_default, text_in_json};
+
+/// How the calls that it fits are treated.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rule {
+    /// The tool's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<Globs>,
+    /// A shell command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<Globs>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub effect: Option<Effect>,
+    /// The only arguments that tell calls apart.
+    #[serde(skip_serializing_if = "is_default")]
+    pub key_fields: Vec<String>,
+    /// Arguments that do not tell calls apart.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_fields: Vec<String>,
+    /// Arguments of which only the digest is stored.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secret_fields: Vec<String>,
+    /// Members without which a result is not replayed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub require: Vec<String>,
+    /// Says whether a cut-off call happened: a shell line in a policy file, a name in a caller's rule.
+    #[serde(skip_serializing_if = "is_default")]
+    pub probe: Option<String>,
+    /// Seconds after a cut-off until the probe's "no" counts. The default is 10.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settle_s: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_interrupt: Option<OnInterrupt>,
+    /// Each execution needs its own `approve`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval: bool,
+}
+
+impl Rule {
+    /// A rule for exactly that tool, whatever characters its name holds.
+    pub fn for_tool(name: &str) -> Self {
+        let literal = glob::Pattern::escape(name).parse().expect("an escaped name is a valid glob");
+        Self { tool: Some(Globs::One(literal)), ..Self::default() }
+    }
+
+    pub fn fits_tool(&self, tool: &str) -> bool {
+        self.tool.iter().all(|globs| globs.iter().any(|glob| glob.0.matches(tool)))
+    }
+
+    /// `git push *` also fits a bare `git push`.
+    pub(super) fn fits_part(&self, line: &str) -> bool {
+        self.command.iter().flat_map(Globs::iter).any(|glob| glob.fits_line(line))
+    }
+
+    /// Only a glob that itself spells a compound line speaks for all of one.
+    pub(super) fn fits_whole(&self, command: &Command) -> bool {
+        let fits = |glob: &Glob| {
+            let compound = glob.0.as_str().contains(['&', '|', ';', '>', '\n']);
+            command.spellings(compound).any(|line| glob.fits_line(line))
+        };
+        self.command.iter().all(|globs| globs.iter().any(fits))
+    }
+
+    /// Catches what the types let through.
+    pub fn check(&self) -> Result<(), String> {
+        if self.tool.is_none() && self.command.is_none() {
+            return Err("it has neither `tool` nor `command`; write tool = \"*\" to fit every call".into());
+        }
+        if self
+            .tool
+            .iter()
+            .flat_map(Globs::iter)
+            .any(|glob| glob.0.as_str().contains('{') && glob.0.as_str().contains(','))
+        {
+            return Err("`tool` does not expand braces; write a list, such as tool = [\"a\", \"b\"]".into());
+        }
+        if self.settle_s.is_some_and(|seconds| !(0.0..=86_400.0).contains(&seconds)) {
+            return Err("`settle_s` must be from 0 to 86400".into());
+        }
+        Ok(())
+    }
+}
+
+/// Reads the text of a policy file.
+pub fn parse_policy(text: &str) -> Result<Vec<Rule>, String> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct File {
+        #[serde(default)]
+        rule: Vec<Rule>,
+    }
+    let rules = toml::from_str::<File>(text).map_err(|cause| cause.to_string().trim_end().to_owned())?.rule;
+    for (index, rule) in rules.iter().enumerate() {
+        rule.check().map_err(|fault| format!("rule {}: {fault}", index + 1))?;
+    }
+    Ok(rules)
+}
+
+/// One glob, or a list of which any may fit.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a glob such as \"send_*\", with every [ closed, or a list of them")]
+pub enum Globs {
+    One(Glob),
+    Any(Vec<Glob>),
+}
+
+impl Globs {
+    pub fn iter(&self) -> std::slice::Iter<'_, Glob> {
+        match self {
+            Self::One(glob) => std::slice::from_ref(glob).iter(),
+            Self::Any(globs) => globs.iter(),
+        }
+    }
+}
+
+/// `*` is any text, `?` any character, `[ab]` one of those.
+#[derive(Debug, Clone)]
+pub struct Glob(glob::Pattern);
+
+impl Glob {
+    fn fits_line(&self, line: &str) -> bool {
+        self.0.matches(line) || self.0.as_str().ends_with(" *") && self.0.matches(&format!("{line} "))
+    }
+}
+
+impl std::str::FromStr for Glob {
+    type Err = glob::PatternError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        glob::Pattern::new(text).map(Self)
+    }
+}
+
+impl std::fmt::Display for Glob {
+    fn fmt(&self, to: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(to)
+    }
+}
+
+text_in_json!(Glob, { "type": "string" });

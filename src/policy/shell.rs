@@ -1,0 +1,302 @@
+//! Splits a shell command into the programs that it runs.
+//!
+//! Whatever is not understood counts as a write.
+
+use tree_sitter::{Node, Parser};
+
+use super::harmless;
+use crate::json::tokens::{as_text, elements, member};
+use crate::limits::SHELL_LINE_BYTES;
+
+/// Tools whose `command` is a shell line.
+const SHELL_TOOLS: [&str; 5] = ["bash", "shell", "run_shell_command", "exec_command", "shell_command"];
+const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
+const MAX_NESTED_SHELLS: usize = 4;
+
+/// Syntax that by itself changes nothing outside the shell.
+const INERT: [&str; 19] = [
+    "program",
+    "list",
+    "pipeline",
+    "subshell",
+    "compound_statement",
+    "negated_command",
+    "redirected_statement",
+    "command_name",
+    "word",
+    "number",
+    "string",
+    "string_content",
+    "raw_string",
+    "concatenation",
+    "comment",
+    "file_descriptor",
+    "simple_expansion",
+    "variable_name",
+    "special_variable_name",
+];
+
+/// A shell command, taken apart.
+#[derive(Debug, Default)]
+pub struct Command {
+    /// As a person would type it.
+    pub line: String,
+    /// The line inside `sh -c`.
+    inner: Option<String>,
+    pub parts: Vec<Part>,
+    /// It redirects to a file, or holds syntax that is not known to be inert.
+    pub writes_otherwise: bool,
+    /// Given as an argv, so a glob that fits its line fits all of it.
+    pub is_one_program: bool,
+    first_program: Option<String>,
+}
+
+/// One program with its arguments.
+#[derive(Debug)]
+pub struct Part {
+    pub line: String,
+    pub program: String,
+    pub harmless: bool,
+}
+
+/// A word of a command; `None` where the shell would expand it.
+pub(super) type Word = Option<String>;
+
+impl Command {
+    pub fn of_call(tool: &str, args: &str, exec: bool) -> Option<Self> {
+        if !exec && !SHELL_TOOLS.iter().any(|name| name.eq_ignore_ascii_case(tool)) {
+            return None;
+        }
+        let command = member(args, if exec { "argv" } else { "command" })?;
+        if let Some(line) = as_text(command) {
+            return Some(Self::of_line(&line));
+        }
+        let argv: Option<Vec<String>> = elements(command)?.map(|word| as_text(word).map(Into::into)).collect();
+        Some(Self::of_argv(&argv?))
+    }
+
+    pub fn of_line(line: &str) -> Self {
+        let mut command = Self { line: line.trim().to_owned(), ..Self::default() };
+        command.add_line(line, 0);
+        command
+    }
+
+    pub fn of_argv(argv: &[String]) -> Self {
+        let words: Vec<Word> = argv.iter().cloned().map(Some).collect();
+        let mut command = Self {
+            line: join(argv),
+            inner: inner_line(&words).map(|line| line.trim().to_owned()),
+            is_one_program: true,
+            first_program: argv.first().map(|program| base_name(program).to_owned()),
+            ..Self::default()
+        };
+        command.add_part(&words, argv, 0);
+        command
+    }
+
+    pub fn is_harmless(&self) -> bool {
+        !self.writes_otherwise && !self.parts.is_empty() && self.parts.iter().all(|part| part.harmless)
+    }
+
+    /// The program by which it is compared with other commands: in a line, the first that acts.
+    pub fn program(&self) -> &str {
+        let acting = self.parts.iter().find(|part| !part.harmless).or(self.parts.first());
+        self.first_program.as_deref().or(acting.map(|part| &*part.program)).unwrap_or("")
+    }
+
+    /// The texts that stand for all of it. The line inside `sh -c` is matched by its parts, so
+    /// it counts here only for a glob that spells it out.
+    pub(super) fn spellings(&self, compound: bool) -> impl Iterator<Item = &str> {
+        let outer = (compound || self.is_one_program).then_some(&*self.line);
+        outer.into_iter().chain(self.inner.as_deref().filter(|_| compound))
+    }
+
+    fn add_line(&mut self, line: &str, nesting: usize) {
+        let mut parser = Parser::new();
+        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the bundled grammar fits its parser");
+        let parsed = (line.len() <= SHELL_LINE_BYTES).then(|| parser.parse(line, None)).flatten();
+        let Some(tree) = parsed else {
+            self.writes_otherwise = true;
+            return;
+        };
+        // The grammar takes these for white space or a word's end, where a shell does not.
+        let misread = line.contains("\\\n") || line.contains(|c: char| c.is_control() && c != '\n' && c != '\t');
+        self.writes_otherwise |= tree.root_node().has_error() || misread;
+        let mut pending = vec![tree.root_node()];
+        while let Some(node) = pending.pop() {
+            match node.kind() {
+                "command" => self.add_command(node, line, nesting),
+                "file_redirect" => self.writes_otherwise |= !redirects_nowhere(node, line),
+                kind => self.writes_otherwise |= !INERT.contains(&kind),
+            }
+            let first = pending.len();
+            pending.extend(node.named_children(&mut node.walk()));
+            pending[first..].reverse();
+        }
+    }
+
+    fn add_command(&mut self, node: Node, line: &str, nesting: usize) {
+        let mut cursor = node.walk();
+        let name = node.child_by_field_name("name");
+        let nodes: Vec<Node> = name.into_iter().chain(node.children_by_field_name("argument", &mut cursor)).collect();
+        // Two nodes that touch are one word to the shell.
+        self.writes_otherwise |= nodes.windows(2).any(|pair| pair[0].end_byte() == pair[1].start_byte());
+        let words: Vec<Word> = nodes.iter().map(|node| literal(&line[node.byte_range()])).collect();
+        let shown =
+            nodes.iter().zip(&words).map(|(node, word)| word.clone().unwrap_or(line[node.byte_range()].to_owned()));
+        self.add_part(&words, &shown.collect::<Vec<_>>(), nesting);
+    }
+
+    fn add_part(&mut self, words: &[Word], shown: &[String], nesting: usize) {
+        match inner_line(words).filter(|_| nesting < MAX_NESTED_SHELLS) {
+            Some(line) => self.add_line(line, nesting + 1),
+            None => self.parts.push(Part {
+                line: shown.join(" "),
+                program: base_name(shown.first().map_or("", String::as_str)).to_owned(),
+                harmless: harmless::allows(words),
+            }),
+        }
+    }
+}
+
+fn inner_line(words: &[Word]) -> Option<&str> {
+    let [Some(shell), Some(flag), Some(line)] = words else { return None };
+    let is_shell = harmless::system_program(shell).is_some_and(|name| SHELLS.contains(&name));
+    (is_shell && matches!(&**flag, "-c" | "-ec" | "-lc")).then_some(line)
+}
+
+/// A word's value, unless it holds an unquoted expansion or pattern.
+fn literal(source: &str) -> Word {
+    let (mut quote, mut escaped) = (None, false);
+    for character in source.chars() {
+        match (character, quote) {
+            _ if std::mem::take(&mut escaped) => {}
+            ('\\', None | Some('"')) => escaped = true,
+            ('\'' | '"', None) => quote = Some(character),
+            (_, Some(open)) if character == open => quote = None,
+            ('$' | '`', None | Some('"')) | ('*' | '?' | '[' | '{' | '(', None) => return None,
+            _ => {}
+        }
+    }
+    shlex::split(source).filter(|words| words.len() == 1)?.pop()
+}
+
+fn redirects_nowhere(node: Node, line: &str) -> bool {
+    let mut cursor = node.walk();
+    let operator = node.children(&mut cursor).find(|child| !child.is_named()).map(|child| child.kind());
+    // The grammar files the command's later arguments under the redirection, out of sight of the flag check.
+    let targets: Vec<Node> = node.children_by_field_name("destination", &mut cursor).collect();
+    let [target] = targets[..] else { return false };
+    match (operator, literal(&line[target.byte_range()]).as_deref()) {
+        (_, Some("/dev/null")) | (Some(">&" | "<&"), Some("0" | "1" | "2")) => true,
+        (Some("<"), Some(path)) => !path.starts_with("/dev/"),
+        _ => false,
+    }
+}
+
+pub fn base_name(program: &str) -> &str {
+    program.rsplit('/').next().unwrap_or(program)
+}
+
+/// One word, quoted for a POSIX shell where it needs to be.
+pub fn quote(word: &str) -> String {
+    let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:=@%+,".contains(c));
+    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+/// An argv as a line that a shell would split back into it.
+pub fn join(argv: &[impl AsRef<str>]) -> String {
+    argv.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn harmless_lines_are_reads() {
+        for line in [
+            "sleep 30",
+            "ls -la",
+            "/bin/ls *.rs",
+            "cat a | grep -n \"$X\" | wc -l",
+            "git status && git log -3 --oneline",
+            "ls > /dev/null 2>&1",
+            "(cd src; pwd)",
+            "wc -l < list",
+            "find . -name '*.rs' -type f",
+            "sh -c 'ls; pwd'",
+            "git -C sub diff HEAD~1",
+            "sort -rn a",
+            "echo 'a > b'",
+            "git branch --show-current",
+            "date +%s",
+        ] {
+            assert!(Command::of_line(line).is_harmless(), "{line}");
+        }
+    }
+
+    #[test]
+    fn anything_else_is_a_write() {
+        for line in [
+            "",
+            "rm x",
+            "ls > out",
+            "ls >> out",
+            "ls &> out",
+            "ls >& out",
+            "ls >| out",
+            "cat <> f",
+            "ls; rm x",
+            "ls\nrm x",
+            "ls & rm x",
+            "ls $(rm x)",
+            "ls `rm x`",
+            "cat <(rm x)",
+            "echo \"$(rm x)\"",
+            "ls | tee out",
+            "./ls",
+            "$X",
+            "find . -delete",
+            "find . -dele\\te",
+            "find . '-exec' rm {} +",
+            "find . $X",
+            "find . -del*",
+            "sort -o x y",
+            "sort -ro x y",
+            "sort --out=x y",
+            "git push",
+            "git branch new",
+            "git diff --output=x",
+            "git log --outp=x",
+            "git -c core.pager=x log",
+            "PATH=. ls",
+            "ls 'open",
+            "sh -c 'rm x'",
+            "sh job.sh",
+            "cat <<E\n$(rm x)\nE",
+            "find . 2>/dev/null -delete",
+            "find . -del\\\nete",
+            "date -s 2020",
+            "date 01010000",
+            "rg --pre ./x a",
+            "uniq a b",
+            "sed -i s/a/b/ f",
+            "ls() { rm x; }; ls",
+            "echo $((x=1))",
+            "cat < /dev/tcp/h/1",
+            "env rm x",
+            "printf -v x y",
+            "echo ${x:=$(rm y)}",
+            "ls \r# ; rm x",
+            "test -v 'a[$(rm x)]'",
+        ] {
+            assert!(!Command::of_line(line).is_harmless(), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_line_is_known_by_the_first_program_that_acts() {
+        assert_eq!(Command::of_line("cd app && /usr/bin/git push | cat").program(), "git");
+    }
+}

@@ -1,0 +1,69 @@
+use super::{LOCK_ROWS, Row, Store, Value, params};
+use crate::Result;
+use crate::model::Job;
+
+macro_rules! select {
+    ($rest:literal) => {
+        concat!("SELECT id, job, status, updated_at, state FROM jobs ", $rest)
+    };
+}
+
+fn decode(row: &mut Row) -> Result<Job> {
+    Ok(Job {
+        id: row.take()?,
+        name: row.take()?,
+        status: row.take()?,
+        updated_at: row.take()?,
+        state: row.take_json()?,
+    })
+}
+
+impl Store<'_> {
+    fn job_where(&mut self, sql: &str, params: &[Value], lock: bool) -> Result<Option<Job>> {
+        self.one(&[sql, if lock { LOCK_ROWS } else { "" }].concat(), params, decode)
+    }
+
+    pub fn job_named(&mut self, name: &str, lock: bool) -> Result<Option<Job>> {
+        self.job_where(select!("WHERE job = ?1"), params![name], lock)
+    }
+
+    pub fn job_of_run(&mut self, run_id: &str, lock: bool) -> Result<Option<Job>> {
+        self.job_where(select!("WHERE id = (SELECT id >> 32 FROM runs WHERE run_id = ?1)"), params![run_id], lock)
+    }
+
+    pub fn job_by_id(&mut self, id: i64, lock: bool) -> Result<Option<Job>> {
+        self.job_where(select!("WHERE id = ?1"), params![id], lock)
+    }
+
+    /// Jobs in order of creation, starting at `from`.
+    pub fn jobs_from(&mut self, from: i64, limit: usize) -> Result<Vec<Job>> {
+        self.all(select!("WHERE id >= ?1 ORDER BY id LIMIT ?2"), params![from, limit], decode)
+    }
+
+    /// Jobs from `from` back to the oldest.
+    pub fn jobs_back_from(&mut self, from: i64, limit: usize) -> Result<Vec<Job>> {
+        self.all(select!("WHERE id <= ?1 ORDER BY id DESC LIMIT ?2"), params![from, limit], decode)
+    }
+
+    /// The id and name of the next job, even if the rest of its row is unreadable.
+    pub fn job_name_from(&mut self, from: i64) -> Result<Option<(i64, String)>> {
+        let sql = "SELECT id, job FROM jobs WHERE id >= ?1 ORDER BY id LIMIT 1";
+        self.one(sql, params![from], |row| Ok((row.take()?, row.take()?)))
+    }
+
+    /// The jobs that have runs but no row of their own.
+    pub fn jobs_without_header(&mut self) -> Result<Vec<String>> {
+        self.all("SELECT DISTINCT job FROM runs WHERE id >> 32 NOT IN (SELECT id FROM jobs)", &[], |row| row.take())
+    }
+
+    /// Adds an empty job unless one of that name exists, or is being added by another writer.
+    pub fn add_job(&mut self, name: &str) -> Result<()> {
+        let sql = "INSERT INTO jobs (job, status, updated_at, state) VALUES (?1, 'running', 0, '{}') ON CONFLICT (job) DO NOTHING";
+        self.sql.write(sql, params![name])
+    }
+
+    pub fn save_job(&mut self, job: &Job) -> Result<()> {
+        let sql = "UPDATE jobs SET status = ?2, updated_at = ?3, state = ?4 WHERE id = ?1";
+        self.sql.write(sql, params![job.id, job.status, job.updated_at, Value::json(&job.state)])
+    }
+}
