@@ -124,3 +124,12 @@ CREATE TABLE requests (
     answer     TEXT NOT NULL,
     PRIMARY KEY (job_id, request_id)
 ) WITHOUT ROWID;
+
+-- A service's tokens. Only their hashes are stored.
+CREATE TABLE tokens (
+    sha256     BLOB PRIMARY KEY,
+    name       TEXT NOT NULL UNIQUE,
+    role       TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    revoked_at BIGINT
+);

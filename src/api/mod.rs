@@ -50,7 +50,7 @@ impl Ledger {
 
     /// A ledger for tests: the same rules, and no files. Dropping a [`Run`] stands for a crash.
     pub fn in_memory() -> Result<Self> {
-        Ok(Client::new(Arc::new(Engine(SqliteDatabase::in_memory()?))).into())
+        Ok(Client::new(Arc::new(Engine::new(SqliteDatabase::in_memory()?))).into())
     }
 
     /// Adds a rule of the program's own. The first that fits a call counts; where the policy file

@@ -9,6 +9,7 @@ mod lease;
 mod policy_file;
 mod probe;
 pub mod process;
+pub mod remote;
 mod reports;
 mod settings;
 

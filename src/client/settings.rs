@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Client, Home, PolicyFile, process};
-use crate::engine::{Engine, Lifespan, SqliteDatabase};
+use super::{Client, Home, PolicyFile, process, remote};
+use crate::engine::{Engine, Lifespan, SqliteDatabase, postgres};
 use crate::error::Doing;
 use crate::store::sqlite::beside;
 use crate::{Code, Error, Result};
@@ -23,8 +23,10 @@ pub enum Use {
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub home: Home,
-    /// In place of `runtime_state.db` in the home.
+    /// In place of `runtime_state.db` in the home: a file, or the URL of a database or a service.
     pub db: Option<PathBuf>,
+    /// For a service.
+    pub token: Option<String>,
     /// In place of `ledger.toml` beside the home. Unlike that, it must exist.
     pub policy: Option<PathBuf>,
     pub lifespan: Lifespan,
@@ -32,16 +34,42 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(home: Home) -> Self {
-        Self { home, db: None, policy: None, lifespan: Lifespan::default() }
+        Self { home, db: None, token: None, policy: None, lifespan: Lifespan::default() }
     }
 
     /// The ledger's absolute address, as a child process must be given it.
     pub fn location(&self) -> Result<PathBuf> {
-        self.db.as_ref().map_or(Ok(self.home.db()), |db| std::path::absolute(db).doing("finding", db))
+        match &self.db {
+            Some(db) if self.url().is_some() => Ok(db.clone()),
+            Some(db) => std::path::absolute(db).doing("finding", db),
+            None => Ok(self.home.db()),
+        }
+    }
+
+    /// The scheme, and the whole URL.
+    fn url(&self) -> Option<(&str, &str)> {
+        let url = self.db.as_ref()?.to_str()?;
+        Some((url.split_once("://")?.0, url))
+    }
+
+    /// The database itself, as a service needs it.
+    pub fn open_engine(&self, purpose: Use) -> Result<Engine> {
+        match self.url() {
+            None => self.open_file(&self.location()?, purpose),
+            Some(("postgres" | "postgresql", url)) => postgres::open(url, self.lifespan),
+            Some((scheme, _)) => Err(Error::invalid(format!("a `{scheme}://` address names no database"))
+                .hint("give a file or postgres://…; a client can also take a service's http(s)://…")),
+        }
     }
 
     pub fn open(&self, purpose: Use) -> Result<Client> {
-        let mut client = self.open_file(&self.location()?, purpose)?;
+        let mut client = Client::new(match self.url() {
+            Some(("http" | "https", url)) => remote::open(url, self.token.as_deref())?,
+            _ => Arc::new(self.open_engine(purpose)?),
+        });
+        client.holds_leases = self.url().is_some();
+        let file = self.location()?.canonicalize().ok().filter(|_| self.url().is_none());
+        client.locks = file.map(|file| process::Locks::new(beside(&file, "-owners")));
         client.home = Some(self.home.clone());
         client.policy = match &self.policy {
             Some(path) => PolicyFile::required(path)?,
@@ -50,7 +78,7 @@ impl Settings {
         Ok(client)
     }
 
-    fn open_file(&self, path: &Path, purpose: Use) -> Result<Client> {
+    fn open_file(&self, path: &Path, purpose: Use) -> Result<Engine> {
         let found = std::fs::metadata(path);
         if found.as_ref().is_ok_and(|file| !file.is_file()) {
             return Err(Error::new(Code::ForeignFile, format!("cannot use {}: it is not a file", path.display()))
@@ -67,7 +95,7 @@ impl Settings {
         let missing = found.is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound);
         match purpose {
             Use::Looking if missing && self.db.is_none() => {
-                return Ok(Client::new(Arc::new(Engine(SqliteDatabase::in_memory()?))));
+                return Ok(Engine::new(SqliteDatabase::in_memory()?));
             }
             Use::Looking | Use::Maintaining if missing => {
                 return Err(Error::new(Code::NotFound, format!("there is no ledger at {}", path.display()))
@@ -76,8 +104,6 @@ impl Settings {
             Use::Recording if path == self.home.db() => _ = self.home.ensure()?,
             _ => {}
         }
-        let mut client = Client::new(Arc::new(Engine(SqliteDatabase::open(path, self.lifespan)?)));
-        client.locks = Some(process::Locks::new(beside(&path.canonicalize().doing("finding", path)?, "-owners")));
-        Ok(client)
+        SqliteDatabase::open(path, self.lifespan).map(Engine::new)
     }
 }

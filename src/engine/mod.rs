@@ -1,5 +1,6 @@
 //! Runs operations in transactions, and answers only once they are on disk.
 
+pub mod postgres;
 mod sqlite;
 mod writer;
 
@@ -59,9 +60,13 @@ pub trait Database: Send + Sync {
 }
 
 /// The backend that runs the operations on a database.
-pub struct Engine<D>(pub D);
+pub struct Engine(Box<dyn Database>);
 
-impl<D: Database> Engine<D> {
+impl Engine {
+    pub fn new(database: impl Database + 'static) -> Self {
+        Self(Box::new(database))
+    }
+
     /// Runs `work` in a transaction and returns its value.
     pub fn transact<T>(&self, access: Access, mut work: impl FnMut(Store) -> Result<T>) -> Result<T> {
         let mut value = None;
@@ -114,7 +119,7 @@ impl<D: Database> Engine<D> {
     }
 }
 
-impl<D: Database> Backend for Engine<D> {
+impl Backend for Engine {
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>> {
         let access = |envelope: &Envelope| envelope.request.method().access();
         let writes = batch

@@ -42,7 +42,7 @@ pub use inspect::{
 pub use query::{CallPage, CallQuery};
 pub use reconcile::{Reconciled, RunReconcile};
 pub use reports::{JobPacket, JobSummary, RenderedPacket};
-pub use resolve::CallResolve;
+pub use resolve::{CallRelease, CallResolve};
 pub use run::{RunEnd, RunInterrupt, RunUpdate};
 pub use start::{Resumed, RunStart, Started};
 pub use table::{Access, Method, Op, Reply, Request};

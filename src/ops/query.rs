@@ -24,6 +24,8 @@ pub struct CallQuery {
     pub run_id: Option<String>,
     /// A name, or a glob.
     pub tool: Option<String>,
+    /// The harness's own id for the call.
+    pub call_id: Option<String>,
     pub status: Option<CallStatus>,
     pub effect: Option<Effect>,
     /// An age (`2h`), a date or a time, in UTC unless it has an offset.
@@ -111,6 +113,7 @@ impl CallQuery {
 
     fn search(&self, scope: &mut Scope) -> Result<Search<'_>> {
         check_label("text", self.text.as_ref())?;
+        self.call_id.iter().try_for_each(|id| check_name("call_id", id))?;
         self.tool.iter().try_for_each(|tool| check_name("tool", tool))?;
         let now = scope.store.now()?;
         let time = |text: &Option<String>| {
@@ -124,6 +127,7 @@ impl CallQuery {
             unfinished: self.status.is_some_and(|status| !status.is_finished()),
             status: self.status.filter(|status| status.is_finished()),
             tool: self.tool.as_deref().filter(|_| tool_glob.is_none()),
+            call_id: self.call_id.as_deref(),
             effect: self.effect,
             writes: self.writes,
             since: time(&self.since)?,

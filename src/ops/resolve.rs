@@ -1,4 +1,4 @@
-//! `call.resolve`.
+//! `call.resolve` and `call.release`: decisions that callers make.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::reconcile::Settlement;
 use super::{Book, Scope, Target, check_size, check_text};
+use crate::decide::finish::late_ruling;
 use crate::decide::resolve;
 use crate::json::canonical;
 use crate::json::tokens::{as_text, member};
@@ -110,4 +111,31 @@ fn loosen(book: &mut Book, divergence: Divergence) -> Result<()> {
         loose_calls.insert(place, older.seq);
     }
     book.record(&mut older, Event::new(EventType::CallLoosen).with(&detail), None)
+}
+
+/// Gives a running attempt back, because its tool paused before it acted. The call is then owed,
+/// and executes when it is next asked for.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallRelease {
+    pub run_id: String,
+    pub idempotency_key: Key,
+    pub reason: String,
+}
+
+impl CallRelease {
+    pub(super) fn apply(&self, scope: &mut Scope) -> Result<Decision> {
+        check_text("reason", Some(&self.reason))?;
+        scope.change_once(Target::Run(&self.run_id), self, |book| {
+            let mut call = book.call_by_key(&self.idempotency_key)?;
+            if call.status != CallStatus::Running || call.run_id != self.run_id {
+                let message = format!("run {} is not running call {}", self.run_id, call.key.short());
+                return Err(Error::new(Code::WrongStatus, message));
+            }
+            match call.facts.late_success {
+                Some(late) => book.decide(&mut call, late_ruling(Action::Adopt), Settlement::Event(late)),
+                None => book.decide(&mut call, Ruling::new(Action::Rerun, "release", &self.reason), Settlement::Plain),
+            }
+        })
+    }
 }

@@ -117,6 +117,7 @@ operations! {
     "call.begin" CallBegin -> Begun, Write;
     "call.attach" CallAttach -> Finished, WriteLightly;
     "call.finish" CallFinish -> Finished, Write;
+    "call.release" CallRelease -> Decision, Write;
     "call.resolve" CallResolve -> Decision, Write;
     "call.query" CallQuery -> CallPage, Read;
     "call.get" CallGet -> CallHistory, Read;

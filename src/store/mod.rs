@@ -9,6 +9,7 @@ mod migrate;
 mod runs;
 mod scratch;
 pub mod sqlite;
+pub mod tokens;
 mod value;
 
 pub use calls::{CallFilter, Order};

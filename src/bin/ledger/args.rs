@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tool_ledger::model::Time;
 
-use crate::{audit, checkpoint, exec, query, resolve, run, schema, status};
+use crate::{audit, checkpoint, exec, hook, mcp, query, resolve, run, schema, service, status};
 
 /// A ledger of tool calls: a killed job resumes, repeats no write, and accounts for every cut-off call.
 #[derive(Parser)]
@@ -33,7 +33,7 @@ pub struct Cli {
 #[command(next_help_heading = "Global options")]
 pub struct Options {
     /// The ledger [default: $LEDGER_DB, else runtime_state.db in the nearest .ledger folder]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE|URL")]
     pub db: Option<PathBuf>,
     /// The policy [default: $LEDGER_POLICY, else ledger.toml beside the .ledger folder]
     #[arg(long, global = true, value_name = "FILE")]
@@ -79,6 +79,14 @@ pub enum Command {
     Redact(audit::RedactArgs),
     /// Serve the operations as JSON-RPC 2.0 on stdin and stdout, one message a line
     Rpc,
+    /// Serve the operations over HTTP, with a page for the people on call
+    Serve(service::ServeArgs),
+    /// Create, list and revoke a service's tokens
+    Token(service::TokenArgs),
+    /// Record a coding agent's tool calls: Claude Code, Codex or Gemini CLI
+    Hook(hook::HookArgs),
+    /// Sit between an MCP client and a stdio server, and record its tool calls
+    Mcp(mcp::McpArgs),
     /// Print a JSON Schema
     Schema { name: schema::Name },
     /// Print a completion script for a shell

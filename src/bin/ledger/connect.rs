@@ -6,6 +6,7 @@ use tool_ledger::client::{Client, Home, Settings, Use};
 use tool_ledger::engine::Lifespan;
 use tool_ledger::error::Doing;
 use tool_ledger::policy::shell::quote;
+use tool_ledger::report::mask;
 use tool_ledger::{Error, Result};
 
 use crate::args::Options;
@@ -32,9 +33,11 @@ impl Options {
     pub fn settings(&self) -> Result<Settings> {
         let home = variable("LEDGER_HOME").map_or_else(|| Home::find(&current_folder()?), Home::at)?;
         let db = self.db.clone().or(variable("LEDGER_DB"));
+        let token = variable("LEDGER_TOKEN").map(|token| token.to_string_lossy().trim().to_owned());
         Ok(Settings {
             home,
             db,
+            token,
             policy: self.policy.clone().or(variable("LEDGER_POLICY")),
             lifespan: Lifespan::Command,
         })
@@ -56,8 +59,9 @@ impl Options {
         let mut client = settings.open(purpose)?;
         // A command that the ledger suggests must work when it is pasted into another shell.
         let location = settings.location()?;
-        if location != settings.home.db() && location.is_absolute() {
-            client.voice.command = format!("ledger --db {}", quote(&location.to_string_lossy()));
+        let address = location.to_string_lossy();
+        if location != settings.home.db() && mask::text(&address) == address {
+            client.voice.command = format!("ledger --db {}", quote(&address));
         }
         Ok(client)
     }

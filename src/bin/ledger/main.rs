@@ -5,7 +5,9 @@ mod audit;
 mod checkpoint;
 mod connect;
 mod exec;
+mod hook;
 mod job;
+mod mcp;
 mod out;
 mod plan;
 mod query;
@@ -13,6 +15,7 @@ mod resolve;
 mod rpc;
 mod run;
 mod schema;
+mod service;
 mod signals;
 mod status;
 mod table;
@@ -62,6 +65,10 @@ fn dispatch(Cli { options, command }: Cli) -> Result<u8> {
         Command::Backup(args) => args.run(&options),
         Command::Prune(args) => args.run(&options),
         Command::Redact(args) => args.run(&options),
+        Command::Serve(args) => args.run(&options),
+        Command::Token(args) => args.run(&options),
+        Command::Hook(args) => args.run(&options),
+        Command::Mcp(args) => args.run(&options),
         Command::Rpc => rpc::serve(&options),
         Command::Schema { name } => Ok(schema::print(name)),
         Command::Completions { shell } => {

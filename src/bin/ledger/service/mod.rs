@@ -1,0 +1,21 @@
+use tool_ledger::{Error, Result};
+
+use crate::args::Options;
+
+#[derive(clap::Args)]
+pub struct ServeArgs {}
+
+impl ServeArgs {
+    pub fn run(self, _: &Options) -> Result<u8> {
+        Err(Error::invalid("this command is not built yet"))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct TokenArgs {}
+
+impl TokenArgs {
+    pub fn run(self, _: &Options) -> Result<u8> {
+        Err(Error::invalid("this command is not built yet"))
+    }
+}
