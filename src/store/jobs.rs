@@ -53,12 +53,15 @@ impl Store<'_> {
 
     /// The jobs that have runs but no row of their own.
     pub fn jobs_without_header(&mut self) -> Result<Vec<String>> {
-        self.all("SELECT DISTINCT job FROM runs WHERE id >> 32 NOT IN (SELECT id FROM jobs)", &[], |row| row.take())
+        let sql = "SELECT DISTINCT job FROM runs WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = runs.id >> 32)";
+        self.all(sql, &[], |row| row.take())
     }
 
     /// Adds an empty job unless one of that name exists, or is being added by another writer.
     pub fn add_job(&mut self, name: &str) -> Result<()> {
-        let sql = "INSERT INTO jobs (job, status, updated_at, state) VALUES (?1, 'running', 0, '{}') ON CONFLICT (job) DO NOTHING";
+        // Looking first keeps a resume from using up an id.
+        let sql = "INSERT INTO jobs (job, status, updated_at, state) SELECT CAST(?1 AS TEXT), 'running', 0, '{}'
+                   WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE job = ?1) ON CONFLICT (job) DO NOTHING";
         self.sql.write(sql, params![name])
     }
 

@@ -70,16 +70,16 @@ impl<'a> Row<'a> {
     }
 
     pub fn take<T: Column>(&mut self) -> Result<T> {
-        let value = self.advance()?;
+        let value = self.take_any()?;
         T::decode(value).ok_or_else(|| self.unreadable())
     }
 
     pub fn take_json<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let Value::Text(text) = self.advance()? else { return Err(self.unreadable()) };
+        let Value::Text(text) = self.take_any()? else { return Err(self.unreadable()) };
         serde_json::from_str(&text).map_err(|_| self.unreadable())
     }
 
-    fn advance(&mut self) -> Result<Value<'a>> {
+    pub fn take_any(&mut self) -> Result<Value<'a>> {
         self.next += 1;
         (self.cell)(self.next - 1)
     }
