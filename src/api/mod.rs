@@ -92,7 +92,13 @@ impl Ledger {
 
     /// Records a decision about a call. `result` goes with [`Action::Adopt`].
     pub fn resolve(&self, key: Key, action: Action, reason: &str, result: Option<Json>) -> Result<Decision> {
-        self.request(CallResolve { idempotency_key: key.to_string(), action, reason: reason.to_owned(), result })
+        self.request(CallResolve {
+            idempotency_key: key.to_string(),
+            action,
+            reason: reason.to_owned(),
+            result,
+            last_event: None,
+        })
     }
 
     /// The job's resume packet, as Markdown for a model.

@@ -15,6 +15,8 @@ use crate::{Code, Result};
 #[serde(default, deny_unknown_fields)]
 pub struct JobList {
     pub status: Option<RunStatus>,
+    /// Sought, in any case, in the job's name.
+    pub text: Option<String>,
     pub limit: Option<u32>,
     pub cursor: Option<String>,
 }
@@ -37,6 +39,7 @@ pub struct JobLine {
 impl JobList {
     pub(super) fn apply(&self, scope: &mut Scope) -> Result<JobPage> {
         let (limit, mut page) = (page_size(self.limit)?, JobPage::default());
+        let needle = self.text.as_deref().unwrap_or("").to_lowercase();
         let mut from = parse_cursor(self.cursor.as_ref())?.unwrap_or(i64::MAX);
         loop {
             let jobs = scope.store.jobs_back_from(from, limit.max(64) + 1)?;
@@ -44,6 +47,7 @@ impl JobList {
             from = last.id - 1;
             for job in jobs
                 .into_iter()
+                .filter(|job| job.name.to_lowercase().contains(&needle))
                 .filter(|job| job.status == RunStatus::Running || self.status.is_none_or(|status| status == job.status))
             {
                 let mut book = scope.view(job)?;
@@ -73,6 +77,8 @@ impl JobList {
 #[serde(deny_unknown_fields)]
 pub struct JobGet {
     pub job: String,
+    /// Only the latest so many.
+    pub max_decisions: Option<u32>,
     #[serde(default)]
     pub reveal: bool,
 }
@@ -103,7 +109,11 @@ impl JobGet {
             goal: book.goal(self.reveal)?,
             runs: book.run_views(1, self.reveal)?,
             counts: book.counts()?,
-            decisions: book.decisions(0, usize::MAX, self.reveal)?.into_iter().map(|(_, decision)| decision).collect(),
+            decisions: book
+                .decisions(0, self.max_decisions.unwrap_or(u32::MAX) as usize, self.reveal)?
+                .into_iter()
+                .map(|(_, decision)| decision)
+                .collect(),
             cost_usd: dollars(book.lineage().cost_micros),
             elapsed_s: book.elapsed_s(),
             head: book.job.state.head,

@@ -25,6 +25,9 @@ pub struct CallResolve {
     pub reason: String,
     /// With `adopt`: what the call gave back. For a command, its stdout as a string.
     pub result: Option<Json>,
+    /// The last event that `call.get` showed. The decision is refused if the call has changed since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_event: Option<Seq>,
 }
 
 impl CallResolve {
@@ -42,6 +45,10 @@ impl CallResolve {
         scope.change_once(Target::Id(job), self, |book| {
             let mut call = book.call_by_key(&key)?;
             resolve::check(&call, book.live_run(), self.action)?;
+            if self.last_event.is_some_and(|seen| seen != call.last_event) {
+                let message = format!("call {} has changed since you looked at it", key.short());
+                return Err(Error::new(Code::WrongStatus, message).hint("look at it again, then decide"));
+            }
             if call.seq <= book.lineage().calls_before {
                 return Err(Error::new(
                     Code::WrongStatus,

@@ -12,6 +12,7 @@ use crate::model::*;
 
 pub const DEFAULT_MAX_CHARS: usize = 8000;
 pub const MIN_CHARS: usize = 400;
+const CUT_ARGUMENT_CHARS: usize = 500;
 
 /// The packet's JSON form. Its lists hold the newest entries; the counts say how many there are.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -210,6 +211,8 @@ impl Writer<'_> {
         } else {
             String::new()
         };
+        // Where they cannot be exact anyway, their start is enough to know them by.
+        let argument_chars = if is_cut { argument_chars.min(CUT_ARGUMENT_CHARS) } else { argument_chars };
         let label = if call.exec { "Command" } else { "Arguments" };
         let mut text = format!(
             "\n### {number}. {title}\n\n{advice}\n\n- {label}: {}{rest}\n- Call {key}, started {}\n",

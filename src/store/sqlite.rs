@@ -107,7 +107,7 @@ impl Sqlite {
 
     /// Writes a consistent copy into the empty file at `path`.
     pub fn copy_into(&mut self, path: &Path) -> Result<()> {
-        self.write("VACUUM INTO ?1", &[Value::Bytes(path.as_os_str().as_encoded_bytes())])
+        self.write("VACUUM INTO CAST(?1 AS TEXT)", &[Value::Bytes(path.as_os_str().as_encoded_bytes())])
     }
 
     /// What SQLite itself finds wrong with the file's pages and indexes.

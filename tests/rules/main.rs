@@ -1,14 +1,29 @@
 //! The rules, through `ledger rpc` and the command line. They hold on every store.
 
+mod checkpoints;
+mod cut_off;
+mod divergence;
+mod exec;
+mod identity;
+mod outputs;
+mod plans;
+mod protocol;
+mod reports;
+mod starts;
 #[path = "../support/mod.rs"]
 mod support;
 
-#[test]
-fn a_resumed_run_replays() {
-    let space = support::Space::new();
-    let call = serde_json::json!({"tool": "send", "args": {}});
-    let mut first = space.start(serde_json::json!({}));
-    first.succeed(&call, 1);
-    first.crash();
-    assert_eq!(space.start(serde_json::json!({})).receipt(&call), 1);
+use serde_json::{Value, json};
+
+/// A call of `tool` with those arguments.
+fn call(tool: &str, args: Value) -> Value {
+    json!({ "tool": tool, "args": args })
+}
+
+fn with_effect(tool: &str, effect: &str) -> Value {
+    json!({ "tool": tool, "args": {}, "effect": effect })
+}
+
+fn none() -> Value {
+    json!({})
 }

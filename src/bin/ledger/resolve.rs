@@ -50,8 +50,13 @@ impl ResolveArgs {
         }
         let client = options.open(Use::Maintaining)?;
         let result = self.result.or(self.stdout.as_deref().map(Json::string));
-        let mut decision =
-            client.call(CallResolve { idempotency_key: self.key, action: self.action, reason: self.reason, result })?;
+        let mut decision = client.call(CallResolve {
+            idempotency_key: self.key,
+            action: self.action,
+            reason: self.reason,
+            result,
+            last_event: None,
+        })?;
         decision.reason = mask::text(&decision.reason).into_owned();
         if self.format == Format::Json {
             out::json(&decision);

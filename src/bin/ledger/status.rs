@@ -34,7 +34,7 @@ impl StatusArgs {
         match &self.job {
             None => self.list_jobs(&client)?,
             Some(job) => {
-                let info = client.call(JobGet { job: job.clone(), reveal: self.reveal })?;
+                let info = client.call(JobGet { job: job.clone(), reveal: self.reveal, max_decisions: None })?;
                 if self.format == Format::Json { out::json(&info) } else { self.describe_job(&client, &info)? }
             }
         }

@@ -210,7 +210,7 @@ impl Runner<'_> {
                     idempotency_key: begun.idempotency_key.to_string(),
                     action: Action::Invalidate,
                     reason,
-                    result: None,
+                    ..CallResolve::default()
                 })?;
                 return self.run_step(position, needs, true);
             }

@@ -1,0 +1,4 @@
+//! The Rust API, and properties that must hold for random jobs.
+
+mod api;
+mod crashes;

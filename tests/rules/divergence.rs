@@ -1,0 +1,92 @@
+use serde_json::{Value, json};
+
+use crate::support::Space;
+use crate::{call, none};
+
+fn pay(cents: u32, at: &str) -> Value {
+    call("pay", json!({ "cents": cents, "meta": { "at": at } }))
+}
+
+#[test]
+fn same_frees_just_the_fields_that_differed_in_the_nearest_call() {
+    let space = Space::new();
+    let mut first = space.start(none());
+    first.succeed(&pay(100, "9:00"), "small");
+    first.succeed(&pay(900, "9:01"), "large");
+    first.crash();
+    let mut second = space.start(none());
+    let held = second.begin(&pay(900, "9:30"));
+    assert!(held["message"].as_str().unwrap().contains("They differ in: meta.at."), "{held}");
+    second.resolve(&held, "same", none()).unwrap();
+    assert_eq!(second.held(&pay(901, "9:31")), "diverged");
+    assert_eq!(second.receipt(&pay(900, "9:32")), "large");
+    second.crash();
+    space.start(none());
+    assert_eq!(space.calls(None).len(), 2, "the undecided row is removed");
+    space.ledger(&["verify", &space.job]).exits(0);
+}
+
+#[test]
+fn a_hold_lapses_while_a_parallel_caller_waits() {
+    let space = Space::new();
+    let mut first = space.start(none());
+    first.succeed(&pay(1, "x"), 1);
+    first.crash();
+    let mut second = space.start(none());
+    for (id, call) in [("new", pay(2, "x")), ("old", pay(1, "x"))] {
+        let params = crate::support::merged(call, json!({ "run_id": second.run_id(), "wait_ms": 50_000 }));
+        second.write(
+            format!("{}\n", json!({ "jsonrpc": "2.0", "id": id, "method": "call.begin", "params": params })).as_bytes(),
+        );
+    }
+    let answers = [second.read_line(), second.read_line()].map(|line| serde_json::from_str::<Value>(&line).unwrap());
+    let verdict = |id| answers.iter().find(|answer| answer["id"] == id).unwrap()["result"]["verdict"].clone();
+    assert_eq!((verdict("old"), verdict("new")), (json!("replay"), json!("execute")));
+}
+
+#[test]
+fn a_corrected_command_runs_in_place_of_the_one_that_failed() {
+    let space = Space::new();
+    let bash = |command| call("bash", json!({ "command": command }));
+    let mut first = space.start(none());
+    first.succeed(&bash("cd a && touch x"), 1);
+    first.fail(&bash("git psuh"));
+    first.end("failed").unwrap();
+    let mut second = space.start(none());
+    second.succeed(&bash("git push"), 1);
+    assert_eq!(second.held(&bash("touch y")), "diverged");
+    second.crash();
+    let mut third = space.start(none());
+    third.receipt(&bash("git push"));
+    third.succeed(&bash("git tag v1"), 1);
+}
+
+#[test]
+fn a_model_is_warned_of_each_write_in_a_batch_until_it_shows_that_it_has_read_the_warning() {
+    let space = Space::new();
+    let mut first = space.start(json!({ "style": "continue" }));
+    let lost = [first.execute(&pay(1, "a")), first.execute(&pay(2, "a"))];
+    first.crash();
+    let mut second = space.start(none());
+    let warning = second.begin(&pay(1, "b"));
+    for call in lost {
+        assert!(warning["message"].as_str().unwrap().contains(&call["idempotency_key"].as_str().unwrap()[..12]));
+    }
+    assert_eq!(second.held(&pay(2, "b")), "diverged");
+    second.succeed(&pay(1, "b"), 1);
+    second.succeed(&pay(3, "b"), 1);
+    assert_eq!(second.held(&pay(1, "a")), "in_doubt");
+}
+
+#[test]
+fn a_once_call_in_doubt_holds_its_whole_tool_but_for_keyed_calls() {
+    let space = Space::new();
+    let mut run = space.start(none());
+    let begun = run.execute(&crate::with_effect("pay", "once"));
+    run.finish(&begun, "in_doubt", none());
+    let held = run.begin(&pay(7, "x"));
+    assert_eq!((&held["reason"], &held["idempotency_key"]), (&json!("in_doubt"), &begun["idempotency_key"]));
+    run.succeed(&json!({ "tool": "pay", "args": 7, "key": "other" }), 1);
+    run.resolve(&begun, "fail", none()).unwrap();
+    run.succeed(&pay(7, "x"), 1);
+}
