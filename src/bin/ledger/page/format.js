@@ -1,0 +1,51 @@
+// Numbers, times and calls in a few words.
+
+import { cutValue, oneLine } from "./json.js";
+
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+
+export const number = (count) => count.toLocaleString("en-US");
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const words = (name) => name.replaceAll("_", " ");
+export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const shortKey = (key) => key.slice(0, 12);
+export const dollars = (amount) => `$${amount.toFixed(amount < 0.01 ? 6 : 2)}`;
+export const totalCalls = (counts) => Object.values(counts).reduce((sum, count) => sum + count, 0);
+
+export function duration(ms) {
+  const seconds = Math.round(ms / 1000);
+  if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
+  if (seconds < 60) return `${(ms / 1000).toFixed(1)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  if (seconds < 86_400) return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+  return `${Math.floor(seconds / 86_400)} d ${Math.floor(seconds / 3600) % 24} h`;
+}
+
+export function ago(time) {
+  const minutes = Math.floor((Date.now() - new Date(time)) / 60_000);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 48 * 60 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} days ago`;
+}
+
+export const clock = (time) => new Date(time).toTimeString().slice(0, 8);
+
+export function dateAndClock(time) {
+  const date = new Date(time);
+  const year = date.getFullYear() === new Date().getFullYear() ? "" : ` ${date.getFullYear()}`;
+  return `${date.getDate()} ${MONTHS[date.getMonth()]}${year}, ${clock(time)}`;
+}
+
+/** A value that may have been cut, on one line. */
+export function preview(text) {
+  const cut = cutValue(text);
+  return cut ? `${cut.start}…` : oneLine(text);
+}
+
+/** A call's arguments on one line; for a command, its words. */
+export function argumentsLine(call) {
+  const argv = call.exec && JSON.parse(call.args)?.argv;
+  if (!Array.isArray(argv)) return preview(call.args ?? "null");
+  const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : JSON.stringify(word));
+  return argv.slice(argv[0] === call.tool ? 1 : 0).map(quoted).join(" ");
+}

@@ -1,0 +1,85 @@
+// What a timeline draws, and where. Nothing here touches the DOM or the service.
+//
+// Each run is three zones: `lead` (what it decided and replayed on starting), `time` (its calls,
+// on a scale of its own) and `gap` (what was decided after it, while nothing ran).
+
+/** Of a call that was tried more often, only the latest attempts and decisions are drawn. */
+const MARKS_PER_CALL = 24;
+
+const ms = (time) => Date.parse(time);
+
+/** Whether the call's row alone tells its whole story, so that its history is not needed. */
+export const isPlain = (call) =>
+  call.attempt === 1 && !call.decision && ["succeeded", "failed", "running"].includes(call.status);
+
+function plainStory(call) {
+  const end = call.finished_at && ms(call.finished_at);
+  return { bars: [{ runId: call.run_id, start: ms(call.started_at), end, tone: call.status }], notes: [] };
+}
+
+function storyFrom(call, events) {
+  const [bars, notes] = [new Map(), []];
+  for (const event of events) {
+    const [detail, at] = [JSON.parse(event.detail), ms(event.at)];
+    const close = (attempt, tone) => Object.assign(bars.get(attempt) ?? {}, { end: at, tone });
+    if (event.type === "call.begin") bars.set(detail.attempt, { runId: event.run_id, start: at, tone: "in_doubt" });
+    if (event.type === "call.finish" && !detail.late) close(detail.attempt, detail.status);
+    if (event.type === "call.hold") notes.push({ at, label: "held", title: "Held for approval" });
+    if (event.type === "call.decision") {
+      if (detail.rule === "release") close(detail.evidence.attempt, "pending");
+      notes.push({ at, label: detail.action, title: `${detail.action}, by ${detail.decided_by}: ${detail.reason}` });
+    }
+  }
+  if (call.status === "running") Object.assign(bars.get(call.attempt) ?? {}, { tone: "running" });
+  return { bars: [...bars.values()].slice(-MARKS_PER_CALL), notes: notes.slice(-MARKS_PER_CALL) };
+}
+
+/** The run during or after which something happened, and the zone for it. */
+function placeOfMoment(runs, at) {
+  const run = runs.findLast((run) => run.start <= at) ?? runs[0];
+  if (run.resumed && at === run.start) return { run, zone: "lead" };
+  return { run, zone: run.status === "running" || at <= run.end ? "time" : "gap" };
+}
+
+/**
+ * `histories` has the events of the calls that are not plain, by key. Unless `calls` is the whole
+ * job, a run's scale covers only what these calls did, and a run that they never met is left out.
+ */
+export function layOut({ job, calls, histories, whole, now }) {
+  const runs = job.runs.map((run, index) => ({
+    id: run.run_id,
+    number: index + 1,
+    status: run.status,
+    resumed: Boolean(run.previous_run_id),
+    start: ms(run.started_at),
+    end: run.status === "running" ? now : ms(run.ended_at ?? run.started_at),
+    moments: [],
+    used: new Set(),
+    showsEnd: whole,
+  }));
+  const byId = new Map(runs.map((run) => [run.id, run]));
+  const rows = calls.map((call) => {
+    const events = histories.get(call.idempotency_key);
+    const story = events ? storyFrom(call, events) : plainStory(call);
+    const bars = story.bars.map((bar) => ({ ...bar, run: byId.get(bar.runId), zone: "time" }));
+    const notes = story.notes.map((note) => ({ ...note, ...placeOfMoment(runs, note.at) }));
+    const replays = (call.replayed_in ?? []).map((id) => ({ run: byId.get(id), zone: "lead" }));
+    // A run may have started between the reading of the job and that of its calls.
+    const known = (marks) => marks.filter((mark) => mark.run);
+    return { call, bars: known(bars), notes, replays: known(replays).slice(-MARKS_PER_CALL) };
+  });
+  for (const mark of rows.flatMap((row) => [...row.bars, ...row.notes, ...row.replays])) {
+    mark.run.used.add(mark.zone);
+    if (mark.zone === "time") mark.run.moments.push(...[mark.start, mark.end, mark.at].filter(Boolean));
+    if (mark.start && !mark.end) mark.run.showsEnd = true;
+  }
+  for (const run of runs) {
+    const moments = [...run.moments, ...(whole || !run.moments.length ? [run.start] : []), ...(run.showsEnd ? [run.end] : [])];
+    [run.from, run.to] = [Math.min(...moments), Math.max(...moments)];
+  }
+  const drawn = runs.filter((run) => run.used.size || whole || run === runs.at(-1));
+  return { runs: drawn, rows };
+}
+
+/** How far along its run's scale a moment lies, from 0 to 1. */
+export const fraction = (run, at) => (at - run.from) / Math.max(1, run.to - run.from);

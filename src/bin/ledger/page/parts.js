@@ -1,0 +1,66 @@
+// Pieces that several views share.
+
+import { h, href, toast } from "./dom.js";
+import { ago, argumentsLine, capitalized, dateAndClock, words } from "./format.js";
+
+export const PAGE_ROWS = 50;
+/** What a listing asks for, so that a page stays small whatever the calls hold. */
+export const LISTING = { limit: PAGE_ROWS, max_value_chars: 400 };
+export const CALL_STATUSES = ["succeeded", "failed", "skipped", "running", "pending", "awaiting_approval", "in_doubt"];
+
+export const badge = (status) => h("span.badge", { "data-tone": status }, words(status));
+export const dot = (status) => h("span.dot", { "data-tone": status, role: "img", "aria-label": words(status) });
+export const actionTag = (action) => h("span.tag.decision", action);
+export const moment = (time) => h("time", { datetime: time, title: time }, dateAndClock(time));
+export const age = (time) => h("time", { datetime: time, title: time }, ago(time));
+export const jobLink = (job) => h("a", { href: href("job", { job }) }, h("bdi", job));
+export const callHref = (call) => href("call", { key: call.idempotency_key });
+export const callLine = (call) => h("span.call-line", h("bdi.tool", call.tool), " ", h("bdi.args", argumentsLine(call)));
+export const heading = (...title) => h("h1", { tabindex: -1 }, ...title);
+export const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", ...text));
+
+export function problemBox(problem, ...extra) {
+  const hint = problem.hint && h("p", capitalized(problem.hint));
+  return h("div.notice", { role: "alert", "data-tone": "failed" }, h("strong", capitalized(problem.message)), hint, extra);
+}
+
+/** A list of names and values, without those that have no value. */
+export function facts(pairs) {
+  const present = Object.entries(pairs).filter(([, value]) => value);
+  return h("dl.facts", present.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+}
+
+/** Links of which one is current. Each entry is an address, whether it is current, and a label. */
+export function choices(kind, label, entries) {
+  const link = ([address, current, ...text]) => h("a", { href: address, "aria-current": current && "true" }, text);
+  return h(`nav.${kind}`, { "aria-label": label }, entries.map(link));
+}
+
+/** A table whose rows each open the link of class `row` in them. */
+export function table(name, headings, rows) {
+  const cells = (row) => row.map((cell) => h("td", cell));
+  const head = h("thead", h("tr", headings.map((text) => h("th", { scope: "col" }, text))));
+  return h("div.card", h(`table.${name}`, head, h("tbody", rows.map((row) => h("tr", cells(row))))));
+}
+
+export function copyButton(label, text) {
+  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied"), () => toast("The browser refused to copy"));
+  return h("button.quiet", { type: "button", onclick: copy }, label);
+}
+
+/** A cursor only leads on, so the way back is remembered: the page before each page. */
+const pageBefore = new Map();
+
+export function pager({ view, parameters }, nextCursor, [first, back, on], member = "cursor") {
+  if (!parameters[member] && !nextCursor) return null;
+  const at = (cursor) => href(view, { ...parameters, key: null, [member]: cursor });
+  const here = at(parameters[member]);
+  if (nextCursor) pageBefore.set(at(nextCursor), here);
+  const step = (label, address) =>
+    h("a.button", { href: address, "aria-disabled": !address && "true", "data-place": `${member} ${label}` }, label);
+  const steps = [step(first, parameters[member] && at(null)), step(back, pageBefore.get(here)), step(on, nextCursor && at(nextCursor))];
+  return h("nav.pager", { "aria-label": "Pages" }, steps);
+}
+
+export const NEWEST_FIRST = ["Newest", "Newer", "Older"];
+export const OLDEST_FIRST = ["First", "Earlier", "Later"];
