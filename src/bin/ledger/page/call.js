@@ -21,10 +21,19 @@ const EFFECTS = {
 };
 
 function situation(call) {
-  if (call.status === "in_doubt") return "It was cut off, so it may or may not have happened. Look at what it acts on before you decide.";
+  if (call.status === "in_doubt") {
+    const isSafe = ["read", "idempotent"].includes(call.effect) && call.decision?.action !== "hold";
+    const advice = isSafe
+      ? "It is safe to repeat, so a resume can decide without you."
+      : "Look at what it acts on before you decide.";
+    return `It was cut off, so it may or may not have happened. ${advice}`;
+  }
   if (call.status === "pending") return "It is cleared to run, and executes when the job next asks for it.";
-  if (call.status !== "awaiting_approval") return call.retry_due ? "It executes again when the job next asks for it." : null;
-  return call.diverged_from ? "It has not run. It resembles a write that already ran, so it may be a repeat in other words." : "It waits for approval before it runs.";
+  if (call.status !== "awaiting_approval")
+    return call.retry_due ? "It executes again when the job next asks for it." : null;
+  return call.diverged_from
+    ? "It has not run. It resembles a write that already ran, so it may be a repeat in other words."
+    : "It waits for approval before it runs.";
 }
 
 function callFacts(call) {
@@ -36,7 +45,10 @@ function callFacts(call) {
     Took: call.finished_at && !call.decision && duration(Date.parse(call.finished_at) - Date.parse(call.started_at)),
     Attempts: call.attempt > 1 && call.attempt,
     Cost: call.cost_usd && dollars(call.cost_usd),
-    Key: [h("code", { title: call.idempotency_key }, shortKey(call.idempotency_key)), copyButton("Copy", call.idempotency_key)],
+    Key: [
+      h("code", { title: call.idempotency_key }, shortKey(call.idempotency_key)),
+      copyButton("Copy", call.idempotency_key),
+    ],
     "Caller's key": id(call.key),
     "Call id": id(call.call_id),
     "External id": id(call.external_id),
@@ -46,14 +58,25 @@ function callFacts(call) {
 const section = (title, ...content) => h("section.part", h("h3", title), content);
 
 function argumentsPart({ call, events }, older) {
-  const warning = hasHidden(oneLine(call.args ?? "null")) && h("p.warning", "The arguments hold invisible characters, shown here by their code points.");
+  const warning =
+    hasHidden(oneLine(call.args ?? "null")) &&
+    h("p.warning", "The arguments hold invisible characters, shown here by their code points.");
   if (!older) return section("Arguments", valueBlock(call.args ?? "null"), warning);
   const hold = events.findLast((event) => event.type === "call.hold");
   const fields = JSON.parse(hold.detail).diverged?.fields ?? [];
   const earlier = [h("a", { href: callHref(older) }, "The earlier call"), " ", badge(older.status)];
   return [
-    h("div.side-by-side", section("Arguments", valueBlock(call.args ?? "null"), warning), section(earlier, valueBlock(older.args ?? "null"))),
-    fields.length > 0 && h("p.differs", "They differ in ", fields.map((field) => [h("code", field), " "])),
+    h(
+      "div.side-by-side",
+      section("Arguments", valueBlock(call.args ?? "null"), warning),
+      section(earlier, valueBlock(older.args ?? "null")),
+    ),
+    fields.length > 0 &&
+      h(
+        "p.differs",
+        "They differ in ",
+        fields.map((field) => [h("code", field), " "]),
+      ),
   ];
 }
 
@@ -67,12 +90,23 @@ function outcomeParts(call) {
 /** What keeps the reader from seeing all of the call, and the buttons that lift it. */
 function obstacles({ call }, showing, mayReveal, reload) {
   const values = [call.args, call.result, call.error];
-  const button = (label, change) => h("button", { type: "button", "data-place": Object.keys(change)[0], onclick: () => reload(change) }, label);
+  const button = (label, change) =>
+    h("button", { type: "button", "data-place": Object.keys(change)[0], onclick: () => reload(change) }, label);
   const isCut = call.cut && values.some(cutValue);
-  const elsewhere = h("span.dim", "Too long for this page. To see all: ", h("code", `ledger query ${shortKey(call.idempotency_key)}`));
+  const elsewhere = h(
+    "span.dim",
+    "Too long for this page. To see all: ",
+    h("code", `ledger query ${shortKey(call.idempotency_key)}`),
+  );
   const buttons = [
-    isCut && (showing.max_value_chars < MOST_CHARS ? button("Show the whole values", { max_value_chars: MOST_CHARS }) : elsewhere),
-    mayReveal && !showing.reveal && values.some((value) => value?.includes(MASK)) && button("Reveal secrets", { reveal: true }),
+    isCut &&
+      (showing.max_value_chars < MOST_CHARS
+        ? button("Show the whole values", { max_value_chars: MOST_CHARS })
+        : elsewhere),
+    mayReveal &&
+      !showing.reveal &&
+      values.some((value) => value?.includes(MASK)) &&
+      button("Reveal secrets", { reveal: true }),
     showing.reveal && button("Mask secrets", { reveal: false }),
   ];
   return buttons.some(Boolean) && h("div.cluster", buttons);
@@ -87,13 +121,20 @@ export async function callPanel(context, key, { titleTag, onSettled }) {
   async function fill(showing) {
     const history = await context.read("call.get", { idempotency_key: key, ...showing });
     const { call } = history;
-    const older = call.diverged_from && (await context.read("call.get", { idempotency_key: call.diverged_from, ...showing })).call;
+    const older =
+      call.diverged_from && (await context.read("call.get", { idempotency_key: call.diverged_from, ...showing })).call;
     const reload = (change) =>
       fill({ ...showing, ...change }).then(
-        () => (panel.querySelector(`[data-place=${Object.keys(change)[0]}]`) ?? panel.querySelector(titleTag)).focus({ preventScroll: true }),
+        () =>
+          (panel.querySelector(`[data-place=${Object.keys(change)[0]}]`) ?? panel.querySelector(titleTag)).focus({
+            preventScroll: true,
+          }),
         (problem) => panel.prepend(problemBox(problem)),
       );
-    const unseen = { cut: Boolean(call.cut && cutValue(call.args)), masked: !showing.reveal && Boolean(call.args?.includes(MASK)) };
+    const unseen = {
+      cut: Boolean(call.cut && cutValue(call.args)),
+      masked: !showing.reveal && Boolean(call.args?.includes(MASK)),
+    };
     const draft = panel.querySelector(".settle");
     const parts = [
       h("div.title", h(titleTag, { tabindex: -1 }, h("bdi", call.tool)), badge(call.status)),
@@ -113,7 +154,8 @@ export async function callPanel(context, key, { titleTag, onSettled }) {
 }
 
 export async function callView(context) {
-  const onSettled = (decision) => context.show(decision.action === "same" ? callHref({ idempotency_key: call.diverged_from }) : undefined);
+  const onSettled = (decision) =>
+    context.show(decision.action === "same" ? callHref({ idempotency_key: call.diverged_from }) : undefined);
   const { call, panel } = await callPanel(context, context.parameters.key ?? "", { titleTag: "h1", onSettled });
   const trail = h("nav.trail", { "aria-label": "Trail" }, h("a", { href: "#/jobs" }, "Jobs"), " / ", jobLink(call.job));
   return { title: call.tool, body: h("div.narrow", trail, panel), live: !call.finished_at };

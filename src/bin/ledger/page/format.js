@@ -47,5 +47,8 @@ export function argumentsLine(call) {
   const argv = call.exec && JSON.parse(call.args)?.argv;
   if (!Array.isArray(argv)) return preview(call.args ?? "null");
   const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : JSON.stringify(word));
-  return argv.slice(argv[0] === call.tool ? 1 : 0).map(quoted).join(" ");
+  return argv
+    .slice(argv[0] === call.tool ? 1 : 0)
+    .map(quoted)
+    .join(" ");
 }

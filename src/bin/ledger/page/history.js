@@ -15,13 +15,24 @@ function told(event) {
       return ["running", `Attempt ${detail.attempt} began`];
     case "call.finish": {
       const ending = detail.status === "in_doubt" ? "ended in doubt" : detail.status;
-      return [detail.status, `Attempt ${detail.attempt} ${ending}`, detail.late && "Reported late, after it was cut off."];
+      return [
+        detail.status,
+        `Attempt ${detail.attempt} ${ending}`,
+        detail.late && "Reported late, after it was cut off.",
+      ];
     }
     case "call.hold":
-      return ["awaiting_approval", detail.reason === "diverged" ? "Held: it resembles an earlier call" : "Held for approval"];
+      return [
+        "awaiting_approval",
+        detail.reason === "diverged" ? "Held: it resembles an earlier call" : "Held for approval",
+      ];
     case "call.decision": {
-      const grounds = detail.rule === "resolve" ? null : h("span.dim", ` on the ground “${words(detail.rule)}”`);
-      return ["decision", [actionTag(detail.action), " by ", h("bdi", detail.decided_by), grounds], h("bdi", detail.reason)];
+      const grounds = detail.rule === "resolve" ? null : h("span.dim", ` (rule: ${words(detail.rule)})`);
+      return [
+        "decision",
+        [actionTag(detail.action), " by ", h("bdi", detail.decided_by), grounds],
+        h("bdi", detail.reason),
+      ];
     }
     default:
       return ["skipped", capitalized(event.type.replace(".", " ")), preview(event.detail)];
@@ -30,12 +41,19 @@ function told(event) {
 
 function entry(event) {
   const [tone, headline, text] = told(event);
-  const payload = h("details", h("summary", ["call.begin", "call.hold"].includes(event.type) ? "Arguments" : "Outcome"));
+  const payload = h(
+    "details",
+    h("summary", ["call.begin", "call.hold"].includes(event.type) ? "Arguments" : "Outcome"),
+  );
   payload.addEventListener("toggle", () => payload.append(valueBlock(event.payload)), { once: true });
   return h(
     "li",
     { "data-tone": tone },
-    h("div.headline", h("span", headline), h("span.dim", { title: `Event ${event.seq}, run ${event.run_id}` }, moment(event.at))),
+    h(
+      "div.headline",
+      h("span", headline),
+      h("span.dim", { title: `Event ${event.seq}, run ${event.run_id}` }, moment(event.at)),
+    ),
     text && h("p.prose", text),
     event.payload && payload,
   );
@@ -48,6 +66,12 @@ export function historyList({ call, events }) {
     "ol.history",
     hidden > 0 && h("li", { "data-tone": "skipped" }, `${counted(hidden, "earlier event")}: see the job's events`),
     events.slice(-LATEST_EVENTS).map(entry),
-    replays && h("li", { "data-tone": "replay" }, h("div.headline", `Its receipt was replayed in ${counted(replays, "run")}`), h("p.dim", call.replayed_in.join(", "))),
+    replays &&
+      h(
+        "li",
+        { "data-tone": "replay" },
+        h("div.headline", `Its receipt was replayed in ${counted(replays, "run")}`),
+        h("p.dim", call.replayed_in.join(", ")),
+      ),
   );
 }

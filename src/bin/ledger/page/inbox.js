@@ -9,9 +9,13 @@ const GROUPS = [
   ["awaiting_approval", "Awaiting approval"],
 ];
 
-const waiting = (read, query) => Promise.all(GROUPS.map(([status]) => read("call.query", { status, current_lineage: true, ...query(status) })));
+let lastOpened;
 
-const countOf = (pages) => `${pages.flatMap((page) => page.calls).length}${pages.some((page) => page.next_cursor) ? "+" : ""}`;
+const waiting = (read, query) =>
+  Promise.all(GROUPS.map(([status]) => read("call.query", { status, current_lineage: true, ...query(status) })));
+
+const countOf = (pages) =>
+  `${pages.flatMap((page) => page.calls).length}${pages.some((page) => page.next_cursor) ? "+" : ""}`;
 
 /** How many calls wait, as text: only a page of each kind is counted. */
 export const waitingCount = async (read) => countOf(await waiting(read, () => ({ ...LISTING, max_value_chars: 1 })));
@@ -21,12 +25,18 @@ function group(context, [status, title], page, openKey) {
   const row = (call) =>
     h(
       "a.row.item",
-      { href: href("inbox", { ...context.parameters, key: call.idempotency_key }), "aria-current": call.idempotency_key === openKey && "true" },
+      {
+        href: href("inbox", { ...context.parameters, key: call.idempotency_key }),
+        "aria-current": call.idempotency_key === openKey && "true",
+      },
       dot(status),
       callLine(call),
       h("span.where.dim", h("bdi", call.job), age(call.started_at)),
     );
-  return (page.calls.length > 0 || pages) && h("section", h("h2", title, " ", h("span.dim", countOf([page]))), h("div.card", page.calls.map(row)), pages);
+  return (
+    (page.calls.length > 0 || pages) &&
+    h("section", h("h2", title, " ", h("span.dim", countOf([page]))), h("div.card", page.calls.map(row)), pages)
+  );
 }
 
 async function openPanel(context, key, calls) {
@@ -47,12 +57,19 @@ export async function inboxView(context) {
   const { job, key } = context.parameters;
   const pages = await waiting(context.read, (status) => ({ ...LISTING, job, cursor: context.parameters[status] }));
   const calls = pages.flatMap((page) => page.calls);
-  const openKey = key ?? calls[0]?.idempotency_key;
+  // A refresh must not swap the call that somebody is reading for another.
+  const openKey = key ?? ((context.isRefresh && lastOpened) || calls[0]?.idempotency_key);
+  lastOpened = openKey;
   const groups = GROUPS.map((kind, index) => group(context, kind, pages[index], openKey));
   const scope = job && h("span.dim", "of ", jobLink(job), " · ", h("a", { href: "#/inbox" }, "all jobs"));
   const body = [h("div.title", heading("Inbox"), scope)];
   if (!openKey && !groups.some(Boolean)) {
-    body.push(empty("Nothing waits for a decision", "A call lands here when it was cut off and may have happened, or needs approval."));
+    body.push(
+      empty(
+        "Nothing waits for a decision",
+        "A call lands here when it was cut off and may have happened, or needs approval.",
+      ),
+    );
   } else {
     const back = h("a.back", { href: href("inbox", { ...context.parameters, key: null }) }, "← All waiting calls");
     const open = h("div.open", back, openKey && (await openPanel(context, openKey, calls)));

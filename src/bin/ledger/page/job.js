@@ -3,7 +3,20 @@
 import { h, href } from "./dom.js";
 import { capitalized, counted, dollars, duration, number, preview, totalCalls } from "./format.js";
 import { packetTab } from "./packet.js";
-import { OLDEST_FIRST, PAGE_ROWS, actionTag, badge, callHref, choices, empty, facts, heading, moment, pager, table } from "./parts.js";
+import {
+  OLDEST_FIRST,
+  PAGE_ROWS,
+  actionTag,
+  badge,
+  callHref,
+  choices,
+  empty,
+  facts,
+  heading,
+  moment,
+  pager,
+  table,
+} from "./parts.js";
 import { timelineTab } from "./timeline.js";
 
 const LATEST_DECISIONS = 200;
@@ -23,7 +36,8 @@ function runsTab(_, job) {
     return h(
       "section.card.padded",
       h("div.title", h("h2", `Run ${index + 1}`), badge(run.status), h("span.dim", start)),
-      run.failure && h("p.prose", h("strong", `${capitalized(run.failure.class)} failure: `), h("bdi", run.failure.message)),
+      run.failure &&
+        h("p.prose", h("strong", `${capitalized(run.failure.class)} failure: `), h("bdi", run.failure.message)),
       run.summary && h("p.prose", h("bdi", run.summary)),
       facts(details),
     );
@@ -32,9 +46,13 @@ function runsTab(_, job) {
 }
 
 function decisionsTab(_, { decisions }) {
-  if (!decisions.length) return empty("No decision was needed", "A call that is cut off or held gets one, and it is kept for ever.");
+  if (!decisions.length)
+    return empty("No decision was needed", "A call that is cut off or held gets one, and it is kept for ever.");
   const row = (decision) => [
-    h("a.row.name", { href: callHref(decision) }, h("bdi", decision.tool)),
+    // `same` removes its call, so there is none to open.
+    decision.action === "same"
+      ? h("bdi.name", decision.tool)
+      : h("a.row.name", { href: callHref(decision) }, h("bdi", decision.tool)),
     actionTag(decision.action),
     h("bdi.prose.clamped", decision.reason),
     h("bdi", decision.decided_by),
@@ -42,7 +60,8 @@ function decisionsTab(_, { decisions }) {
   ];
   return [
     table("decisions", ["Call", "Decision", "Reason", "By", "When"], decisions.map(row).reverse()),
-    decisions.length === LATEST_DECISIONS && h("p.dim", `These are the latest ${LATEST_DECISIONS}. The events hold all of them.`),
+    decisions.length === LATEST_DECISIONS &&
+      h("p.dim", `These are the latest ${LATEST_DECISIONS}. The events hold all of them.`),
   ];
 }
 
@@ -55,7 +74,10 @@ async function eventsTab(context, job) {
     h("bdi.args.clamped", preview(event.detail)),
     moment(event.at),
   ];
-  return [table("events", ["No.", "Event", "Call", "Detail", "When"], page.events.map(row)), pager(context, page.next_cursor, OLDEST_FIRST)];
+  return [
+    table("events", ["No.", "Event", "Call", "Detail", "When"], page.events.map(row)),
+    pager(context, page.next_cursor, OLDEST_FIRST),
+  ];
 }
 
 const TABS = new Map([
@@ -68,11 +90,14 @@ const TABS = new Map([
 
 function waitingNotice({ job, counts: { in_doubt: doubted, awaiting_approval: held } }) {
   if (!doubted && !held) return null;
-  const parts = [doubted && `${counted(doubted, "call")} in doubt`, held && `${counted(held, "call")} awaiting approval`];
+  const parts = [
+    doubted && `${counted(doubted, "call")} in doubt`,
+    held && `${counted(held, "call")} awaiting approval`,
+  ];
   return h(
     "div.notice.inline",
     { "data-tone": doubted ? "in_doubt" : "awaiting_approval" },
-    h("span", h("strong", parts.filter(Boolean).join(", ")), ". The job cannot succeed until somebody decides."),
+    h("span", h("strong", parts.filter(Boolean).join(", ")), ". The job cannot succeed while a call is undecided."),
     h("a.button.primary", { href: href("inbox", { job }) }, "Open in the inbox"),
   );
 }
@@ -81,14 +106,27 @@ export async function jobView(context) {
   const { job: name = "", tab: wanted } = context.parameters;
   const tab = TABS.has(wanted) ? wanted : "timeline";
   const job = await context.read("job.get", { job: name, max_decisions: LATEST_DECISIONS });
-  const tabs = [...TABS.keys()].map((other) => [href("job", { job: name, tab: other }), other === tab, capitalized(other)]);
+  const tabs = [...TABS.keys()].map((other) => [
+    href("job", { job: name, tab: other }),
+    other === tab,
+    capitalized(other),
+  ]);
   const figures = {
     Runs: number(job.runs.length),
     Calls: number(totalCalls(job.counts)),
     "Time in runs": duration(job.elapsed_s * 1000),
     Cost: job.cost_usd > 0 && dollars(job.cost_usd),
   };
-  const about = h("div", h("div.title", heading(h("bdi", name)), badge(job.status)), job.goal && h("p.goal.prose", { tabindex: job.goal.length > 200 && 0 }, h("bdi", job.goal)));
-  const body = [h("div.job-head", about, facts(figures)), waitingNotice(job), choices("tabs", "Parts of the job", tabs), await TABS.get(tab)(context, job)];
+  const about = h(
+    "div",
+    h("div.title", heading(h("bdi", name)), badge(job.status)),
+    job.goal && h("p.goal.prose", { tabindex: job.goal.length > 200 && 0 }, h("bdi", job.goal)),
+  );
+  const body = [
+    h("div.job-head", about, facts(figures)),
+    waitingNotice(job),
+    choices("tabs", "Parts of the job", tabs),
+    await TABS.get(tab)(context, job),
+  ];
   return { title: name, body, live: tab !== "packet" };
 }

@@ -32,15 +32,29 @@ export function jobTable(jobs) {
 
 function nothing({ status, text }) {
   if (status || text) return empty(`No ${status ?? "such"} jobs`, h("a", { href: "#/jobs" }, "Show all jobs"));
-  return empty("No jobs yet", "A job appears here when its first run starts, as with ", h("code", "ledger run JOB -- COMMAND"), ".");
+  return empty(
+    "No jobs yet",
+    "A job appears here when its first run starts, as with ",
+    h("code", "ledger run JOB -- COMMAND"),
+    ".",
+  );
 }
 
 export async function jobsView(context) {
   const { status, text, cursor } = context.parameters;
   const page = await context.read("job.list", { status, text, cursor, limit: PAGE_ROWS });
   const filter = (wanted, ...label) => [href("jobs", { status: wanted, text }), wanted === status, label];
-  const filters = [filter(undefined, "All"), ...RUN_STATUSES.map((name) => filter(name, h("span.dot", { "data-tone": name }), capitalized(name)))];
-  const name = h("input", { id: "name", type: "search", value: text, placeholder: "Filter by name", "aria-label": "Filter by name" });
+  const filters = [
+    filter(undefined, "All"),
+    ...RUN_STATUSES.map((name) => filter(name, h("span.dot", { "data-tone": name }), capitalized(name))),
+  ];
+  const name = h("input", {
+    id: "name",
+    type: "search",
+    value: text,
+    placeholder: "Filter by name",
+    "aria-label": "Filter by name",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     context.show(href("jobs", { status, text: name.value }));

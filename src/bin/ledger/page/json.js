@@ -21,7 +21,7 @@ function endOfToken(text, start) {
 
 /** Each token with its position. */
 function* tokens(text) {
-  for (let start = 0; start < text.length; ) {
+  for (let start = 0; start < text.length;) {
     if (" \t\r\n".includes(text[start])) {
       start++;
       continue;

@@ -5,6 +5,8 @@
 
 /** Of a call that was tried more often, only the latest attempts and decisions are drawn. */
 const MARKS_PER_CALL = 24;
+/** A run that none of the calls met is drawn only if it is among the latest so many. */
+const IDLE_RUNS = 8;
 
 const ms = (time) => Date.parse(time);
 
@@ -24,7 +26,7 @@ function storyFrom(call, events) {
     const close = (attempt, tone) => Object.assign(bars.get(attempt) ?? {}, { end: at, tone });
     if (event.type === "call.begin") bars.set(detail.attempt, { runId: event.run_id, start: at, tone: "in_doubt" });
     if (event.type === "call.finish" && !detail.late) close(detail.attempt, detail.status);
-    if (event.type === "call.hold") notes.push({ at, label: "held", title: "Held for approval" });
+    if (event.type === "call.hold") notes.push({ at, label: "asked", title: "It asked for approval" });
     if (event.type === "call.decision") {
       if (detail.rule === "release") close(detail.evidence.attempt, "pending");
       notes.push({ at, label: detail.action, title: `${detail.action}, by ${detail.decided_by}: ${detail.reason}` });
@@ -38,18 +40,19 @@ function storyFrom(call, events) {
 function placeOfMoment(runs, at) {
   const run = runs.findLast((run) => run.start <= at) ?? runs[0];
   if (run.resumed && at === run.start) return { run, zone: "lead" };
-  return { run, zone: run.status === "running" || at <= run.end ? "time" : "gap" };
+  return { run, zone: run.isOpen || at <= run.end ? "time" : "gap" };
 }
 
 /**
  * `histories` has the events of the calls that are not plain, by key. Unless `calls` is the whole
- * job, a run's scale covers only what these calls did, and a run that they never met is left out.
+ * job, a run's scale covers only what these calls did.
  */
 export function layOut({ job, calls, histories, whole, now }) {
   const runs = job.runs.map((run, index) => ({
     id: run.run_id,
     number: index + 1,
     status: run.status,
+    isOpen: !run.ended_at,
     resumed: Boolean(run.previous_run_id),
     start: ms(run.started_at),
     end: run.status === "running" ? now : ms(run.ended_at ?? run.started_at),
@@ -74,10 +77,14 @@ export function layOut({ job, calls, histories, whole, now }) {
     if (mark.start && !mark.end) mark.run.showsEnd = true;
   }
   for (const run of runs) {
-    const moments = [...run.moments, ...(whole || !run.moments.length ? [run.start] : []), ...(run.showsEnd ? [run.end] : [])];
+    const moments = [
+      ...run.moments,
+      ...(whole || !run.moments.length ? [run.start] : []),
+      ...(run.showsEnd ? [run.end] : []),
+    ];
     [run.from, run.to] = [Math.min(...moments), Math.max(...moments)];
   }
-  const drawn = runs.filter((run) => run.used.size || whole || run === runs.at(-1));
+  const drawn = runs.filter((run) => run.used.size || run.number > runs.length - (whole ? IDLE_RUNS : 1));
   return { runs: drawn, rows };
 }
 

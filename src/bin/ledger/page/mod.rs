@@ -13,7 +13,9 @@ macro_rules! asset {
 pub const ASSETS: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     asset!("call.css", CSS),
+    asset!("controls.css", CSS),
     asset!("page.css", CSS),
+    asset!("tables.css", CSS),
     asset!("timeline.css", CSS),
     asset!("icon.svg", "image/svg+xml"),
     asset!("api.js", SCRIPT),

@@ -13,13 +13,26 @@ function block(text) {
   const [, hashes, title] = /^(#{1,3}) (.*)$/s.exec(text) ?? [];
   if (hashes) return h(`h${hashes.length + 1}`, inline(title));
   if (!text.startsWith("- ")) return h("p", inline(text));
-  return h("ul", text.split("\n").map((line) => h("li", inline(line.slice(2)))));
+  return h(
+    "ul",
+    text.split("\n").map((line) => h("li", inline(line.slice(2)))),
+  );
 }
 
 export async function packetTab(context, job) {
   const { markdown } = await context.read("job.packet", { job: job.job });
   return [
-    h("div.toolbar", h("p.dim", "What a model is told if it resumes this job now."), copyButton("Copy as Markdown", markdown)),
-    h("article.card.padded.packet", markdown.trim().split(/\n{2,}/).map(block)),
+    h(
+      "div.toolbar",
+      h("p.dim", "What a model is told if it resumes this job now."),
+      copyButton("Copy as Markdown", markdown),
+    ),
+    h(
+      "article.card.padded.packet",
+      markdown
+        .trim()
+        .split(/\n{2,}/)
+        .map(block),
+    ),
   ];
 }

@@ -12,6 +12,7 @@ import { empty, heading, problemBox } from "./parts.js";
 import { searchView } from "./search.js";
 
 const REFRESH_MS = 5000;
+const SLOWEST_REFRESH_MS = 30_000;
 /** Each view, and the section that it belongs to. A view gives `{ title, body, live }`. */
 const VIEWS = new Map([
   ["jobs", [jobsView, "jobs"]],
@@ -30,13 +31,13 @@ function address() {
   return { view: view || "jobs", parameters: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-async function load(signal) {
+async function load(signal, isRefresh = false) {
   session ??= await api.session();
   byId("who").replaceChildren(h("bdi", session.name), h("span.tag", session.role));
   const route = address();
   const [view] = VIEWS.get(route.view) ?? [];
   if (!view) throw new api.Problem({ code: "not_found", message: "this address names no view" });
-  return view({ ...route, session, show, read: (method, members) => api.call(method, members, { signal }) });
+  return view({ ...route, session, show, isRefresh, read: (method, members) => api.call(method, members, { signal }) });
 }
 
 function failure(problem) {
@@ -44,12 +45,17 @@ function failure(problem) {
     session = null;
     byId("who").replaceChildren();
     const signIn = h("a.button.primary", { href: "/login" }, "Sign in");
-    return { title: "Signed out", body: [heading("Signed out"), empty("Your sign-in has ended, or its token was revoked", signIn)] };
+    return {
+      title: "Signed out",
+      body: [heading("Signed out"), empty("Your sign-in has ended, or its token was revoked", signIn)],
+    };
   }
   const missing = problem.code === "not_found";
   const title = missing ? "Not found" : "This could not be loaded";
-  const wayOut = missing ? h("a.button", { href: "#/jobs" }, "All jobs") : h("button", { onclick: () => show() }, "Try again");
-  return { title, body: [heading(title), problemBox(problem, wayOut)] };
+  const wayOut = missing
+    ? h("a.button", { href: "#/jobs" }, "All jobs")
+    : h("button", { onclick: () => show() }, "Try again");
+  return { title, body: [heading(title), problemBox(problem, wayOut)], live: problem.code === "unreachable" };
 }
 
 /** What tells a control from the others across a redraw. */
@@ -63,9 +69,11 @@ function draw(view, { keepFocus }) {
   document.title = `${spelledOut(view.title)} · Ledger`;
   if (keepFocus && main.firstChild?.isEqualNode(body)) return;
   main.replaceChildren(body);
-  const same = place && [...main.querySelectorAll("a[href], [id], [data-place]")].find((other) => placeOf(other) === place);
+  const same =
+    place && [...main.querySelectorAll("a[href], [id], [data-place]")].find((other) => placeOf(other) === place);
+  const timeline = main.querySelector(".timeline");
+  timeline?.scrollTo({ left: keepFocus ? scrolledBy : timeline.scrollWidth });
   if (keepFocus) {
-    main.querySelector(".timeline")?.scrollTo({ left: scrolledBy });
     if (same) same.focus({ preventScroll: true });
   } else {
     scrollTo(0, 0);
@@ -105,20 +113,23 @@ async function refresh() {
   const { signal } = loading;
   try {
     await countWaiting();
-    const view = shown.live && !isInUse() && (await load(signal));
+    const view = shown.live && !isInUse() && (await load(signal, true));
     if (view && !signal.aborted && !isInUse()) draw(view, { keepFocus: true });
     byId("stale").hidden = true;
   } catch (problem) {
     if (signal.aborted) return;
     if (problem.code === "unauthorized") return draw(failure(problem), { keepFocus: false });
-    if (byId("stale").hidden) byId("stale").textContent = `Not updated since ${clock(Date.now())}: ${problem.message}. Still trying.`;
+    if (byId("stale").hidden)
+      byId("stale").textContent = `Not updated since ${clock(Date.now())}: ${problem.message}. Still trying.`;
     byId("stale").hidden = false;
   }
 }
 
 async function keepFresh() {
+  const began = performance.now();
   if (session && !document.hidden) await refresh();
-  setTimeout(keepFresh, REFRESH_MS);
+  // An open page takes at most a tenth of a slow service's time.
+  setTimeout(keepFresh, Math.min(SLOWEST_REFRESH_MS, Math.max(REFRESH_MS, 9 * (performance.now() - began))));
 }
 
 byId("skip").addEventListener("click", () => main.focus());

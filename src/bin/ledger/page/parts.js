@@ -15,19 +15,29 @@ export const moment = (time) => h("time", { datetime: time, title: time }, dateA
 export const age = (time) => h("time", { datetime: time, title: time }, ago(time));
 export const jobLink = (job) => h("a", { href: href("job", { job }) }, h("bdi", job));
 export const callHref = (call) => href("call", { key: call.idempotency_key });
-export const callLine = (call) => h("span.call-line", h("bdi.tool", call.tool), " ", h("bdi.args", argumentsLine(call)));
+export const callLine = (call) =>
+  h("span.call-line", h("bdi.tool", call.tool), " ", h("bdi.args", argumentsLine(call)));
 export const heading = (...title) => h("h1", { tabindex: -1 }, ...title);
 export const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", ...text));
 
 export function problemBox(problem, ...extra) {
   const hint = problem.hint && h("p", capitalized(problem.hint));
-  return h("div.notice", { role: "alert", "data-tone": "failed" }, h("strong", capitalized(problem.message)), hint, extra);
+  return h(
+    "div.notice",
+    { role: "alert", "data-tone": "failed" },
+    h("strong", capitalized(problem.message)),
+    hint,
+    extra,
+  );
 }
 
 /** A list of names and values, without those that have no value. */
 export function facts(pairs) {
   const present = Object.entries(pairs).filter(([, value]) => value);
-  return h("dl.facts", present.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    present.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 /** Links of which one is current. Each entry is an address, whether it is current, and a label. */
@@ -39,12 +49,32 @@ export function choices(kind, label, entries) {
 /** A table whose rows each open the link of class `row` in them. */
 export function table(name, headings, rows) {
   const cells = (row) => row.map((cell) => h("td", cell));
-  const head = h("thead", h("tr", headings.map((text) => h("th", { scope: "col" }, text))));
-  return h("div.card", h(`table.${name}`, head, h("tbody", rows.map((row) => h("tr", cells(row))))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((text) => h("th", { scope: "col" }, text)),
+    ),
+  );
+  return h(
+    "div.card",
+    h(
+      `table.${name}`,
+      head,
+      h(
+        "tbody",
+        rows.map((row) => h("tr", cells(row))),
+      ),
+    ),
+  );
 }
 
 export function copyButton(label, text) {
-  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied"), () => toast("The browser refused to copy"));
+  const copy = () =>
+    navigator.clipboard.writeText(text).then(
+      () => toast("Copied"),
+      () => toast("The browser refused to copy"),
+    );
   return h("button.quiet", { type: "button", onclick: copy }, label);
 }
 
@@ -58,7 +88,11 @@ export function pager({ view, parameters }, nextCursor, [first, back, on], membe
   if (nextCursor) pageBefore.set(at(nextCursor), here);
   const step = (label, address) =>
     h("a.button", { href: address, "aria-disabled": !address && "true", "data-place": `${member} ${label}` }, label);
-  const steps = [step(first, parameters[member] && at(null)), step(back, pageBefore.get(here)), step(on, nextCursor && at(nextCursor))];
+  const steps = [
+    step(first, parameters[member] && at(null)),
+    step(back, pageBefore.get(here)),
+    step(on, nextCursor && at(nextCursor)),
+  ];
   return h("nav.pager", { "aria-label": "Pages" }, steps);
 }
 

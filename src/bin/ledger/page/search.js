@@ -3,7 +3,20 @@
 import { h, href } from "./dom.js";
 import { preview, words } from "./format.js";
 import { jobTable } from "./jobs.js";
-import { CALL_STATUSES, LISTING, NEWEST_FIRST, badge, callHref, callLine, empty, heading, moment, pager, problemBox, table } from "./parts.js";
+import {
+  CALL_STATUSES,
+  LISTING,
+  NEWEST_FIRST,
+  badge,
+  callHref,
+  callLine,
+  empty,
+  heading,
+  moment,
+  pager,
+  problemBox,
+  table,
+} from "./parts.js";
 
 const FILTERS = ["text", "job", "tool", "status", "effect", "since", "until"];
 const EFFECTS = ["read", "idempotent", "write", "once"];
@@ -14,18 +27,36 @@ const JOBS_SHOWN = 5;
 function searchForm(context, isBlank) {
   const given = context.parameters;
   const field = (label, control) => h("label.field", h("span", label), control);
-  const input = (name, placeholder) => h("input", { id: name, name, value: given[name], placeholder, spellcheck: "false" });
+  const input = (name, placeholder) =>
+    h("input", { id: name, name, value: given[name], placeholder, spellcheck: "false" });
   const option = (name, value) => h("option", { value, selected: given[name] === value }, words(value));
-  const select = (name, values) => h("select", { id: name, name }, h("option", { value: "" }, "any"), values.map((value) => option(name, value)));
+  const select = (name, values) =>
+    h(
+      "select",
+      { id: name, name },
+      h("option", { value: "" }, "any"),
+      values.map((value) => option(name, value)),
+    );
   const onsubmit = (event) => {
     event.preventDefault();
     context.show(href("search", Object.fromEntries(new FormData(event.target))));
   };
-  const text = { id: "text", name: "text", type: "search", value: given.text, "data-focus": isBlank, "aria-label": "Text to find" };
+  const text = {
+    id: "text",
+    name: "text",
+    type: "search",
+    value: given.text,
+    "data-focus": isBlank,
+    "aria-label": "Text to find",
+  };
   return h(
     "form.search",
     { role: "search", onsubmit },
-    h("div.query", h("input", { ...text, placeholder: "Text in arguments, results or ids; a call's key; a job's name" }), h("button.primary", "Search")),
+    h(
+      "div.query",
+      h("input", { ...text, placeholder: "Text in arguments, results or ids; a call's key; a job's name" }),
+      h("button.primary", "Search"),
+    ),
     h(
       "div.filters",
       field("Job", input("job", "exact name")),
@@ -79,19 +110,33 @@ async function results(context, filters) {
   ]);
   const calls = [...byKey, ...page.calls.filter((call) => call.idempotency_key !== byKey[0]?.idempotency_key)];
   const nothing = page.next_cursor
-    ? empty("No match so far", "Older calls have not been searched yet. Go on with Older, or narrow the search by job or time.")
+    ? empty(
+        "No match so far",
+        "Older calls have not been searched yet. Go on with Older, or narrow the search by job or time.",
+      )
     : empty(parameters.cursor ? "No more calls match" : "No calls match", "Try fewer filters, or a shorter text.");
   return [
-    jobs.length > 0 && [h("h2", "Jobs"), jobTable(jobs), moreJobs && h("a", { href: href("jobs", { text }) }, "All matching jobs"), h("h2", "Calls")],
+    jobs.length > 0 && [
+      h("h2", "Jobs"),
+      jobTable(jobs),
+      moreJobs && h("a", { href: href("jobs", { text }) }, "All matching jobs"),
+      h("h2", "Calls"),
+    ],
     calls.length ? callTable(calls) : nothing,
     pager(context, page.next_cursor, NEWEST_FIRST),
   ];
 }
 
 export async function searchView(context) {
-  const filters = Object.fromEntries(FILTERS.map((name) => [name, context.parameters[name]]).filter(([, value]) => value));
+  const filters = Object.fromEntries(
+    FILTERS.map((name) => [name, context.parameters[name]]).filter(([, value]) => value),
+  );
   // A filter that the service refuses leaves the form in place, to be corrected.
-  const refused = (problem) => (["invalid_params", "too_large"].includes(problem.code) ? problemBox(problem) : Promise.reject(problem));
+  const refused = (problem) =>
+    ["invalid_params", "too_large"].includes(problem.code) ? problemBox(problem) : Promise.reject(problem);
   const found = await results(context, filters).catch(refused);
-  return { title: "Search", body: [heading("Search"), searchForm(context, !filters.text && !context.parameters.cursor), found] };
+  return {
+    title: "Search",
+    body: [heading("Search"), searchForm(context, !filters.text && !context.parameters.cursor), found],
+  };
 }

@@ -8,7 +8,7 @@ import { problemBox } from "./parts.js";
 const ACTIONS = {
   adopt: ["It happened", "Count it as succeeded. It will not run again."],
   rerun: ["It did not happen", "Let it run again. If it did happen, it happens twice."],
-  fail: ["Count it as failed", "The job is told that it failed."],
+  fail: ["Count it as failed", "The job is told that it failed, and may try again."],
   skip: ["Skip it", "The job goes on without it."],
   approve: ["Approve", "Allow one execution, with exactly these arguments."],
   deny: ["Deny", "It fails, and is never retried."],
@@ -24,15 +24,29 @@ function choice(action, unseen) {
   return h(
     "label.choice",
     h("input", { type: "radio", name: "action", value: action, required: true, disabled: blocked }),
-    h("span", h("strong", title), " ", h("code", action), h("span.dim", blocked ? "Only once the whole arguments are shown." : consequence)),
+    h(
+      "span",
+      h("strong", title),
+      " ",
+      h("code", action),
+      h("span.dim", blocked ? "Only once the whole arguments are shown." : consequence),
+    ),
   );
 }
 
 function resultField(call) {
   const [label, help] = call.exec
-    ? ["What the command printed", "Replayed as its stdout, exactly as typed. Leave it empty if the job does not read it."]
+    ? [
+        "What the command printed",
+        "Replayed as its stdout, exactly as typed. Leave it empty if the job does not read it.",
+      ]
     : ["What it returned, as JSON", "Replayed to the job. Empty means null."];
-  return h("label.field", h("span", label), h("textarea.code", { name: "result", rows: 2, spellcheck: "false" }), h("span.dim", help));
+  return h(
+    "label.field",
+    h("span", label),
+    h("textarea.code", { name: "result", rows: 2, spellcheck: "false" }),
+    h("span.dim", help),
+  );
 }
 
 /** The adopted result as JSON text. Throws if what was typed is not one JSON value. */
@@ -50,22 +64,43 @@ function resultText(call, typed) {
 function refusal(problem, context) {
   if (problem.code === "unreachable") problem.hint = "the decision may have been recorded. Sending it again is safe.";
   const isOutdated = ["wrong_status", "not_found"].includes(problem.code);
-  return problemBox(problem, isOutdated && h("button", { type: "button", onclick: () => context.show() }, "Show the call as it is now"));
+  return problemBox(
+    problem,
+    isOutdated && h("button", { type: "button", onclick: () => context.show() }, "Show the call as it is now"),
+  );
 }
 
 /** `unseen` says how the arguments on screen fall short; `draft` is the form that this one replaces. */
 export function settleForm(context, { call, actions, events }, { unseen, draft, onSettled }) {
   const { role, name } = context.session;
   const offered = actions.filter((action) => role === "operator" || (role === "agent" && action !== "approve"));
-  if (!offered.length) return actions.length > 0 && !call.finished_at && h("p.dim", `Signed in as an ${role}, you cannot decide on this call.`);
+  if (!offered.length)
+    return (
+      actions.length > 0 && !call.finished_at && h("p.dim", `Signed in as an ${role}, you cannot decide on this call.`)
+    );
 
   const result = resultField(call);
-  const consent = h("label.consent", h("input", { type: "checkbox", name: "consent" }), "Approve without reading the masked parts of the arguments");
-  const reason = h("label.field", h("span", "Reason"), h("textarea", { name: "reason", rows: 2, required: true, placeholder: "What you checked, or why" }));
+  const consent = h(
+    "label.consent",
+    h("input", { type: "checkbox", name: "consent" }),
+    "Approve without reading the masked parts of the arguments",
+  );
+  const reason = h(
+    "label.field",
+    h("span", "Reason"),
+    h("textarea", { name: "reason", rows: 2, required: true, placeholder: "What you checked, or why" }),
+  );
   const [button, complaint] = [h("button.primary", "Record the decision"), h("div.complaint")];
   const form = h(
     "form.settle",
-    h("fieldset", h("legend", "Decide"), h("div.choices", offered.map((action) => choice(action, unseen)))),
+    h(
+      "fieldset",
+      h("legend", "Decide"),
+      h(
+        "div.choices",
+        offered.map((action) => choice(action, unseen)),
+      ),
+    ),
     result,
     consent,
     reason,
@@ -90,7 +125,13 @@ export function settleForm(context, { call, actions, events }, { unseen, draft, 
     complaint.replaceChildren();
     try {
       const { action, reason, result } = values();
-      const members = { idempotency_key: call.idempotency_key, action, reason, last_event: events.at(-1).seq, request_id: requestId };
+      const members = {
+        idempotency_key: call.idempotency_key,
+        action,
+        reason,
+        last_event: events.at(-1).seq,
+        request_id: requestId,
+      };
       const exact = { result: action === "adopt" ? resultText(call, result) : undefined };
       const decision = await api.call("call.resolve", members, { exact });
       toast("Recorded: ", h("strong", action), " for ", h("bdi", call.tool));
@@ -105,6 +146,9 @@ export function settleForm(context, { call, actions, events }, { unseen, draft, 
   adjust();
   form.addEventListener("input", adjust);
   form.addEventListener("submit", submit);
-  form.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit());
+  form.addEventListener(
+    "keydown",
+    (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit(),
+  );
   return call.finished_at ? h("details.rare", h("summary", "Make this call run again"), form) : form;
 }
