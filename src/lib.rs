@@ -30,7 +30,8 @@ mod decide;
 pub mod engine;
 #[doc(hidden)]
 pub mod error;
-mod identity;
+#[doc(hidden)]
+pub mod identity;
 #[doc(hidden)]
 pub mod json;
 pub mod limits;

@@ -25,6 +25,7 @@ CREATE TABLE runs (
     facts      TEXT NOT NULL,
     notes      TEXT NOT NULL
 ) WITH (fillfactor = 70);
+CREATE INDEX runs_open ON runs (id) WHERE status = 'running';
 
 CREATE TABLE tool_calls (
     id              BIGINT PRIMARY KEY,

@@ -21,6 +21,7 @@ CREATE TABLE runs (
     facts      TEXT NOT NULL,
     notes      TEXT NOT NULL
 );
+CREATE INDEX runs_open ON runs (id) WHERE status = 'running';
 
 CREATE TABLE tool_calls (
     id              INTEGER PRIMARY KEY,

@@ -24,7 +24,7 @@ pub use settings::{Settings, Use};
 
 use crate::engine::Backend;
 use crate::model::*;
-use crate::ops::{Context, Envelope, Op, Reply, Request, Started};
+use crate::ops::{Access, Context, Envelope, Op, Reply, Request, Started};
 use crate::report::voice::Voice;
 use crate::{Code, Error, Result};
 
@@ -118,6 +118,10 @@ impl Client {
     /// Adds what this side knows. Returns whether the caller has offered to answer probes itself.
     pub fn prepare(&self, envelope: &mut Envelope) -> Result<bool> {
         let Envelope { request, context } = envelope;
+        if self.backend.resends() && request.method().access() == Access::Write {
+            // Given here, so that it stays the same through every round of evidence.
+            context.request_id.get_or_insert_with(|| uuid::Uuid::now_v7().to_string());
+        }
         let caller_probes = context.evidence.is_some();
         let evidence = context.evidence.get_or_insert_default();
         context.client.voice.clone_from(&self.voice);

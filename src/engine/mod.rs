@@ -18,6 +18,10 @@ pub trait Backend: Send + Sync {
     /// Answers the requests in order, in as few commits as it can. It stops after the first that
     /// needs evidence, and always answers at least one.
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>>;
+    /// Whether it may send a request twice, so that each write needs a `request_id`.
+    fn resends(&self) -> bool {
+        false
+    }
     fn export(&self, job: &str, to: &mut dyn Write) -> Result<ChainHead>;
     fn import(&self, context: &Context, workspace: &str, from: &mut dyn BufRead) -> Result<ChainHead>;
     /// Returns the faults that the chore found.
@@ -65,6 +69,11 @@ pub struct Engine(Box<dyn Database>);
 impl Engine {
     pub fn new(database: impl Database + 'static) -> Self {
         Self(Box::new(database))
+    }
+
+    /// Whether a batch that spans jobs shares one commit.
+    pub fn groups_jobs(&self) -> bool {
+        self.0.groups_jobs()
     }
 
     /// Runs `work` in a transaction and returns its value.

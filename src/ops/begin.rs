@@ -35,6 +35,9 @@ pub struct CallBegin {
     pub key: Option<String>,
     /// The harness's id for the call: a label, never identity.
     pub call_id: Option<String>,
+    /// Who asks for this call, if not the run's usual caller: `continue` for a model inside a script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub style: Option<Style>,
     /// Paths of files that the call will write.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<String>,
@@ -168,7 +171,7 @@ impl CallBegin {
             }
         }
         match call.status.is_finished().then(|| book.receipt(&call)).transpose()? {
-            Some(Ok(outcome)) => Ok(book.replayed(&call, outcome)),
+            Some(Ok(outcome)) => Ok(book.replayed(&call, outcome, self.style.unwrap_or(book.run.facts.style))),
             Some(Err(Loss::TooLarge)) => Err(book.too_large(&call)),
             _ => book.held(&mut call),
         }
@@ -215,7 +218,7 @@ impl Book<'_> {
     fn answer_match(&mut self, ask: &Ask, mut call: Call) -> Result<Begun> {
         let mut decided = false;
         loop {
-            match verdict::step(&call, self.run.facts.style, &ask.memory, self.lineage().void_through) {
+            match verdict::step(&call, ask.style, &ask.memory, self.lineage().void_through) {
                 Step::Execute => return self.execute(ask, &mut call),
                 Step::Review => return self.review(ask, &mut call),
                 Step::HoldRunning => return self.held(&mut call),
@@ -274,10 +277,10 @@ impl Book<'_> {
             return Ok(Err(format!("its receipt lacks {}", listed(missing))));
         }
         self.mark(call, &[Mark::Asked, Mark::Seen, Mark::Replayed])?;
-        Ok(Ok(self.replayed(call, outcome)))
+        Ok(Ok(self.replayed(call, outcome, ask.style)))
     }
 
-    fn replayed(&self, call: &Call, outcome: Outcome) -> Begun {
+    fn replayed(&self, call: &Call, outcome: Outcome, style: Style) -> Begun {
         let failed = call.status == CallStatus::Failed;
         Begun {
             verdict: Verdict::Replay,
@@ -287,7 +290,7 @@ impl Book<'_> {
             finished_at: call.finished_at,
             result: outcome.result.or((!failed).then(Json::null)),
             error: outcome.error.or(failed.then(Json::null)),
-            notice: Some(self.voice().replayed(call, self.run.facts.style)),
+            notice: Some(self.voice().replayed(call, style)),
             input: call.notes.input,
             ..Begun::default()
         }

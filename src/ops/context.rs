@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::witness::Witness;
 use super::{Method, Reply, Request, Scope, check_label, check_name};
 use crate::json::tokens::members;
-use crate::model::{Evidence, Process};
+use crate::model::{Evidence, Liveness, Process};
 use crate::policy::{Policy, Rule};
 use crate::report::text::one_line;
 use crate::report::voice::Voice;
@@ -57,6 +57,9 @@ pub struct Authority {
     pub actor: Option<String>,
     /// The caller may not see secrets, so a search must not betray them either.
     pub masked_only: bool,
+    /// Looks at a process on the service's own machine. It is asked only about runs with no lease,
+    /// which no remote caller can start.
+    pub sees: Option<fn(&Process) -> Liveness>,
 }
 
 impl Context {

@@ -34,7 +34,7 @@ impl Book<'_> {
             let view = self.call_view(call, Showing::BRIEF)?;
             return Ok(Finding::Hold(Begun::hold(call, HoldReason::InDoubt, self.voice().tool_held(&view)).into()));
         }
-        match self.run.facts.style {
+        match ask.style {
             Style::Replay => self.nearest_unclaimed(ask, &family),
             Style::Continue => self.warn_once(ask, &family, cut_off),
         }
@@ -57,6 +57,7 @@ impl Book<'_> {
     /// Up to `limit` of the family's calls, through position `end`, for which `wanted` holds.
     fn relatives(
         &mut self,
+        style: Style,
         family: &Family,
         end: Seq,
         limit: usize,
@@ -68,7 +69,7 @@ impl Book<'_> {
         }
         let filter = CallFilter { tool: Some(family.tool), writes: true, through: Some(end), ..CallFilter::default() };
         let scan = Scan {
-            name: Digest::of_parts(&[family.tool.as_bytes(), family.program.unwrap_or("").as_bytes(), b"family"])
+            name: Digest::of_parts(&[family.tool.as_bytes(), family.program.unwrap_or("").as_bytes(), &[style as u8]])
                 .half(),
             fetch: |store: &mut Store, after, limit| store.calls(job, &CallFilter { after, ..filter.clone() }, limit),
             settled: |call: &Call| !(family.holds(call) && wanted(call)),
@@ -84,7 +85,7 @@ impl Book<'_> {
     fn nearest_unclaimed(&mut self, ask: &Ask, family: &Family) -> Result<Finding> {
         let unclaimed = |call: &Call| divergence::is_unclaimed(call, &ask.memory);
         let mut candidates = Vec::new();
-        for call in self.relatives(family, self.run.facts.calls_before, CANDIDATES, unclaimed)? {
+        for call in self.relatives(ask.style, family, self.run.facts.calls_before, CANDIDATES, unclaimed)? {
             let fields = self.differing_fields(ask, &call)?;
             candidates.push((call, fields));
         }
@@ -101,7 +102,7 @@ impl Book<'_> {
         calls.retain(unwarned);
         if self.lineage().has_once {
             let forgotten = |call: &Call| call.status.is_finished() && unwarned(call);
-            calls.extend(self.relatives(family, self.job.state.calls, usize::MAX, forgotten)?);
+            calls.extend(self.relatives(ask.style, family, self.job.state.calls, usize::MAX, forgotten)?);
         }
         let Some(first) = calls.first() else { return Ok(Finding::New) };
         let name = ask.fingerprint.half();

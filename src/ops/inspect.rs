@@ -8,6 +8,7 @@ use super::{Book, Scope, Target, page_size, parse_cursor};
 use crate::decide::start::{is_done, nothing_to_resume};
 use crate::model::*;
 use crate::report::mask;
+use crate::store::Order;
 use crate::{Code, Result};
 
 /// Lists jobs, newest first.
@@ -42,7 +43,12 @@ impl JobList {
         let needle = self.text.as_deref().unwrap_or("").to_lowercase();
         let mut from = parse_cursor(self.cursor.as_ref())?.unwrap_or(i64::MAX);
         loop {
-            let jobs = scope.store.jobs_back_from(from, limit.max(64) + 1)?;
+            let jobs = scope.store.jobs(
+                from,
+                Order::NewestFirst,
+                self.status == Some(RunStatus::Running),
+                limit.max(64) + 1,
+            )?;
             let Some(last) = jobs.last() else { return Ok(page) };
             from = last.id - 1;
             for job in jobs

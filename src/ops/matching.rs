@@ -8,7 +8,7 @@ use crate::decide::verdict::{self, Matching, is_seen};
 use crate::identity::{self, Identity};
 use crate::json::canonical::{self, within};
 use crate::limits::PAGE_ROWS;
-use crate::model::{Call, CallStatus, Digest, Half, Mark, Memory, Seq};
+use crate::model::{Call, CallStatus, Digest, Half, Mark, Memory, Seq, Style};
 use crate::policy::{self, Subject, Terms};
 use crate::report::text::{listed, one_line};
 use crate::store::{CallFilter, Store};
@@ -21,6 +21,7 @@ const STDIN: &str = "stdin";
 pub(super) struct Ask<'a> {
     pub begin: &'a CallBegin,
     pub terms: Terms,
+    pub style: Style,
     /// As they are stored: with each secret field replaced by its digest.
     pub args: Cow<'a, Json>,
     pub program: Option<String>,
@@ -51,6 +52,7 @@ impl<'a> Ask<'a> {
         };
         Ok(Self {
             begin,
+            style: begin.style.unwrap_or(book.run.facts.style),
             args,
             program: subject.command.map(|command| command.program().to_owned()),
             last_occurrence: book.store.last_occurrence(book.job.id, &fingerprint.half())?,
@@ -142,7 +144,7 @@ impl Book<'_> {
     }
 
     pub(super) fn find_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
-        let exact = match verdict::matching(ask.begin.key.is_some(), ask.terms.effect(), self.run.facts.style) {
+        let exact = match verdict::matching(ask.begin.key.is_some(), ask.terms.effect(), ask.style) {
             _ if ask.last_occurrence.is_none() => None,
             Matching::Unique => self.unique_match(ask)?,
             Matching::EarliestUnseen => {
@@ -196,7 +198,7 @@ impl Book<'_> {
     fn unseen_twins(&mut self, ask: &Ask, limit: usize, counts: impl Fn(&Call) -> bool) -> Result<Vec<Call>> {
         let (job, fingerprint) = (self.job.id, ask.fingerprint.half());
         let scan = Scan {
-            name: Digest::of_parts(&[&fingerprint.0, &[ask.terms.effect().is_write().into()]]).half(),
+            name: Digest::of_parts(&[&fingerprint.0, &[ask.terms.effect().is_write().into(), ask.style as u8]]).half(),
             fetch: |store: &mut Store, after, limit| store.finished_twins(job, &fingerprint, after, limit),
             settled: |call: &Call| is_seen(call, &ask.memory) || !counts(call),
             end: 0,

@@ -37,6 +37,8 @@ pub struct CallQuery {
     pub writes: bool,
     /// Only calls since the job's last clean start.
     pub current_lineage: bool,
+    /// Only jobs whose latest run has not ended.
+    pub open_jobs: bool,
     pub newest_first: bool,
     /// Replaces a longer value by a text with its start.
     pub max_value_chars: Option<u32>,
@@ -95,10 +97,7 @@ impl CallQuery {
         }
         let resumed_job = next_job;
         loop {
-            let jobs = match self.newest_first {
-                true => scope.store.jobs_back_from(next_job, JOBS_PER_FETCH)?,
-                false => scope.store.jobs_from(next_job, JOBS_PER_FETCH)?,
-            };
+            let jobs = scope.store.jobs(next_job, search.filter.order, self.open_jobs, JOBS_PER_FETCH)?;
             let Some(last) = jobs.last() else { return Ok(search.page) };
             next_job = last.id + if self.newest_first { -1 } else { 1 };
             for job in jobs {
@@ -157,6 +156,7 @@ impl Search<'_> {
         let counts = job.state.lineage.counts.plus(job.state.earlier_counts);
         let has_status = |status| counts.of(status) > 0 || status == CallStatus::InDoubt && counts.running > 0;
         Ok(self.query.status.is_none_or(has_status)
+            && (!self.query.open_jobs || job.status == RunStatus::Running)
             && self.filter.since.is_none_or(|since| job.updated_at >= since)
             && self
                 .filter

@@ -91,18 +91,20 @@ impl Book<'_> {
     /// Today's rules for a stored call.
     pub(super) fn terms_of(&mut self, call: &Call) -> Result<Terms> {
         let policies = self.context.policies();
-        let mut terms = Terms::default();
+        let (mut terms, mut binding) = (Terms::default(), Terms::default());
         if policies.iter().any(|rules| !rules.is_empty()) {
             let args = if call.facts.program.is_some() {
                 self.value(call.args_event)?.unwrap_or_default()
             } else {
                 String::new()
             };
-            terms = Terms::of(&Subject::new(&call.tool, &args, call.facts.exec), &policies, Some(call.effect));
+            let subject = Subject::new(&call.tool, &args, call.facts.exec);
+            terms = Terms::of(&subject, &policies, Some(call.effect));
+            binding = Terms::of(&subject, &[&self.context.authority.policy], None);
         }
         terms.probe = terms.probe.or(call.facts.caller_probe.clone());
         terms.on_interrupt = terms.on_interrupt.max(call.facts.caller_on_interrupt);
-        Ok(terms)
+        Ok(terms.bound_by(binding))
     }
 
     /// What the terms' probe says of the call's latest attempt; `None` if they name no probe.

@@ -58,6 +58,18 @@ impl Terms {
         self.effect.unwrap_or_default()
     }
 
+    /// A service's rule holds a cut-off write unless it says otherwise itself. No caller loosens that.
+    #[must_use]
+    pub fn bound_by(mut self, service: Self) -> Self {
+        if service.on_interrupt.is_none() && service.effect.is_some_and(Effect::is_write) {
+            self.on_interrupt = self.on_interrupt.filter(|&choice| choice == OnInterrupt::Hold);
+        }
+        if service.on_interrupt == Some(OnInterrupt::Hold) {
+            self.probe = service.probe;
+        }
+        self
+    }
+
     fn under(subject: &Subject, rules: &[Rule]) -> Self {
         let rules: Vec<&Rule> = rules.iter().filter(|rule| rule.fits_tool(subject.tool)).collect();
         let Some(command) = &subject.command else {

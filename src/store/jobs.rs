@@ -1,4 +1,4 @@
-use super::{LOCK_ROWS, Row, Store, Value, params};
+use super::{LOCK_ROWS, Order, Row, Store, Value, params};
 use crate::Result;
 use crate::model::Job;
 
@@ -35,14 +35,12 @@ impl Store<'_> {
         self.job_where(select!("WHERE id = ?1"), params![id], lock)
     }
 
-    /// Jobs in order of creation, starting at `from`.
-    pub fn jobs_from(&mut self, from: i64, limit: usize) -> Result<Vec<Job>> {
-        self.all(select!("WHERE id >= ?1 ORDER BY id LIMIT ?2"), params![from, limit], decode)
-    }
-
-    /// Jobs from `from` back to the oldest.
-    pub fn jobs_back_from(&mut self, from: i64, limit: usize) -> Result<Vec<Job>> {
-        self.all(select!("WHERE id <= ?1 ORDER BY id DESC LIMIT ?2"), params![from, limit], decode)
+    /// Jobs in that order of creation, starting at `from`. With `open`, only those whose run has not ended.
+    pub fn jobs(&mut self, from: i64, order: Order, open: bool, limit: usize) -> Result<Vec<Job>> {
+        let (side, direction) = if order == Order::NewestFirst { ("<=", "DESC") } else { (">=", "ASC") };
+        let open = if open { "AND id IN (SELECT id >> 32 FROM runs WHERE status = 'running')" } else { "" };
+        let sql = format!(select!("WHERE id {} ?1 {} ORDER BY id {} LIMIT ?2"), side, open, direction);
+        self.all(&sql, params![from, limit], decode)
     }
 
     /// The id and name of the next job, even if the rest of its row is unreadable.

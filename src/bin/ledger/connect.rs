@@ -60,7 +60,8 @@ impl Options {
         // A command that the ledger suggests must work when it is pasted into another shell.
         let location = settings.location()?;
         let address = location.to_string_lossy();
-        if location != settings.home.db() && mask::text(&address) == address {
+        let is_standing_server = self.db.is_none() && address.contains("://");
+        if location != settings.home.db() && !is_standing_server && mask::text(&address) == address {
             client.voice.command = format!("ledger --db {}", quote(&address));
         }
         Ok(client)

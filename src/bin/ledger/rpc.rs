@@ -97,7 +97,7 @@ pub fn serve(options: &Options) -> Result<u8> {
 }
 
 /// `None` at the end of the input.
-fn read_line(input: &mut impl BufRead) -> Option<Result<Vec<u8>>> {
+pub fn read_line(input: &mut impl BufRead) -> Option<Result<Vec<u8>>> {
     let mut line = Vec::new();
     input.by_ref().take(MESSAGE_BYTES as u64).read_until(b'\n', &mut line).ok().filter(|&read| read > 0)?;
     if line.len() < MESSAGE_BYTES || line.ends_with(b"\n") {

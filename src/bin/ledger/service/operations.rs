@@ -66,6 +66,7 @@ impl Service {
         // A typo in the policy must stop calls, but not the recording of an outcome.
         let ruled = matches!(envelope.request.method(), Method::RunStart | Method::CallBegin | Method::RunReconcile);
         envelope.context.authority = Authority {
+            sees: Some(tool_ledger::client::process::liveness),
             policy: if ruled { self.policy.rules()? } else { Arc::default() },
             actor: Some(token.name.clone()),
             masked_only: token.role != Role::Operator,
