@@ -1,0 +1,95 @@
+//! The built-in rules, and the calls that stand outside all rules.
+
+use clap::CommandFactory;
+use tool_ledger::Effect;
+use tool_ledger::ops::Context;
+use tool_ledger::policy::shell::{Command, Part};
+use tool_ledger::policy::{Globs, Rule, Subject, Terms};
+
+use super::event::ToolUse;
+use super::harness::Harness;
+use super::place::Place;
+use crate::args::Cli;
+
+/// Safe to repeat. A program that takes a list of goals is spelled out whole: `make test deploy` is no test.
+const BUILDS_AND_TESTS: &[(&[&str], &[&str])] = &[
+    (&["cargo"], &["build *", "check *", "test *", "nextest *", "clippy *", "fmt *", "doc *", "bench *"]),
+    (&["go"], &["build *", "test *", "vet *", "fmt *"]),
+    (&["npm", "pnpm", "yarn", "bun"], &["test *", "run test *", "run build *", "run lint *", "run typecheck *"]),
+    (&["npm"], &["ci", "install"]),
+    (&["pnpm", "yarn"], &["build *", "lint *", "install"]),
+    (&["", "npx"], &["tsc *", "jest *", "vitest *", "eslint *", "prettier *"]),
+    (&["", "python -m", "python3 -m", "uv run"], &["pytest *", "mypy *", "ruff *"]),
+    (&["python -m", "python3 -m"], &["unittest *"]),
+    (&["make"], &["", "-j", "-j[0-9]", "-j[0-9][0-9]", "all", "build", "test", "check", "lint"]),
+    (&["mvn", "./mvnw"], &["compile", "test", "package", "verify"]),
+    (&["gradle", "./gradlew"], &["build", "test", "check"]),
+    (&["dotnet", "swift", "bazel"], &["build *", "test *"]),
+    (&[""], &["ctest *", "rspec *", "bundle exec rspec *"]),
+];
+
+/// The rules for one tool. They are the same at every event, or its calls would be fingerprinted again.
+pub fn context(harness: &Harness, tool: &str) -> Context {
+    let (tools, mut context) = (&harness.tools, Context::default());
+    let with_effect = |effect| Rule { effect: Some(effect), ..Rule::for_tool(tool) };
+    let built_in = match tool {
+        _ if tool == tools.shell => Some(Rule { command: Some(build_commands()), ..with_effect(Effect::Idempotent) }),
+        _ if tools.reads.contains(&tool) => Some(with_effect(Effect::Read)),
+        _ if tools.idempotent.contains(&tool) => Some(with_effect(Effect::Idempotent)),
+        _ => None,
+    };
+    context.client.policy = Vec::from_iter(built_in).into();
+    let ignore_fields: Vec<String> = (tools.incidental)(tool).iter().map(|&field| field.to_owned()).collect();
+    if !ignore_fields.is_empty() {
+        context.rules = vec![Rule { ignore_fields, ..Rule::for_tool(tool) }].into();
+    }
+    context
+}
+
+fn build_commands() -> Globs {
+    let lines = BUILDS_AND_TESTS.iter().flat_map(|(programs, uses)| {
+        programs.iter().flat_map(|program| uses.iter().map(move |rest| format!("{program} {rest}")))
+    });
+    Globs::Any(lines.map(|line| line.trim().parse().expect("the built-in globs are valid")).collect())
+}
+
+/// Whether the call may go on unrecorded. It asks no ledger, and a broken policy counts as none.
+pub fn only_reads(harness: &Harness, call: &ToolUse, place: Option<&Place>) -> bool {
+    let policy = place.and_then(|place| place.policy().ok()).unwrap_or_default();
+    let rules = [&policy[..], &context(harness, &call.tool).client.policy].concat();
+    let terms = Terms::of(&Subject::new(&call.tool, call.input, false), &[&rules], None);
+    terms.effect() == Effect::Read && !terms.approval
+}
+
+/// A call that only looks at the ledger or settles a call. It is the way out of a hold, so nothing holds it.
+pub enum OwnCommand {
+    Approves,
+    Other,
+}
+
+pub fn own_command(harness: &Harness, call: &ToolUse) -> Option<OwnCommand> {
+    let is_proxy_tool = |name| call.tool.strip_suffix(name).is_some_and(|server: &str| server.ends_with('_'));
+    if call.tool.starts_with("mcp_") && ["ledger_packet", "ledger_resolve"].into_iter().any(is_proxy_tool) {
+        return Some(OwnCommand::Other);
+    }
+    const OWN: [&str; 5] = ["resolve", "query", "status", "packet", "events"];
+    let names = super::place::own_names();
+    let mentions = |words: &[&str]| words.iter().any(|word| call.input.contains(word));
+    if call.tool != harness.tools.shell || !mentions(&names.each_ref().map(String::as_str)) || !mentions(&OWN) {
+        return None;
+    }
+    let (command, cli) = (Command::of_call(&call.tool, call.input, false)?, Cli::command());
+    let words = |part: &Part| -> Vec<String> {
+        let from_subcommand = part.line.split(' ').skip_while(|word| cli.find_subcommand(word).is_none());
+        from_subcommand.take_while(|_| names.contains(&part.program)).map(Into::into).collect()
+    };
+    let acting: Vec<Vec<String>> = command.parts.iter().filter(|part| !part.harmless).map(words).collect();
+    if acting
+        .iter()
+        .any(|words| matches!(&words[..], [verb, _, action, ..] if verb == "resolve" && action == "approve"))
+    {
+        return Some(OwnCommand::Approves);
+    }
+    let all_own = acting.iter().all(|words| words.first().is_some_and(|verb| OWN.contains(&&**verb)));
+    (all_own && !acting.is_empty() && !command.writes_otherwise).then_some(OwnCommand::Other)
+}
