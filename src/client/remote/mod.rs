@@ -17,7 +17,7 @@ use wire::{Batch, BatchAnswer, BatchAnswers, BatchRequest, Export, Faults};
 
 use crate::engine::{Backend, Chore};
 use crate::error::Doing;
-use crate::ops::{Access, ChainHead, Context, Envelope, Method, Reply, Request};
+use crate::ops::{Access, ChainHead, Context, Envelope, Method, Reply};
 use crate::{Code, Error, Json, Result};
 
 /// How long a request is sent again: enough for a restart.
@@ -41,18 +41,6 @@ struct Remote {
 
 fn may_pass(error: &Error) -> bool {
     matches!(error.code, Code::Unavailable | Code::Busy)
-}
-
-/// The params, with an id for a write that has none.
-fn resendable(envelope: &Envelope) -> Json {
-    let renews = matches!(&envelope.request, Request::RunUpdate(run) if run.trace_id.is_none() && run.provider_session_id.is_none());
-    if renews || envelope.context.request_id.is_some() || envelope.request.method().access() != Access::Write {
-        return envelope.params();
-    }
-    let mut named = envelope.clone();
-    // In order of time, so that the ledger adds each at the end of its index.
-    named.context.request_id = Some(uuid::Uuid::now_v7().to_string());
-    named.params()
 }
 
 impl Remote {
@@ -90,7 +78,7 @@ impl Remote {
 
     fn send_alone(&self, envelope: &Envelope) -> Result<Reply> {
         let method = envelope.request.method();
-        let (path, params) = (format!("/v1/{method}"), resendable(envelope));
+        let (path, params) = (format!("/v1/{method}"), envelope.params());
         let may_take_long = method.access() == Access::Administer;
         let attempt = || self.http.text(self.http.post(&path, params.text(), may_take_long)?);
         self.reply(method, &self.insist(self.patience(method), attempt)?)
@@ -141,12 +129,16 @@ impl Remote {
 }
 
 impl Backend for Remote {
+    fn resends(&self) -> bool {
+        true
+    }
+
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>> {
         let writes = batch.iter().take(wire::BATCH_REQUESTS).take_while(|one| wire::is_batched(one.request.method()));
         let mut bytes = 0;
         let requests: Vec<BatchRequest> = writes
             .filter(|_| batch.len() > 1)
-            .map(|one| BatchRequest { method: one.request.method().to_string(), params: resendable(one) })
+            .map(|one| BatchRequest { method: one.request.method().to_string(), params: one.params() })
             .take_while(|request| {
                 bytes += request.params.text().len();
                 bytes <= BATCH_BYTES

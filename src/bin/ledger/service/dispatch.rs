@@ -53,12 +53,11 @@ impl Dispatcher {
     pub fn start(
         engine: &Arc<Engine>,
         metrics: &Arc<Metrics>,
-        groups_jobs: bool,
         max_queue: u32,
         timeout: Duration,
     ) -> (Self, Option<JoinHandle<()>>) {
         let (orders, waiting) = mpsc::channel();
-        let writer = groups_jobs.then(|| {
+        let writer = engine.groups_jobs().then(|| {
             let (engine, metrics) = (Arc::clone(engine), Arc::clone(metrics));
             std::thread::spawn(move || write_in_groups(&engine, &metrics, &waiting))
         });

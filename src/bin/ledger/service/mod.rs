@@ -78,13 +78,7 @@ impl ServeArgs {
         let first_token = token::for_first_start(&engine)?;
 
         let (timeout, metrics) = (Duration::from_secs(self.timeout), Arc::new(metrics::Metrics::new()));
-        let (dispatcher, writer) = dispatch::Dispatcher::start(
-            &engine,
-            &metrics,
-            !settings.db.as_ref().is_some_and(|db| db.to_string_lossy().starts_with("postgres")),
-            self.max_queue,
-            timeout,
-        );
+        let (dispatcher, writer) = dispatch::Dispatcher::start(&engine, &metrics, self.max_queue, timeout);
         let gate = auth::Gate::new(&engine, address.port(), self.behind_tls_proxy);
         let bodies = bodies::Bodies::new(self.max_body as usize, timeout);
         let routes = routes(Service { dispatcher, gate, bodies, policy, metrics });

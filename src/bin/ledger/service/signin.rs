@@ -24,6 +24,7 @@ pub fn routes() -> Router<Arc<Service>> {
     let routes = Router::new()
         .route("/login", get(follow_link).post(submit_form))
         .route("/login.css", get(async || file("text/css; charset=utf-8", include_str!("signin.css"))))
+        .route("/login.js", get(async || file("text/javascript; charset=utf-8", include_str!("signin.js"))))
         .route("/logout", post(sign_out))
         .route("/session", get(session));
     page::ASSETS.iter().fold(routes, |routes, &(path, content_type, text)| {

@@ -1,0 +1,33 @@
+# The conformance suite through a real service, https, and schemathesis against /openapi.json.
+source "$(dirname "$0")/../lib.sh"
+need_rust
+command -v openssl >/dev/null || apt_install openssl
+cargo test --locked --test service -- --ignored
+
+folder=$(mktemp -d)
+export LEDGER_HOME=$folder/.ledger
+unset LEDGER_DB LEDGER_POLICY
+ledger=$TARGET/debug/ledger
+token=$("$ledger" token create --role operator)
+mkfifo "$folder/announced"
+"$ledger" serve --listen 127.0.0.1:0 >"$folder/announced" &
+service=$!
+trap 'kill $service; wait $service; rm -r "$folder"' EXIT
+exec 3<"$folder/announced"
+read -r _ _ url <&3
+
+# First, since Python cannot read some of the deeply nested results that the other suite leaves.
+# The fuzzer often tries the name 0, so that job gives it real answers to check.
+python_env schemathesis schemathesis==4.32.5
+(
+    cd "$folder"
+    "$ledger" run 0 -- "$ledger" exec -- true
+    schemathesis run "$url/openapi.json" --header "Authorization: Bearer $token" \
+        --checks not_a_server_error,content_type_conformance,response_schema_conformance \
+        --phases "${FUZZ_PHASES:-fuzzing}" --max-examples "${FUZZ_EXAMPLES:-20}" --generation-deterministic \
+        --suppress-health-check all --warnings off --no-color | tee fuzzed
+    # It exits 0 even if its worker died halfway.
+    grep -qx "  Tested: $(sed -n 's|^  Selected: .*/||p' fuzzed)" fuzzed
+)
+
+TEST_LEDGER_DB=$url TEST_LEDGER_TOKEN=$token cargo test --locked --test rules

@@ -1,0 +1,11 @@
+//! `ledger serve`, `ledger token` and the clients of a service, as real processes on loopback.
+
+mod clients;
+mod limits;
+mod protocol;
+mod rig;
+mod roles;
+mod signin;
+#[path = "../support/mod.rs"]
+mod support;
+mod tokens;
