@@ -33,6 +33,9 @@ impl Conversation<'_> {
             Some(Within::Script) => self.notes.add(Note::InScript)?,
             None => {}
         }
+        if self.is_announced_again(call)? {
+            return Ok(None);
+        }
         let begun = self.begin(call)?;
         Ok(match begun.verdict {
             Verdict::Execute => None,
@@ -48,6 +51,18 @@ impl Conversation<'_> {
                 )))
             }
         })
+    }
+
+    /// The before-hook of one call can come twice: after a deferral, or from two settings files.
+    fn is_announced_again(&self, call: &ToolUse) -> Result<bool> {
+        let Some(id) = call.id.as_ref().filter(|_| self.counts.running > 0) else { return Ok(false) };
+        let args = self.arguments(call)?;
+        let is_same = |open: &CallView| open.tool == call.tool && open.args.text() == args.text();
+        // An id is no proof, so what must never run twice is left to the ledger.
+        let is_awaited = |open: &CallView| {
+            open.run_id == self.run.run_id && open.effect != Effect::Once && !self.is_background(open)
+        };
+        Ok(self.calls(CallStatus::Running, Some(id))?.iter().any(|open| is_same(open) && is_awaited(open)))
     }
 
     /// Asks the ledger, and lifts each hold that tells the model nothing new.

@@ -7,6 +7,7 @@ use tool_ledger::model::CallView;
 use super::event::{Event, Input, Outcome};
 use super::harness::{self, Harness, Setup, Tools};
 use super::processes::Candidate;
+use super::transcript::Transcript;
 
 const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
 
@@ -43,10 +44,13 @@ pub static HARNESS: Harness = Harness {
             "Grep",
             "LS",
             "LSP",
+            "ListAgents",
             "ListMcpResourcesTool",
             "NotebookRead",
             "Read",
+            "ReadMcpResourceDirTool",
             "ReadMcpResourceTool",
+            "ReadNotifications",
             "Skill",
             "TaskGet",
             "TaskList",
@@ -55,7 +59,19 @@ pub static HARNESS: Harness = Harness {
             "WebFetch",
             "WebSearch",
         ],
-        idempotent: &["Agent", "CronDelete", "KillShell", "Task", "TaskStop", "TaskUpdate", "TodoWrite", "Write"],
+        idempotent: &[
+            "Agent",
+            "CronDelete",
+            "KillShell",
+            "ReportFindings",
+            "ScheduleWakeup",
+            "Task",
+            "TaskStop",
+            "TaskUpdate",
+            "TodoWrite",
+            "Workflow",
+            "Write",
+        ],
         incidental: |tool| match tool {
             "Bash" => &["description", "timeout", "run_in_background", "dangerouslyDisableSandbox"],
             "Agent" | "Task" => &["description", "run_in_background"],
@@ -69,6 +85,8 @@ pub static HARNESS: Harness = Harness {
     },
     read,
     look_up: |_, _| None,
+    has_stored,
+    shows_compaction: None,
     unanswered: |_| harness::refused_or_stopped(),
     carries_out,
     deny: harness::permission_denial,
@@ -125,6 +143,19 @@ fn task_end(notice: &str) -> Option<(String, Outcome)> {
         _ => return None,
     };
     Some((field("tool-use-id")?.to_owned(), outcome))
+}
+
+/// It writes a batch's results a moment after it has announced them.
+fn has_stored(transcript: &Transcript, id: &str) -> bool {
+    let answers = |block: Input| block.text("tool_use_id") == id;
+    let is_result = |record: &Input| {
+        record.raw("toolUseResult")?;
+        elements(record.inner("message").raw("content")?)?
+            .filter_map(Input::of)
+            .find_map(|block| answers(block).then_some(()))
+    };
+    let is_recognised = || transcript.latest("\"parentUuid\"", |_| Some(())).is_some();
+    transcript.latest(id, is_result).is_some() || !is_recognised()
 }
 
 /// The session's shell whose script is the command, or hands it whole to `eval`.

@@ -1,17 +1,11 @@
 //! Codex.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-
 use serde_json::json;
 use tool_ledger::Json;
 
 use super::event::{Event, Input, Outcome, ToolUse, Within};
 use super::harness::{self, Harness, Setup, Tools};
-
-/// How much of a transcript's end is searched: first the least, which nearly always does.
-const TAILS: [u64; 3] = [32 << 10, 512 << 10, 8 << 20];
+use super::transcript::Transcript;
 
 pub static HARNESS: Harness = Harness {
     name: "codex",
@@ -37,7 +31,9 @@ pub static HARNESS: Harness = Harness {
         shell: "Bash",
         shell_runs_in_cwd: true,
         reads: &[
+            "clock__curr_time",
             "get_goal",
+            "list_agent_models",
             "list_agents",
             "list_mcp_resource_templates",
             "list_mcp_resources",
@@ -55,6 +51,8 @@ pub static HARNESS: Harness = Harness {
     own_pid: |_| None,
     read,
     look_up: |input, call| in_transcript(input, call.call_id.as_ref()?, None),
+    has_stored: |_, _| true,
+    shows_compaction: None,
     unanswered: |tool| match tool {
         "apply_patch" => Outcome::Failed(json!({ "message": "the patch failed or was refused" }).into()),
         _ => harness::refused_or_stopped(),
@@ -96,41 +94,36 @@ fn outcome(input: &Input) -> Outcome {
     found.unwrap_or(Outcome::Succeeded(response))
 }
 
-/// The transcript's format is Codex's own business, so whatever is not recognised says nothing.
 fn in_transcript(input: &Input, id: &str, response: Option<&Json>) -> Option<Outcome> {
-    let path = input.text("transcript_path");
-    let file = Some(Path::new(&*path)).filter(|path| path.is_file()).and_then(|path| File::open(path).ok())?;
-    let (size, quoted) = (file.metadata().ok()?.len(), Json::string(id));
-    for tail in TAILS {
-        let mut bytes = vec![0; tail.min(size) as usize];
-        file.read_exact_at(&mut bytes, size.saturating_sub(tail)).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        for line in text.rsplit('\n').filter(|line| line.contains(quoted.text())) {
-            let Ok(record) = Input::parse(line).map(|line| line.inner("payload")) else { continue };
-            let item = record.inner("item");
-            match &*record.text("type") {
-                "item_completed" if item.text("id") == id => return completed(&item, response),
-                // Anything older belongs to another call under the same id.
-                "function_call" | "custom_tool_call" if record.text("call_id") == id => return None,
-                _ => {}
+    let read = |record: &Input| {
+        let (record, refusals) =
+            (record.inner("payload"), ["Command blocked by PreToolUse hook", "apply_patch verification failed"]);
+        let (item, output) = (record.inner("item"), record.text("output"));
+        match &*record.text("type") {
+            "item_completed" if item.text("id") == id => Some(completed(&item, response)),
+            _ if record.text("call_id") != id => None,
+            // Anything older belongs to another call under the same id.
+            "function_call" | "custom_tool_call" => Some(None),
+            _ if response.is_none() && refusals.iter().any(|start| output.starts_with(start)) => {
+                Some(Some(Outcome::NeverStarted(output.into_owned())))
             }
+            _ => None,
         }
-        if tail >= size {
-            break;
-        }
-    }
-    None
+    };
+    Transcript::of(input)?.latest(Json::string(id).text(), read).flatten()
 }
 
 fn completed(item: &Input, response: Option<&Json>) -> Option<Outcome> {
     let output = || response.cloned().unwrap_or_else(|| item.json("aggregated_output"));
+    let refused = || Outcome::NeverStarted("its permission was refused".to_owned());
     let exit_code = item.raw("exit_code").and_then(|code| code.parse::<i64>().ok());
     Some(match (&*item.text("status"), exit_code) {
-        ("declined", _) => Outcome::NeverStarted("its permission was refused".to_owned()),
+        ("declined", _) => refused(),
         (_, Some(0)) => Outcome::Succeeded(output()),
         (_, Some(code)) => {
             Outcome::of_exit(code, Json::parse(format!(r#"{{"exit_code":{code},"output":{}}}"#, output().text())).ok()?)
         }
+        ("failed", None) if item.text("source") == "agent" && item.raw("process_id").is_none() => refused(),
         ("failed", None) if item.raw("result").is_some() => Outcome::Failed(item.json("result")),
         ("failed", None) if item.raw("stderr").is_some() => Outcome::Failed(item.json("stderr")),
         _ => return None,

@@ -84,7 +84,7 @@ impl<'a> Conversation<'a> {
             Event::Prompt => return self.begin_turn(),
             Event::Before(call) => return self.before(&call),
             Event::Stop { idle, may_block } => return self.end_turn(idle, may_block),
-            Event::After(call, outcome) => self.after(&call, outcome)?,
+            Event::After(call, outcome) => return self.after(&call, outcome).and_then(|()| self.catch_up()),
             Event::BatchEnded { calls, stored } => self.end_batch(calls, stored)?,
             Event::BackgroundEnded(calls) => self.end_background(calls)?,
             Event::AgentStarted(id) => self.notes.add(Note::AgentAtWork(&id))?,
@@ -127,7 +127,8 @@ impl<'a> Conversation<'a> {
             ..RunStart::new(&self.job)
         };
         self.notes.forget_run();
-        let started = match self.client.call_with(start("checkpoint"), context.clone(), None) {
+        let from = if !broken || self.checkpoint_holds().unwrap_or(false) { "checkpoint" } else { "start" };
+        let started = match self.client.call_with(start(from), context.clone(), None) {
             Err(error) if error.code == Code::Inconsistent => self.client.call_with(start("start"), context, None),
             started => started,
         };
@@ -172,7 +173,7 @@ impl<'a> Conversation<'a> {
             self.give_up_on(&running)?;
             self.skip_repeatable(CallStatus::InDoubt, |_| true)?;
             self.skip_repeatable(CallStatus::Pending, |_| true)?;
-            self.checkpoint()?;
+            self.checkpoint(None)?;
             match end(RunStatus::Succeeded, None) {
                 Err(error) if error.code == Code::Unreconciled => end(RunStatus::Interrupted, Some(LEFT_OPEN)),
                 ended => ended,

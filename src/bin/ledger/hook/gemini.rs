@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::event::{Event, Input, Outcome};
 use super::harness::{self, Harness, Setup, Tools};
+use super::transcript::Transcript;
 
 const SHELL: &str = "run_shell_command";
 
@@ -51,6 +52,8 @@ pub static HARNESS: Harness = Harness {
     own_pid: |_| None,
     read,
     look_up: |_, _| None,
+    has_stored: |_, _| true,
+    shows_compaction: Some(shows_compaction),
     // Its own tools have an after-hook even when they fail or are cancelled.
     unanswered: |tool| match tool.starts_with("mcp_") {
         true => harness::refused_or_stopped(),
@@ -74,6 +77,12 @@ fn read<'a>(input: &Input<'a>) -> Option<Event<'a>> {
     })
 }
 
+/// The reply that it makes up for the model, to follow its summary.
+fn shows_compaction(transcript: &Transcript) -> bool {
+    const THANKS: &str = r#"[{"text":"Got it. Thanks for the additional context!"}]"#;
+    transcript.latest(THANKS, |record| record.raw("content").filter(|&content| content == THANKS).map(drop)).is_some()
+}
+
 fn outcome(input: &Input) -> Outcome {
     let response = input.inner("tool_response");
     if response.raw("error").is_some() {
@@ -83,7 +92,8 @@ fn outcome(input: &Input) -> Outcome {
         return Outcome::Succeeded(response.json("llmContent"));
     }
     let (content, display) = (response.text("llmContent"), response.text("returnDisplay"));
-    let text = content.trim_start_matches("<untrusted_context>").trim_end_matches("</untrusted_context>").trim();
+    let wrapped = content.strip_prefix("<untrusted_context").and_then(|rest| rest.split_once('>'));
+    let text = wrapped.map_or(&*content, |(_, rest)| rest.trim_end_matches("</untrusted_context>")).trim();
     let report = tool_ledger::Json::string(text);
     if text.starts_with("Command was cancelled") || text.starts_with("Command was automatically cancelled") {
         return Outcome::Unknown(text.lines().next().unwrap_or_default().to_owned());

@@ -5,6 +5,7 @@ use tool_ledger::model::CallView;
 
 use super::event::{Event, Input, Outcome, Reply};
 use super::processes::Candidate;
+use super::transcript::Transcript;
 use super::{claude, codex, gemini};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -35,6 +36,10 @@ pub struct Harness {
     pub read: for<'a> fn(&Input<'a>) -> Option<Event<'a>>,
     /// What its transcript holds about a call that no event has settled.
     pub look_up: fn(&Input, &CallView) -> Option<Outcome>,
+    /// False if the result of the call with that id, which it had announced, never reached the disk.
+    pub has_stored: fn(&Transcript, id: &str) -> bool,
+    /// For a harness that compacts with no event.
+    pub shows_compaction: Option<fn(&Transcript) -> bool>,
     /// What it means that a turn is over and a call of that tool has had no after-hook.
     pub unanswered: fn(tool: &str) -> Outcome,
     /// Whether the process is, beyond doubt, that session's shell call.

@@ -60,6 +60,17 @@ impl InstallArgs {
         let (path, changed) = self.target.edit(|document| add_hooks(document, harness, &command))?;
         let state = if changed { "Installed the hooks in" } else { "The hooks are already in" };
         out::line(format!("{state} {}: {command}\n{}", path.display(), harness.setup.left_to_do));
+        let other = Target { user: !self.target.user, ..self.target }.path().ok().filter(|other| *other != path);
+        let has_hooks = |other: &PathBuf| {
+            let document = read(other).ok().and_then(|text| Document::parse(text).ok());
+            document.is_some_and(|document| !own_handlers(&document, harness).is_empty())
+        };
+        if let Some(other) = other.filter(has_hooks) {
+            out::line(format!(
+                "{} has them too. Uninstall one of the two, or events may be handled twice.",
+                other.display()
+            ));
+        }
         Ok(0)
     }
 

@@ -13,6 +13,7 @@ mod jsonc;
 mod notes;
 mod place;
 mod processes;
+mod transcript;
 mod turns;
 
 use std::io::Read;
@@ -90,20 +91,7 @@ fn serve(harness: &'static Harness, options: &Options) -> Result<()> {
     let reply = match &event {
         Event::Before(call) => before(harness, input, call, place),
         Event::After(call, _) if effects::own_command(harness, call).is_some() => None,
-        _ => {
-            let place = place?;
-            let notes = place.notes(harness, input);
-            let (call, policy) = (event.tool_use().cloned(), place.clone());
-            let is_read = || call.as_ref().is_some_and(|call| effects::only_reads(harness, call, Some(&policy)));
-            let work = move || Conversation::open(harness, input, place)?.handle(event);
-            patiently(work, is_read, Duration::MAX).or_else(|error| {
-                if call.is_some() {
-                    _ = notes.add(Note::OutcomeLost);
-                }
-                out::complain(&error);
-                Ok::<_, Error>(Some(Reply::Warn(format!("tool-ledger did not record this: {}", explained(&error)))))
-            })?
-        }
+        _ => record(harness, input, event, &place?),
     };
     reply.into_iter().for_each(|reply| out::json(&harness.render(reply, input)));
     Ok(())
@@ -136,6 +124,20 @@ fn before(
                 harness.name
             ))
         })
+    })
+}
+
+/// Nothing is left to hold back, so a failure is only shown to the person.
+fn record(harness: &'static Harness, input: &'static Input, event: Event<'static>, place: &Place) -> Option<Reply> {
+    let (for_work, call) = (place.clone(), event.tool_use().cloned());
+    let is_read = || call.as_ref().is_some_and(|call| effects::only_reads(harness, call, Some(place)));
+    let work = move || Conversation::open(harness, input, for_work)?.handle(event);
+    patiently(work, is_read, Duration::MAX).unwrap_or_else(|error| {
+        out::complain(&error);
+        if call.is_some() {
+            _ = place.notes(harness, input).add(Note::OutcomeLost);
+        }
+        (!is_read()).then(|| Reply::Warn(format!("tool-ledger did not record this: {}", explained(&error))))
     })
 }
 

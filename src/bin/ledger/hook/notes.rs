@@ -1,9 +1,9 @@
-//! What one event's process leaves for the next: empty files, so that parallel hooks need no lock.
+//! What one event's process leaves for the next: a file for each note, so that parallel hooks need no lock.
 //!
 //! None of it is the record. A note that is lost costs a message, or makes the hook more careful.
 
 use std::fs;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use tool_ledger::Result;
@@ -22,6 +22,8 @@ pub enum Note<'a> {
     OutcomeLost,
     Interrupted,
     InScript,
+    /// How long the transcript was when it was last searched.
+    Searched,
     AgentAtWork(&'a str),
     Background(Key),
 }
@@ -33,6 +35,7 @@ impl Note<'_> {
             Self::ReminderOwed => "reminder-owed".to_owned(),
             Self::OutcomeLost => "outcome-lost".to_owned(),
             Self::Interrupted => "interrupted".to_owned(),
+            Self::Searched => "searched".to_owned(),
             Self::InScript => "in-script".to_owned(),
             Self::AgentAtWork(id) => format!("{AGENT}{}", Digest::of(id).short()),
             Self::Background(key) => format!("background-{}", key.short()),
@@ -59,8 +62,21 @@ impl Notes {
     }
 
     pub fn add(&self, note: Note) -> Result<()> {
+        self.write(note, &[])
+    }
+
+    pub fn number(&self, note: Note) -> Option<u64> {
+        Some(u64::from_le_bytes(fs::read(self.folder().join(note.name())).ok()?.try_into().ok()?))
+    }
+
+    pub fn set_number(&self, note: Note, number: u64) -> Result<()> {
+        self.write(note, &number.to_le_bytes())
+    }
+
+    fn write(&self, note: Note, bytes: &[u8]) -> Result<()> {
         let path = self.home.scratch(FOLDER, &self.name)?.join(note.name());
-        fs::File::options().append(true).create(true).mode(0o600).open(&path).map(drop).doing("writing", &path)
+        let file = fs::File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
+        file.and_then(|file| file.write_all_at(bytes, 0)).doing("writing", &path)
     }
 
     /// Removes it. Of two processes that try, one gets `true`.

@@ -34,10 +34,11 @@ impl Place {
         // A tool's `cwd` may be any folder, so it is no place for a new home.
         let with_home = || own.iter().chain(&told).find(|folder| has_home(folder)).cloned();
         let folder = named.or_else(with_home).or(told.clone().filter(|_| !of_tool)).map_or(own, Ok)?;
-        let nearest = Home::find(&folder);
-        let project = nearest.as_ref().ok().and_then(|home| home.path().parent()).unwrap_or(&folder).to_owned();
-        let home = variable("LEDGER_HOME").map_or(nearest, Home::at)?;
-        Ok(Self { settings: Settings { home, lifespan: Lifespan::Moment, ..options.settings()? }, project, cwd })
+        // A relative LEDGER_DB must not follow a `cd` either.
+        std::env::set_current_dir(&folder).doing("entering", &folder)?;
+        let nearest = Home::find(&folder).ok();
+        let project = nearest.as_ref().and_then(|home| home.path().parent()).unwrap_or(&folder).to_owned();
+        Ok(Self { settings: Settings { lifespan: Lifespan::Moment, ..options.settings()? }, project, cwd })
     }
 
     pub fn notes(&self, harness: &Harness, input: &Input) -> Notes {

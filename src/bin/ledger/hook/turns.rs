@@ -1,23 +1,32 @@
 //! The edges of a turn: checkpoints, calls left without an outcome, the packet and the reminder.
 
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 use tool_ledger::model::{CallView, Time};
-use tool_ledger::ops::{CallQuery, JobPacket, RunCheckpoint, RunReconcile};
+use tool_ledger::ops::{CallQuery, CheckpointGet, JobPacket, RunCheckpoint, RunReconcile};
 use tool_ledger::report::describe;
 use tool_ledger::report::packet::{DEFAULT_MAX_CHARS, MIN_CHARS};
 use tool_ledger::report::text::code;
 use tool_ledger::report::voice::LISTED_CALLS;
-use tool_ledger::{CallStatus, Result};
+use tool_ledger::{CallStatus, Json, Result};
 
 use super::calls::was_witnessed;
 use super::conversation::Conversation;
 use super::event::{Outcome, Reply};
 use super::notes::Note;
 use super::processes;
+use super::transcript::Transcript;
 
 /// Claude Code and Codex cut context at 10,000 characters and bytes.
 const PACKET_BYTES: usize = 9700;
 const CALL_CHARS: usize = 400;
+
+/// A checkpoint's state. The conversation itself is the harness's to keep.
+#[derive(Serialize, Deserialize)]
+struct State {
+    session_id: String,
+    /// The last call whose result the harness had announced.
+    through: Option<String>,
+}
 
 impl Conversation<'_> {
     pub fn greet(&self) -> Result<Option<Reply>> {
@@ -27,11 +36,34 @@ impl Conversation<'_> {
     pub fn begin_turn(&self) -> Result<Option<Reply>> {
         self.give_up_on(&self.unanswered()?)?;
         self.forget_turn();
+        self.notice_compaction()?;
         self.owed_packet()
     }
 
+    /// The packet for a model whose history was compacted in the middle of a turn, with no event.
+    pub fn catch_up(&self) -> Result<Option<Reply>> {
+        if self.harness.shows_compaction.is_none() {
+            return Ok(None);
+        }
+        self.notice_compaction()?;
+        // While another call runs, this one may be a subagent's.
+        let is_due =
+            self.notes.has(Note::PacketOwed) && self.running_here()?.iter().all(|call| self.is_background(call));
+        if is_due { self.owed_packet() } else { Ok(None) }
+    }
+
+    fn notice_compaction(&self) -> Result<()> {
+        let Some(shows_compaction) = self.harness.shows_compaction else { return Ok(()) };
+        let Some(mut transcript) = Transcript::of(self.input) else { return Ok(()) };
+        transcript.start = self.notes.number(Note::Searched).unwrap_or(transcript.size);
+        if shows_compaction(&transcript) {
+            self.notes.add(Note::PacketOwed)?;
+        }
+        self.notes.set_number(Note::Searched, transcript.size)
+    }
+
     pub fn end_batch(&self, mut calls: Vec<(String, Outcome)>, stored: bool) -> Result<()> {
-        let mut busy = self.notes.has_agents();
+        let (mut busy, through) = (self.notes.has_agents(), calls.last().map(|(id, _)| id.clone()));
         for call in self.running_here()?.iter().filter(|call| !self.is_background(call)) {
             match calls.iter().position(|(id, _)| Some(id) == call.call_id.as_ref()) {
                 Some(index) => self.infer(call, calls.swap_remove(index).1)?,
@@ -39,7 +71,7 @@ impl Conversation<'_> {
             }
         }
         // A checkpoint would vouch for a subagent's results, which a crash loses.
-        if stored && !busy { self.checkpoint() } else { Ok(()) }
+        if stored && !busy { self.checkpoint(through) } else { Ok(()) }
     }
 
     pub fn end_background(&self, calls: Vec<(String, Outcome)>) -> Result<()> {
@@ -63,7 +95,7 @@ impl Conversation<'_> {
             calls.retain(|call| !self.is_background(call));
             self.give_up_on(&calls)?;
             self.forget_turn();
-            self.checkpoint()?;
+            self.checkpoint(None)?;
         }
         if may_block && self.notes.take(Note::ReminderOwed) { self.reminder() } else { Ok(None) }
     }
@@ -78,8 +110,18 @@ impl Conversation<'_> {
         [Note::Interrupted, Note::InScript, Note::OutcomeLost].into_iter().for_each(|note| _ = self.notes.take(note));
     }
 
-    pub fn checkpoint(&self) -> Result<()> {
-        let state = json!({ "session_id": self.session }).into();
+    /// Whether the harness really kept all that the latest checkpoint vouches for.
+    pub fn checkpoint_holds(&self) -> Result<bool> {
+        let Some(transcript) = Transcript::of(self.input) else { return Ok(true) };
+        let packet = JobPacket { job: self.job.clone(), max_chars: Some(MIN_CHARS as u32), reveal: true };
+        let Some(checkpoint_id) = self.client.call(packet)?.packet.checkpoint_id else { return Ok(true) };
+        let latest = self.client.call(CheckpointGet { checkpoint_id, reveal: true })?;
+        let through = latest.state.and_then(|state| state.read::<State>().ok()?.through);
+        Ok(through.is_none_or(|id| (self.harness.has_stored)(&transcript, &id)))
+    }
+
+    pub fn checkpoint(&self, through: Option<String>) -> Result<()> {
+        let state = Json::plain(&State { session_id: self.session.to_string(), through });
         let label = Some(self.input.text("hook_event_name").into_owned());
         self.client.call(RunCheckpoint { run_id: self.run.run_id.clone(), state, label, outputs: Vec::new() }).map(drop)
     }
