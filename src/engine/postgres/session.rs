@@ -229,14 +229,14 @@ fn dialect(sql: &str) -> String {
 impl Sql for Session {
     fn write(&mut self, sql: &str, params: &[Value]) -> Result<()> {
         let (statement, client) = (self.statement(sql)?, Arc::clone(&self.client));
-        let params: Vec<Parameter> = params.iter().map(Parameter::to_store).collect();
+        let params: Vec<Parameter> = params.iter().map(Parameter::of).collect();
         self.queued_bytes += params.iter().map(Parameter::size).sum::<usize>();
         self.queue(async move { client.execute_raw(&statement, params).map_ok(drop).await }.boxed())
     }
 
     fn read(&mut self, sql: &str, params: &[Value], each: &mut dyn FnMut(&mut Row) -> Result<bool>) -> Result<()> {
         let (statement, client) = (self.statement(sql)?, Arc::clone(&self.client));
-        let params: Vec<Parameter> = params.iter().map(Parameter::to_seek).collect();
+        let params: Vec<Parameter> = params.iter().map(Parameter::of).collect();
         let mut rows = pin!(self.ask(client.query_raw(&statement, params))?);
         while let Some(row) = self.wait(rows.try_next())? {
             if sql.ends_with(LOCK_ROWS) {

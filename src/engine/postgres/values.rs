@@ -19,18 +19,13 @@ pub enum Parameter {
 }
 
 impl Parameter {
-    pub fn to_store(value: &Value) -> Self {
+    pub fn of(value: &Value) -> Self {
         match value {
             Value::Null => Self::Null,
             Value::Integer(number) => Self::Integer(*number),
             Value::Text(text) => Self::Raw(text.as_bytes().to_vec()),
             Value::Bytes(bytes) => Self::Raw(bytes.to_vec()),
         }
-    }
-
-    /// PostgreSQL refuses text with a NUL. No stored text has one, so like NULL it equals nothing.
-    pub fn to_seek(value: &Value) -> Self {
-        if matches!(value, Value::Text(text) if text.contains('\0')) { Self::Null } else { Self::to_store(value) }
     }
 
     pub fn size(&self) -> usize {
