@@ -5,8 +5,10 @@ mod chores;
 mod errors;
 mod link;
 mod pool;
+mod rehearsal;
 mod schema;
 mod session;
+mod statements;
 mod tls;
 mod values;
 
@@ -14,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use address::Address;
 use pool::Pool;
+use rehearsal::Memory;
 use session::{Purpose, Session};
 
 use super::{Chore, Database, Engine, Lifespan, Weight, Work};
@@ -33,6 +36,7 @@ struct PostgresDatabase {
     /// Apart from the writers, so that long queries never take all the connections.
     readers: Option<Pool>,
     patience: Duration,
+    memory: Memory,
 }
 
 /// Opens the ledger at a `postgres://` address, creating or migrating its tables as needed.
@@ -50,7 +54,7 @@ pub fn open(url: &str, lifespan: Lifespan) -> Result<Engine> {
     })?;
     let readers = pooled.then(|| Pool::shared(READERS));
     let patience = if lifespan == Lifespan::Service { PATIENCE_OF_SERVICE } else { PATIENCE };
-    Ok(Engine::new(PostgresDatabase { address, writers, readers, patience }))
+    Ok(Engine::new(PostgresDatabase { address, writers, readers, patience, memory: Memory::default() }))
 }
 
 enum Failure {
@@ -120,7 +124,10 @@ impl Database for PostgresDatabase {
             return self.run_once(Purpose::HeavyWrite, |session| work(session).and_then(|_| session.commit()));
         }
         self.with_session(&self.writers, |session| {
-            let result = session.begin(Purpose::Write).and_then(|()| work(session)).and_then(|_| session.commit());
+            let result = session
+                .begin(Purpose::Write)
+                .and_then(|()| session.run_rehearsed(&self.memory, work))
+                .and_then(|_| session.commit());
             result
                 .map_err(|error| if session.may_try_again() { Failure::Passing(error) } else { Failure::Final(error) })
         })

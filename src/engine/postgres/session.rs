@@ -1,4 +1,4 @@
-//! The PostgreSQL driver. Writes are queued, and leave together with the next read or the commit.
+//! One connection and its transaction. Writes are queued, and leave together with the next read or the commit.
 
 use std::collections::{HashMap, VecDeque};
 use std::pin::pin;
@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, maybe_done};
-use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
+use futures_util::{FutureExt, TryFutureExt};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, SimpleQueryMessage, Statement};
+use tokio_postgres::{Client, Row, SimpleQueryMessage, Statement};
 
 use super::address::Address;
 use super::errors;
 use super::link::{Answer, Link};
-use super::values::Parameter;
+use super::rehearsal::Query;
+use super::statements::Opening;
 use crate::model::Time;
-use crate::store::{LOCK_ROWS, Row, Sql, Value};
 use crate::{Code, Error, Result};
 
 /// Every statement is written for an index, whatever the statistics of a young table say, so one
@@ -30,7 +30,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(75);
 const ANSWER_LIMIT_OF_LONG_WORK: Duration = Duration::from_secs(3600);
 const QUEUE_STATEMENTS: usize = 256;
 const QUEUE_BYTES: usize = 1024 * 1024;
-const CLOCK: &str = "CAST(floor(date_part('epoch', clock_timestamp()) * 1000) AS BIGINT)";
+pub const CLOCK: &str = "CAST(floor(date_part('epoch', clock_timestamp()) * 1000) AS BIGINT)";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -41,14 +41,21 @@ pub enum Purpose {
     Vacuum,
 }
 
+type Request<T> = BoxFuture<'static, Answer<T>>;
+
 pub struct Session {
     // In this order: the link closes politely only after the client and all that shares it.
-    queued: VecDeque<BoxFuture<'static, Answer<()>>>,
-    client: Arc<Client>,
-    statements: HashMap<String, Statement>,
+    queued: VecDeque<Request<()>>,
+    /// Reads that nobody has asked for yet. They are in line behind all that is queued.
+    ahead: VecDeque<(Query, Request<Vec<Row>>)>,
+    pub client: Arc<Client>,
+    pub statements: HashMap<String, Statement>,
     link: Link,
     queued_bytes: usize,
     transaction: Transaction,
+    pub opening: Option<Opening>,
+    /// When the transaction took its snapshot, or its latest lock.
+    pub now: Option<Time>,
 }
 
 #[derive(Default)]
@@ -61,7 +68,6 @@ struct Transaction {
     deadlocked: bool,
     /// The first error. The server ignores all that follows it, and answers COMMIT by rolling back.
     failure: Option<Error>,
-    now: Option<Time>,
 }
 
 impl Session {
@@ -69,6 +75,9 @@ impl Session {
         let (client, link) = Link::connect(address)?;
         let mut session = Self {
             queued: VecDeque::new(),
+            ahead: VecDeque::new(),
+            opening: None,
+            now: None,
             client: client.into(),
             statements: HashMap::new(),
             link,
@@ -82,6 +91,7 @@ impl Session {
     /// Only for [`Purpose::Write`] does it return before the server has answered.
     pub fn begin(&mut self, purpose: Purpose) -> Result<()> {
         self.transaction = Transaction { open: purpose != Purpose::Vacuum, ..Transaction::default() };
+        self.now = None;
         // An import or an export goes at the pace of its file or pipe.
         let unhurried = "SET LOCAL idle_in_transaction_session_timeout = '1h'";
         let start = match purpose {
@@ -120,6 +130,7 @@ impl Session {
     /// Rolls back what is still open. Gives the session back if it is fit for more.
     pub fn reset(mut self) -> Option<Self> {
         self.queued.clear();
+        self.ahead.clear();
         let ended = std::mem::take(&mut self.transaction);
         // After a failover, a new connection may lead to the server that does take writes.
         if ended.failure.is_some_and(|error| error.code == Code::ReadOnly) {
@@ -143,25 +154,47 @@ impl Session {
         Ok(cells.map(str::to_owned).collect())
     }
 
-    fn read_clock(&mut self, first: &str) -> Result<Time> {
+    pub fn read_clock(&mut self, first: &str) -> Result<Time> {
         let now = self.script(&format!("{first} SELECT {CLOCK}"))?.pop().and_then(|text| text.parse().ok());
         let now = now.ok_or_else(|| Error::new(Code::Io, "the database did not tell the time"))?;
-        Ok(*self.transaction.now.insert(Time(now)))
+        Ok(*self.now.insert(Time(now)))
     }
 
     fn queue_script(&mut self, sql: &'static str) -> Result<()> {
         let client = Arc::clone(&self.client);
-        self.queue(async move { client.batch_execute(sql).await }.boxed())
+        self.queue(0, async move { client.batch_execute(sql).await }.boxed())
     }
 
-    fn queue(&mut self, mut request: BoxFuture<'static, Answer<()>>) -> Result<()> {
+    /// The first poll puts a request in line. Nothing leaves until the link is driven.
+    fn line_up<T>(&mut self, mut request: Request<T>) -> Result<Request<T>> {
         self.check()?;
-        // The first poll puts it in line; nothing leaves until the link is driven.
-        match request.as_mut().now_or_never() {
-            Some(early) => return early.map_err(|cause| self.fail(&cause)),
-            None => self.queued.push_back(request),
-        }
+        // Only a refusal by the driver itself comes at once.
+        request.as_mut().now_or_never().transpose().map_err(|cause| self.fail(&cause))?;
+        Ok(request)
+    }
+
+    pub fn queue(&mut self, bytes: usize, request: Request<()>) -> Result<()> {
+        self.forgo_reads_ahead();
+        let request = self.line_up(request)?;
+        self.queued.push_back(request);
+        self.queued_bytes += bytes;
         if self.queued.len() > QUEUE_STATEMENTS || self.queued_bytes > QUEUE_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub fn send_ahead(&mut self, query: Query, request: Request<Vec<Row>>) -> Result<()> {
+        self.line_up(request).map(|request| self.ahead.push_back((query, request)))
+    }
+
+    /// The rows, if this very query is next in line. So reads still run in the order that they are asked in.
+    pub fn sent_ahead(&mut self, query: &Query) -> Result<Option<Vec<Row>>> {
+        let Some((_, request)) = self.ahead.pop_front_if(|(next, _)| next == query) else { return Ok(None) };
+        self.flush()?;
+        self.wait(request).map(Some)
+    }
+
+    /// Anything else that is sent makes their rows stale. Their errors still count.
+    fn forgo_reads_ahead(&mut self) {
+        self.queued.extend(self.ahead.drain(..).map(|(_, request)| request.map_ok(drop).boxed()));
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -173,8 +206,9 @@ impl Session {
     }
 
     /// One round trip for the queue and this request.
-    fn ask<T: Send>(&mut self, request: impl Future<Output = Answer<T>> + Send) -> Result<T> {
+    pub fn ask<T: Send>(&mut self, request: impl Future<Output = Answer<T>> + Send) -> Result<T> {
         self.check()?;
+        self.forgo_reads_ahead();
         let mut request = pin!(maybe_done(request));
         request.as_mut().now_or_never();
         self.flush()?;
@@ -184,7 +218,7 @@ impl Session {
         })
     }
 
-    fn wait<T: Send>(&mut self, answer: impl Future<Output = Answer<T>> + Send) -> Result<T> {
+    pub fn wait<T: Send>(&mut self, answer: impl Future<Output = Answer<T>> + Send) -> Result<T> {
         let limit = if self.transaction.long { ANSWER_LIMIT_OF_LONG_WORK } else { ANSWER_LIMIT };
         let answer =
             self.link.wait(limit, answer).inspect_err(|silence| self.transaction.failure = Some(silence.clone()));
@@ -203,54 +237,7 @@ impl Session {
             self.link.abandon();
         }
         self.queued.clear();
+        self.ahead.clear();
         self.transaction.failure.insert(error).clone()
-    }
-
-    fn statement(&mut self, sql: &str) -> Result<Statement> {
-        if let Some(statement) = self.statements.get(sql) {
-            return Ok(statement.clone());
-        }
-        let client = Arc::clone(&self.client);
-        let statement = self.ask(client.prepare(&dialect(sql)))?;
-        self.statements.insert(sql.to_owned(), statement.clone());
-        Ok(statement)
-    }
-}
-
-/// A locking read also brings the time, in a last column, as it is once the lock is held.
-fn dialect(sql: &str) -> String {
-    let sql = sql.replace('?', "$");
-    match sql.strip_suffix(LOCK_ROWS) {
-        Some(select) => format!("SELECT locked.*, {CLOCK} FROM ({select} FOR UPDATE) AS locked"),
-        None => sql,
-    }
-}
-
-impl Sql for Session {
-    fn write(&mut self, sql: &str, params: &[Value]) -> Result<()> {
-        let (statement, client) = (self.statement(sql)?, Arc::clone(&self.client));
-        let params: Vec<Parameter> = params.iter().map(Parameter::of).collect();
-        self.queued_bytes += params.iter().map(Parameter::size).sum::<usize>();
-        self.queue(async move { client.execute_raw(&statement, params).map_ok(drop).await }.boxed())
-    }
-
-    fn read(&mut self, sql: &str, params: &[Value], each: &mut dyn FnMut(&mut Row) -> Result<bool>) -> Result<()> {
-        let (statement, client) = (self.statement(sql)?, Arc::clone(&self.client));
-        let params: Vec<Parameter> = params.iter().map(Parameter::of).collect();
-        let mut rows = pin!(self.ask(client.query_raw(&statement, params))?);
-        while let Some(row) = self.wait(rows.try_next())? {
-            if sql.ends_with(LOCK_ROWS) {
-                self.transaction.now = row.try_get(row.len() - 1).ok().map(Time);
-            }
-            let cell = |index: usize| row.try_get(index).map_err(Error::damaged);
-            if !each(&mut Row::new(&cell))? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn now(&mut self) -> Result<Time> {
-        self.transaction.now.map_or_else(|| self.read_clock(""), Ok)
     }
 }

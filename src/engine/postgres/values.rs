@@ -9,37 +9,50 @@ use crate::store::Value;
 
 type Coded<T> = Result<T, Box<dyn Error + Sync + Send>>;
 
-/// A parameter that outlives the call that queued its statement.
-#[derive(Debug)]
-pub enum Parameter {
+/// A value that outlives the call that brought it.
+#[derive(Debug, Clone, PartialEq, Hash)]
+pub enum Owned {
     Null,
     Integer(i64),
-    /// Text and bytes travel alike.
-    Raw(Vec<u8>),
+    Text(String),
+    Bytes(Vec<u8>),
 }
 
-impl Parameter {
+impl Owned {
     pub fn of(value: &Value) -> Self {
         match value {
             Value::Null => Self::Null,
             Value::Integer(number) => Self::Integer(*number),
-            Value::Text(text) => Self::Raw(text.as_bytes().to_vec()),
-            Value::Bytes(bytes) => Self::Raw(bytes.to_vec()),
+            Value::Text(text) => Self::Text(text.to_string()),
+            Value::Bytes(bytes) => Self::Bytes(bytes.to_vec()),
+        }
+    }
+
+    pub fn value(&self) -> Value<'_> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Integer(number) => Value::Integer(*number),
+            Self::Text(text) => text.into(),
+            Self::Bytes(bytes) => Value::Bytes(bytes),
         }
     }
 
     pub fn size(&self) -> usize {
-        if let Self::Raw(bytes) = self { bytes.len() } else { size_of::<i64>() }
+        match self {
+            Self::Null | Self::Integer(_) => size_of::<i64>(),
+            Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+        }
     }
 }
 
-impl ToSql for Parameter {
+impl ToSql for Owned {
     fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Coded<IsNull> {
         match self {
             Self::Null => Ok(IsNull::Yes),
             Self::Integer(number) => number.to_sql_checked(kind, out),
-            Self::Raw(bytes) if matches!(*kind, Type::TEXT | Type::BYTEA) => bytes.to_sql(&Type::BYTEA, out),
-            Self::Raw(_) => Err(format!("text was given for a column of type {kind}").into()),
+            Self::Text(text) => text.to_sql_checked(kind, out),
+            Self::Bytes(bytes) => bytes.to_sql_checked(kind, out),
         }
     }
 
