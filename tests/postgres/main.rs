@@ -3,9 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[allow(dead_code, reason = "the tests of the service use the rest")]
+#[path = "../service/rig.rs"]
+mod rig;
+
 mod locks;
+mod nodes;
 mod opening;
 mod outages;
+mod round_trips;
 mod server;
 mod stores;
 mod tls;
