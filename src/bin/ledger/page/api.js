@@ -14,8 +14,7 @@ export class Problem extends Error {
 
 function problemOf(response, text) {
   if (response.headers.get("Content-Type")?.includes("problem+json")) {
-    const { code, detail, message, hint } = JSON.parse(text);
-    return new Problem({ code, message: message ?? detail, hint });
+    return new Problem(JSON.parse(text));
   }
   return new Problem({ code: "unreachable", message: `the answer was HTTP ${response.status}` });
 }

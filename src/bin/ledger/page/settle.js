@@ -73,11 +73,10 @@ function refusal(problem, context) {
 /** `unseen` says how the arguments on screen fall short; `draft` is the form that this one replaces. */
 export function settleForm(context, { call, actions, events }, { unseen, draft, onSettled }) {
   const { role, name } = context.session;
-  const offered = actions.filter((action) => role === "operator" || (role === "agent" && action !== "approve"));
-  if (!offered.length)
-    return (
-      actions.length > 0 && !call.finished_at && h("p.dim", `Signed in as an ${role}, you cannot decide on this call.`)
-    );
+  // The service would refuse anyway; this spares filling in a form for nothing.
+  const mayDecide = role === "operator" || (role === "agent" && call.status !== "awaiting_approval");
+  if (!actions.length) return null;
+  if (!mayDecide) return !call.finished_at && h("p.dim", `Signed in as an ${role}, you cannot decide on this call.`);
 
   const result = resultField(call);
   const consent = h(
@@ -98,7 +97,7 @@ export function settleForm(context, { call, actions, events }, { unseen, draft, 
       h("legend", "Decide"),
       h(
         "div.choices",
-        offered.map((action) => choice(action, unseen)),
+        actions.map((action) => choice(action, unseen)),
       ),
     ),
     result,
