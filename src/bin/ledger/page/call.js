@@ -137,7 +137,7 @@ export async function callPanel(context, key, { titleTag, onSettled }) {
     };
     const draft = panel.querySelector(".settle");
     const parts = [
-      h("div.title", h(titleTag, { tabindex: -1 }, h("bdi", call.tool)), badge(call.status)),
+      h("div.title", h(titleTag, { tabindex: -1, "data-place": "call" }, h("bdi", call.tool)), badge(call.status)),
       situation(call) && h("p.notice", { "data-tone": call.status }, situation(call)),
       callFacts(call),
       argumentsPart(history, older),

@@ -44,7 +44,7 @@ export function preview(text) {
 
 /** A call's arguments on one line; for a command, its words. */
 export function argumentsLine(call) {
-  const argv = call.exec && JSON.parse(call.args)?.argv;
+  const argv = call.exec && JSON.parse(call.args).argv;
   if (!Array.isArray(argv)) return preview(call.args ?? "null");
   const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : JSON.stringify(word));
   return argv

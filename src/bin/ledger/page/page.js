@@ -107,7 +107,9 @@ async function countWaiting() {
 
 /** Nothing is redrawn under somebody who is deciding, typing or selecting. */
 const isInUse = () =>
-  main.ariaBusy === "true" || main.querySelector("[data-in-use], input:focus") || !getSelection().isCollapsed;
+  main.ariaBusy === "true" ||
+  main.querySelector("[data-in-use], input:focus, textarea:focus") ||
+  !getSelection().isCollapsed;
 
 async function refresh() {
   const { signal } = loading;

@@ -17,7 +17,7 @@ export const jobLink = (job) => h("a", { href: href("job", { job }) }, h("bdi", 
 export const callHref = (call) => href("call", { key: call.idempotency_key });
 export const callLine = (call) =>
   h("span.call-line", h("bdi.tool", call.tool), " ", h("bdi.args", argumentsLine(call)));
-export const heading = (...title) => h("h1", { tabindex: -1 }, ...title);
+export const heading = (...title) => h("h1", { tabindex: -1, "data-place": "heading" }, ...title);
 export const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", ...text));
 
 export function problemBox(problem, ...extra) {
