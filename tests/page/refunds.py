@@ -28,9 +28,9 @@ def first_steps(run, pace):
     run.call("get_order", {"order": "A-4822"}, "read", 0.4 * pace, result={"total_cents": 12950})
 
 
-def play(service, pace=0, job=JOB):
+def play(service, pace=0):
     """Returns the resumed run, still live, and the keys of the calls that were cut off or held."""
-    run, keys = Run(service, job, goal=GOAL), {}
+    run, keys = Run(service, JOB, goal=GOAL), {}
     first_steps(run, pace)
     keys["refund"] = run.leave_open(*refund("A-4822", 12950), effect="once")
     time.sleep(0.5 * pace)
@@ -43,7 +43,7 @@ def play(service, pace=0, job=JOB):
     service.run("resolve", keys["refund"], "adopt", "--reason", reason, "--result", '{"id":"re_82"}')
     time.sleep(0.01 + pace)
 
-    run = Run(service, job, goal=GOAL)
+    run = Run(service, JOB, goal=GOAL)
     first_steps(run, pace)
     run.call(*refund("A-4822", 12950), "once")
     run.call("get_order", {"order": "A-4830"}, "read", 0.5 * pace, result={"total_cents": 2400})
@@ -62,6 +62,7 @@ def take_picture():
             page = launch_browser(playwright).new_page(viewport={"width": 1280, "height": 820}, device_scale_factor=1.5)
             page.goto(f"{service.url}/login?token={service.token}")
             run, _ = play(service, pace=1)
+            time.sleep(0.5)
             page.goto(service.address("job", job=JOB))
             page.wait_for_selector(".timeline")
             page.wait_for_selector("#waiting")

@@ -66,7 +66,7 @@ def test_timeline_draws_the_crash_the_replays_and_the_decisions(page, keys, visi
     adopted = edges(lane(page, keys["refund"]).locator(".decision"))
     assert crash["right"] < adopted["left"] < adopted["right"] < resumed["left"]
     assert edges(lane(page, keys["read"]).locator(".bar[data-tone=succeeded]"))["left"] > resumed["left"]
-    expect(lane(page, keys["read"])).to_have_accessible_name(re.compile("run 1: cut off; run 2: succeeded; rerun"))
+    expect(lane(page, keys["read"])).to_have_attribute("aria-description", "run 1: cut off; run 2: succeeded; rerun")
     expect(lane(page, keys["running"]).locator(".bar[data-tone=running]")).to_have_count(1)
     expect(lane(page, keys["large"]).locator(".bar")).to_have_count(0)
 
@@ -126,14 +126,17 @@ def test_a_large_job_is_read_a_page_at_a_time(page, start, visit):
     run = start("large")
     run.call("step", {"needle": True})
     run.call_many(50_100)
+    run.crash()
     replies = []
     page.on("response", lambda reply: replies.append(reply))
     visit("job", job="large")
     arguments = page.locator("a.lane .args")
     expect(arguments).to_have_text([f"n: {n}" for n in range(50_050, 50_100)])
     assert sum(len(reply.body()) for reply in list(replies)) < 200_000
+    expect(page.locator(".band.crash")).to_have_count(1)
     page.get_by_role("link", name="Older").first.click()
     expect(arguments.last).to_have_text("n: 50049")
+    expect(page.locator(".band.crash")).to_have_count(0)
     page.get_by_role("link", name="Newer").last.click()
     expect(arguments.last).to_have_text("n: 50099")
     page.get_by_role("link", name="From the start").click()

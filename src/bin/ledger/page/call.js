@@ -55,7 +55,7 @@ function callFacts(call) {
   });
 }
 
-const section = (title, ...content) => h("section.part", h("h3", title), content);
+const section = (title, ...content) => h("section.part", h("h2", title), content);
 
 function argumentsPart({ call, events }, older) {
   const warning =

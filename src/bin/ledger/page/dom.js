@@ -32,7 +32,7 @@ export function h(selector, ...children) {
     if (isAbsent(value)) continue;
     if (name === "style") Object.entries(value).forEach((property) => element.style.setProperty(...property));
     else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "title" || name === "aria-label") element.setAttribute(name, spelledOut(value));
+    else if (name === "title" || name.startsWith("aria-")) element.setAttribute(name, spelledOut(String(value)));
     else element.setAttribute(name, value === true ? "" : value);
   }
   for (const child of children.flat(Infinity)) {

@@ -44,10 +44,10 @@ function placeOfMoment(runs, at) {
 }
 
 /**
- * `histories` has the events of the calls that are not plain, by key. Unless `calls` is the whole
- * job, a run's scale covers only what these calls did.
+ * `histories` has the events of the calls that are not plain, by key. `covers` says whether `calls` reach
+ * the job's `start` and `end`; where they do not, a run's scale spans only what they did.
  */
-export function layOut({ job, calls, histories, whole, now }) {
+export function layOut({ job, calls, histories, covers, now }) {
   const runs = job.runs.map((run, index) => ({
     id: run.run_id,
     number: index + 1,
@@ -58,7 +58,7 @@ export function layOut({ job, calls, histories, whole, now }) {
     end: run.status === "running" ? now : ms(run.ended_at ?? run.started_at),
     moments: [],
     used: new Set(),
-    showsEnd: whole,
+    showsEnd: false,
   }));
   const byId = new Map(runs.map((run) => [run.id, run]));
   const rows = calls.map((call) => {
@@ -76,15 +76,16 @@ export function layOut({ job, calls, histories, whole, now }) {
     if (mark.zone === "time") mark.run.moments.push(...[mark.start, mark.end, mark.at].filter(Boolean));
     if (mark.start && !mark.end) mark.run.showsEnd = true;
   }
+  // A call that a later run was the first to make shows that the runs before it are over.
+  const reached = covers.end ? Infinity : Math.max(...rows.map((row) => row.bars[0]?.run.number ?? 0));
   for (const run of runs) {
-    const moments = [
-      ...run.moments,
-      ...(whole || !run.moments.length ? [run.start] : []),
-      ...(run.showsEnd ? [run.end] : []),
-    ];
+    run.showsEnd ||= run.number < reached && run.status !== "running";
+    const showsStart = covers.start || !run.moments.length;
+    const moments = [...run.moments, ...(showsStart ? [run.start] : []), ...(run.showsEnd ? [run.end] : [])];
     [run.from, run.to] = [Math.min(...moments), Math.max(...moments)];
   }
-  const drawn = runs.filter((run) => run.used.size || run.number > runs.length - (whole ? IDLE_RUNS : 1));
+  const idleRuns = covers.start && covers.end ? IDLE_RUNS : 1;
+  const drawn = runs.filter((run) => run.used.size || run.number > runs.length - idleRuns);
   return { runs: drawn, rows };
 }
 

@@ -1,7 +1,7 @@
 // A page of a job's calls as a picture: a row for each call, a band for each run.
 
 import { h, href } from "./dom.js";
-import { argumentsLine, clock, counted, dateAndClock, duration, number, words } from "./format.js";
+import { clock, counted, dateAndClock, duration, number, words } from "./format.js";
 import { fraction, isPlain, layOut } from "./layout.js";
 import {
   CALL_STATUSES,
@@ -54,8 +54,8 @@ function note({ run, zone, at, label, title }) {
 const replay = ({ run }) =>
   h("span.tag.replay", { title: `Run ${run.number} was given the receipt; the tool did not run` }, "replayed");
 
-/** The row in words, for those who do not see the picture. */
-function told({ call, bars, notes, replays }) {
+/** The row's marks in words, for those who do not see the picture. */
+function told({ bars, notes, replays }) {
   const attempts = bars.map(
     (bar) => `run ${bar.run.number}: ${bar.end || bar.tone === "running" ? words(bar.tone) : "cut off"}`,
   );
@@ -64,7 +64,7 @@ function told({ call, bars, notes, replays }) {
     ...notes.map((note) => note.label),
     ...replays.map(({ run }) => `replayed in run ${run.number}`),
   ];
-  return `${call.tool} ${argumentsLine(call).slice(0, 80)}: ${words(call.status)} (${steps.join("; ")})`;
+  return steps.join("; ");
 }
 
 function callRow(row, columnOf) {
@@ -85,7 +85,7 @@ function callRow(row, columnOf) {
   const took = call.status === "succeeded" && last?.end && last.tone === "succeeded";
   return h(
     "a.row.lane",
-    { href: callHref(call), "aria-label": told(row) },
+    { href: callHref(call), "aria-description": told(row) },
     h("span.label", dot(call.status), callLine(call)),
     h("span.track", cells),
     h(
@@ -97,7 +97,7 @@ function callRow(row, columnOf) {
 }
 
 function runHeading(run, columnOf) {
-  const isPart = run.from > run.start || !run.showsEnd;
+  const isPart = run.from > run.start || (!run.showsEnd && run.status !== "running");
   const length = run.used.has("time") && ` · ${duration(run.to - run.from)}${isPart ? " shown" : ""}`;
   const isToday = new Date(run.from).toDateString() === new Date().toDateString();
   return h(
@@ -199,9 +199,10 @@ export async function timelineTab(context, job) {
   const query = { ...LISTING, job: job.job, status, current_lineage: Boolean(status), newest_first: !order, cursor };
   const page = await context.read("call.query", query);
   const calls = order ? page.calls : page.calls.toReversed();
-  const isPaged = Boolean(cursor || page.next_cursor);
+  const [hasEarlier, hasLater] = order ? [cursor, page.next_cursor] : [page.next_cursor, cursor];
+  const covers = { start: !status && !hasEarlier, end: !status && !hasLater };
   const histories = await historiesOf(calls, context.read);
-  const layout = layOut({ job, calls, histories, whole: !isPaged && !status, now: Date.now() });
+  const layout = layOut({ job, calls, histories, covers, now: Date.now() });
   const nothing = empty(
     status ? `No calls are ${words(status)}` : "No calls yet",
     "A call appears here as soon as it is asked for.",
