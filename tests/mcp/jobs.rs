@@ -1,0 +1,122 @@
+//! Several clients, restarts, and hooks that see the same calls.
+
+use serde_json::{Value, json};
+
+use crate::rig::*;
+use crate::support::{Space, merged};
+
+fn all_calls(space: &Space) -> Vec<Value> {
+    space.json(&["query"])["calls"].as_array().unwrap().clone()
+}
+
+#[test]
+fn an_unnamed_job_replays_only_what_a_dead_client_may_have_lost() {
+    let space = Space::sqlite();
+    for _ in 0..2 {
+        let mut rig = Rig::with(&space, &[]);
+        rig.executes(params("send"), said("before a clean exit"));
+        rig.leave();
+    }
+    let mut rig = Rig::with(&space, &[]);
+    rig.executes(params("send"), said("before a crash"));
+    let Rig { mut process, client, server: _server } = rig;
+    drop(client);
+    process.wait();
+    assert!(text(&Rig::with(&space, &[]).answered(params("send"))).contains("before a crash"));
+}
+
+#[test]
+fn a_named_job_remembers_its_writes_after_a_clean_exit() {
+    let space = Space::new();
+    let mut rig = Rig::new(&space);
+    rig.executes(params("send"), said("message 1"));
+    rig.leave();
+    assert!(text(&Rig::new(&space).answered(params("send"))).contains("message 1"));
+}
+
+#[test]
+fn two_clients_in_one_folder_both_work() {
+    let space = Space::sqlite();
+    let mut rigs = [Rig::with(&space, &[]), Rig::with(&space, &[])];
+    for turn in [0, 1, 0, 1] {
+        rigs[turn].executes(params("send"), said("sent"));
+    }
+    let jobs: Vec<_> = all_calls(&space).iter().map(|call| call["job"].as_str().unwrap().to_owned()).collect();
+    assert_eq!(jobs, [jobs[0].clone(), jobs[0].clone(), format!("{}~2", jobs[0]), format!("{}~2", jobs[0])]);
+}
+
+#[test]
+fn clients_that_restart_in_another_order_repeat_no_write() {
+    let space = Space::sqlite();
+    let to = |name: &str| json!({ "name": "send", "arguments": { "to": name } });
+    let (mut one, mut two) = (Rig::new(&space), Rig::new(&space));
+    one.start(1, to("ana"));
+    two.executes(to("bo"), said("sent to bo"));
+    two.start(1, to("cy"));
+    one.crash();
+    two.crash();
+
+    let (mut two, mut one) = (Rig::new(&space), Rig::new(&space));
+    assert!(text(&two.answered(json!({ "name": "ledger_packet" }))).contains("\"cy\""));
+    assert!(text(&two.answered(to("bo"))).contains("sent to bo"));
+    assert!(text(&two.answered(to("cy"))).contains("may or may not"));
+    assert!(text(&one.answered(to("ana"))).contains("may or may not"));
+    assert_eq!(all_calls(&space).len(), 3);
+}
+
+#[test]
+fn a_once_call_runs_once_among_all_clients() {
+    let space = Space::new();
+    space.write("ledger.toml", "[[rule]]\ntool = 'send'\neffect = 'once'");
+    let (mut one, mut two) = (Rig::new(&space), Rig::new(&space));
+    let first = one.start(1, params("send"));
+    two.ask(1, params("send"));
+    two.quiet();
+    one.server.reply(&first, said("message 1"));
+    assert!(text(&two.client.result(1)).contains("message 1"));
+}
+
+#[test]
+fn a_job_that_was_taken_over_runs_no_more_calls() {
+    let space = Space::new();
+    let mut rig = Rig::new(&space);
+    rig.executes(params("look"), said("seen"));
+    let other = space.start(json!({ "takeover": true }));
+    assert!(text(&rig.answered(params("send"))).contains("run_live"));
+    other.crash();
+    rig.executes(params("send"), said("sent"));
+}
+
+#[test]
+fn a_call_that_a_hook_began_is_recorded_once() {
+    for (tool, call_id, meta) in [
+        ("mcp__mail__send", json!("toolu_10"), json!({ "claudecode/toolUseId": "toolu_10" })),
+        ("mcp__mail__send", json!("call_09"), json!({ "callId": "call_09" })),
+        ("mcp_mail_send", Value::Null, json!({ "progressToken": "p" })),
+    ] {
+        let space = Space::sqlite();
+        let mut hook = space.start(json!({ "style": "continue" }));
+        hook.execute(&json!({ "tool": tool, "args": { "to": "ana" }, "call_id": call_id }));
+        let mut rig = Rig::with(&space, &[]);
+        rig.executes(json!({ "name": "send", "arguments": { "to": "bo" } }), said("another client's"));
+        assert_eq!(all_calls(&space).len(), 2);
+        rig.executes(merged(params("send"), json!({ "_meta": meta })), said("sent"));
+        assert_eq!((all_calls(&space).len(), statuses(&space)), (2, vec!["running".to_owned()]));
+    }
+}
+
+#[test]
+fn a_hooks_call_is_finished_by_the_proxy_when_the_harness_dies() {
+    let space = Space::sqlite();
+    let mut hook = space.start(json!({ "style": "continue" }));
+    hook.execute(&json!({ "tool": "mcp__mail__send", "args": { "to": "ana" }, "call_id": "c1" }));
+    let mut rig = Rig::with(&space, &[]);
+    let call = rig.start(1, merged(params("send"), json!({ "_meta": { "callId": "c1" } })));
+    rig.server.send(json!({ "id": "q", "method": "ping" }));
+    hook.crash();
+    let (mut process, mut server) = rig.orphan();
+    assert!(server.next()["error"].is_object());
+    server.reply(&call, said("sent"));
+    process.wait();
+    assert_eq!((all_calls(&space).len(), statuses(&space)), (1, vec!["succeeded".to_owned()]));
+}

@@ -1,0 +1,67 @@
+//! A replay must satisfy the client, and show the model what it is.
+
+use serde_json::{Value, json};
+
+use crate::rig::*;
+use crate::support::{Space, merged};
+
+fn typed() -> Value {
+    merged(said("{\"id\":\"m1\"}"), json!({ "structuredContent": { "id": "m1" } }))
+}
+
+fn after_a_crash(space: &Space, tool: &str, result: Value) -> Rig {
+    let mut rig = Rig::new(space);
+    rig.executes(params(tool), result);
+    rig.crash();
+    Rig::new(space)
+}
+
+#[test]
+fn a_forgotten_write_is_replayed_once() {
+    let space = Space::new();
+    let mut rig = after_a_crash(&space, "send", said("message 1"));
+    let replay = rig.answered(stateless(params("send")));
+    assert!(text(&replay).starts_with("replay: this call already succeeded at"), "{replay}");
+    assert_eq!(replay["content"][1], said("message 1")["content"][0]);
+    assert_eq!((&replay["resultType"], &replay["isError"]), (&json!("complete"), &Value::Null));
+    rig.executes(params("send"), said("message 2"));
+}
+
+#[test]
+fn structured_content_says_that_it_is_a_replay_where_its_schema_allows() {
+    let space = Space::new();
+    let replay = after_a_crash(&space, "open", typed()).answered(params("open"));
+    assert_eq!((&replay["structuredContent"]["id"], &replay["isError"]), (&json!("m1"), &Value::Null));
+    assert!(replay["structuredContent"]["ledger_replay"].as_str().unwrap().starts_with("replay:"));
+}
+
+#[test]
+fn under_a_closed_schema_the_note_goes_where_that_client_shows_it() {
+    for (client, shows_text) in [("gemini-cli-mcp-client", true), ("claude-code", false), ("codex-mcp-client", false)] {
+        let space = Space::new();
+        let mut rig = after_a_crash(&space, "closed", typed());
+        rig.exchange("initialize", json!({ "clientInfo": { "name": client } }), json!({}));
+        let replay = rig.answered(params("closed"));
+        assert!(text(&replay).starts_with("replay:") && text(&replay).contains("m1"), "{replay}");
+        assert_eq!(replay["structuredContent"], if shows_text { json!({ "id": "m1" }) } else { Value::Null });
+        assert_eq!(replay["isError"] == true, !shows_text);
+    }
+}
+
+#[test]
+fn an_adopted_result_is_structured_only_if_it_fits_the_schema() {
+    for (adopted, fits) in
+        [(json!({ "id": "m1" }), true), (json!({ "id": 1 }), false), (said("m1"), false), (Value::Null, false)]
+    {
+        let space = Space::new();
+        let mut rig = Rig::new(&space);
+        rig.start(1, params("closed"));
+        rig.crash();
+        let mut rig = Rig::new(&space);
+        rig.resolve(&space.calls(None)[0], "adopt", json!({ "result": adopted }));
+        let replay = rig.answered(params("closed"));
+        assert!(text(&replay).contains("already succeeded"), "{replay}");
+        assert_eq!(replay["structuredContent"], if fits { adopted } else { Value::Null });
+        assert_eq!(replay["isError"] == true, !fits);
+    }
+}
