@@ -110,9 +110,10 @@ impl Session {
             // A connection that died while it was idle must show it before the commit is in doubt.
             self.flush()?;
         }
-        self.queue_script("COMMIT")?;
+        self.check()?;
+        // Before it is queued, since a full queue leaves at once.
         self.transaction.commit_sent = true;
-        self.flush().map_err(|error| match error.code {
+        self.queue_script("COMMIT").and_then(|()| self.flush()).map_err(|error| match error.code {
             Code::Unavailable => {
                 Error { message: format!("the request may or may not be recorded: {}", error.message), ..error }
             }
