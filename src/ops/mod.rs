@@ -22,6 +22,7 @@ mod resolve;
 mod run;
 mod start;
 mod table;
+mod transcript;
 mod verify;
 mod views;
 mod witness;
@@ -46,6 +47,7 @@ pub use resolve::{CallRelease, CallResolve};
 pub use run::{RunEnd, RunInterrupt, RunUpdate};
 pub use start::{Resumed, RunStart, Started};
 pub use table::{Access, Method, Op, Reply, Request};
+pub use transcript::{Repaired, TranscriptFormat, TranscriptRepair};
 pub use verify::{ChainHead, Fault, LedgerVerify, Verified};
 
 use crate::limits::{ARGUMENT_DEPTH, NAME_BYTES, PAGE_ROWS, TEXT_BYTES, VALUE_BYTES};

@@ -129,6 +129,7 @@ operations! {
     "job.summary" JobSummary -> Summary, Read;
     "job.charter" JobCharter -> Relaunch, ReadExact;
     "job.prune" JobPrune -> Pruned, Administer;
+    "transcript.repair" TranscriptRepair -> Repaired, Read;
     "checkpoint.list" CheckpointList -> Checkpoints, Read;
     "checkpoint.get" CheckpointGet -> CheckpointShown, Read;
     "checkpoint.prune" CheckpointPrune -> CheckpointsPruned, Administer;
