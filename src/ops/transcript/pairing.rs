@@ -51,12 +51,15 @@ fn agree(asked: &Members, recorded: &Members) -> bool {
     asked.iter().all(|(name, value)| recorded.get(name).is_some_and(|stored| stored.is_none() || stored == value))
 }
 
+/// A recorded call's index, its attempts, and its arguments unless they were erased.
+type Loose = (usize, u32, Option<Members>);
+
 /// One pass over the calls, in which those with the same label and arguments line up in order.
 struct Pass<'a> {
     /// An index for each attempt, by label and arguments.
     exact: HashMap<(&'a str, Digest), Vec<usize>>,
     /// By label, the calls that no call of the conversation spells exactly.
-    loose: HashMap<&'a str, Vec<(usize, u32, Option<Members>)>>,
+    loose: HashMap<&'a str, Vec<Loose>>,
 }
 
 impl Pass<'_> {
