@@ -1,0 +1,68 @@
+"""A function's arguments as one JSON object, however the caller spelt them."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ._codec import NoForm, encode
+from ._rpc import stored
+from ._rules import RuleOptions
+
+
+class Arguments:
+    def __init__(self, tool: str, function: Callable[..., Any], options: RuleOptions) -> None:
+        self._tool = tool
+        self._signature = inspect.signature(function)
+        parameters = list(self._signature.parameters.values())
+        self._names = [parameter.name for parameter in parameters]
+        self._simple = all(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+        self._keywords = next((each.name for each in parameters if each.kind is each.VAR_KEYWORD), None)
+        self._ignored = set(options.get("ignore_fields") or ())
+        #: The parameter that takes a method's object.
+        self.receiver = self._names[0] if self._names[:1] in (["self"], ["cls"]) else None
+        self._bound_to = function.__self__ if inspect.ismethod(function) else None
+        #: The form of each default. A sentinel has none, and counts as left out.
+        self.defaults: dict[str, Any] = {}
+        for parameter in parameters:
+            with contextlib.suppress(NoForm):
+                if parameter.default is not parameter.empty:
+                    self.defaults[parameter.name] = encode(parameter.default, identity=True)
+        self._check_fields("key_fields", options.get("key_fields") or ())
+        self._check_fields("ignore_fields", self._ignored)
+
+    def _check_fields(self, option: str, fields: Iterable[str]) -> None:
+        for field in fields:
+            if not self._keywords and field.partition(".")[0] not in self._names:
+                names = ", ".join(self._names)
+                raise ValueError(f"{option} names `{field}`, but the parameters of {self._tool} are: {names}")
+
+    def of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], object]:
+        """Their form, and the method's object if that is no part of it."""
+        if self._simple and not kwargs and len(args) == len(self._names):
+            given = dict(zip(self._names, args, strict=False))
+        else:
+            bound = self._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            given = dict(bound.arguments)
+        if self._keywords and not given[self._keywords].keys() & given.keys():
+            given.update(given.pop(self._keywords))
+        receiver = given.pop(self.receiver) if self.receiver else self._bound_to
+        if isinstance(receiver, type):
+            given["cls"], receiver = receiver.__qualname__, None
+        elif hasattr(type(receiver), "__ledger_key__"):
+            given["self"], receiver = receiver, None
+        return self._forms(given), receiver
+
+    def _forms(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        forms = {}
+        for name, value in given.items():
+            try:
+                forms[name] = encode(value, identity=True)
+            except NoForm:
+                parameter = self._signature.parameters.get(name)
+                if name not in self._ignored and not (parameter and value is parameter.default):
+                    stored(f"the argument `{name}` of {self._tool}", value, identity=True)
+        return forms

@@ -1,0 +1,56 @@
+"""Operations as flows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ._codec import NoForm, dumps, encode
+from ._flow import Flow
+from ._probes import Asking
+from ._sidecar import Request, Sidecar
+from .errors import UnstableValue, from_wire
+
+
+def result_of(answer: dict[str, Any]) -> Any:
+    if "error" in answer:
+        raise from_wire(answer["error"]["data"])
+    return answer["result"]
+
+
+def members(**given: object) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def ask(sidecar: Sidecar, method: str, params: dict[str, Any]) -> Flow[Any]:
+    return result_of((yield Request(sidecar, method, dumps(params))))
+
+
+def ask_with_probes(
+    sidecar: Sidecar, method: str, params: str, probes: bool, abandon: Callable[[Request], None]
+) -> Flow[Any]:
+    """`params` lacks its closing brace. `abandon` gets a request that was sent, but whose caller has left."""
+    reports: list[dict[str, Any]] = []
+    while True:
+        request = Request(
+            sidecar, method, f'{params},"evidence":{{"probes":{dumps(reports)}}}}}' if probes else params + "}"
+        )
+        try:
+            answer = yield request
+        except BaseException:
+            if request.sent and not sidecar.ended:
+                abandon(request)
+            raise
+        if "result" in answer or not (needs := answer["error"]["data"].get("needs")):
+            return result_of(answer)
+        for need in needs:
+            reports.append((yield Asking(need["probe"])))
+
+
+def stored(what: str, value: object, *, identity: bool = False) -> Any:
+    try:
+        return encode(value, identity=identity)
+    except NoForm as cause:
+        hint = "use plain data, a dataclass or a Pydantic model"
+        hint += ", give its class a `__ledger_key__` method or, in a tool, list it in ignore_fields" if identity else ""
+        raise UnstableValue("invalid_params", f"{what} cannot be recorded: {cause}", hint) from None

@@ -1,0 +1,88 @@
+"""What a tool declares about itself, as the policy rule that the ledger applies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict, get_args
+
+from ._codec import dumps
+from ._probes import PROBES, Probe
+from ._rpc import stored
+
+Effect = Literal["read", "idempotent", "write", "once"]
+OnInterrupt = Literal["rerun", "fail", "skip", "hold"]
+
+
+class RuleOptions(TypedDict, total=False):
+    """As in `ledger.toml`, except that `probe` is a function."""
+
+    effect: Effect
+    key_fields: Sequence[str]
+    ignore_fields: Sequence[str]
+    secret_fields: Sequence[str]
+    require: Sequence[str]
+    on_interrupt: OnInterrupt
+    approval: bool
+    probe: Probe
+    settle_s: float
+
+
+class Rule:
+    def __init__(self, tool: str, options: RuleOptions) -> None:
+        self.tool = tool
+        self.effect = options.get("effect")
+        self.has_probe = options.get("probe") is not None
+        #: The form of each default, for calls whose arguments come from a model.
+        self.defaults: dict[str, Any] = {}
+        glob = "".join(f"[{letter}]" if letter in "*?[]" else letter for letter in tool)
+        self.members: dict[str, Any] = {"tool": glob}
+        for name, value in options.items():
+            if name not in RuleOptions.__optional_keys__:
+                raise TypeError(f"tool {tool} has no option `{name}`")
+            if value is not None:
+                self.members[name] = _checked(tool, name, value)
+        if self.has_probe:
+            PROBES[self.members["probe"]] = options["probe"]
+        # An effect alone needs no rule, which the sidecar would have to parse on every call.
+        extra = {"rules": [self.members]} if self.members.keys() - {"tool", "effect"} else {"effect": self.effect}
+        #: The members that each begin of this tool has, as JSON.
+        self.in_begin = dumps({"tool": tool, **extra})[1:-1]
+
+    def arguments(self, given: Mapping[str, Any]) -> str:
+        """The JSON of arguments that come by name, as a model's do."""
+        return dumps(
+            stored(f"the arguments of {self.tool}", dict(given), identity=True)
+            | {name: form for name, form in self.defaults.items() if name not in given}
+        )
+
+
+def _checked(tool: str, name: str, value: Any) -> Any:
+    """Finds a mistake where it is written. Left to the sidecar, it would refuse the start of every run."""
+    expected = "a list of names"
+    if choices := {"effect": get_args(Effect), "on_interrupt": get_args(OnInterrupt)}.get(name):
+        fits, expected = value in choices, f"one of {', '.join(choices)}"
+    elif name == "probe":
+        fits, expected, value = callable(value), "a function", f"python:{tool}"
+    elif name == "approval":
+        fits, expected = isinstance(value, bool), "True or False"
+    elif name == "settle_s":
+        fits, expected = isinstance(value, int | float) and value >= 0, "a number of seconds"
+    else:
+        fits = isinstance(value, list | tuple | set | frozenset) and all(isinstance(item, str) for item in value)
+        value = sorted(value) if fits else value
+    if not fits:
+        raise ValueError(f"`{name}` of tool {tool} must be {expected}")
+    return value
+
+
+#: By tool. A start sends them all, since it decides cut-off calls before any tool is called.
+RULES: dict[str, Rule] = {}
+
+
+def declare(tool: str, options: RuleOptions) -> Rule:
+    RULES[tool] = rule = Rule(tool, options)
+    return rule
+
+
+def rule_for(tool: str) -> Rule:
+    return RULES.get(tool) or Rule(tool, {})
