@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::rig::*;
-use crate::support::{Space, merged};
+use crate::support::{Done, Space, merged};
 
 fn all_calls(space: &Space) -> Vec<Value> {
     space.json(&["query"])["calls"].as_array().unwrap().clone()
@@ -119,4 +119,32 @@ fn a_hooks_call_is_finished_by_the_proxy_when_the_harness_dies() {
     server.reply(&call, said("sent"));
     process.wait();
     assert_eq!((all_calls(&space).len(), statuses(&space)), (1, vec!["succeeded".to_owned()]));
+}
+
+#[test]
+fn the_real_hooks_and_the_proxy_record_one_call() {
+    for (harness, before, after, tool, meta) in [
+        ("claude", "PreToolUse", "PostToolUse", "mcp__mail__send", json!({ "claudecode/toolUseId": "c1" })),
+        ("codex", "PreToolUse", "PostToolUse", "mcp__mail__send", json!({ "callId": "c1" })),
+        ("gemini", "BeforeTool", "AfterTool", "mcp_mail_send", json!({})),
+    ] {
+        let space = Space::sqlite();
+        let hook = |event: &str| {
+            let mut payload = json!({
+                "hook_event_name": event, "session_id": "s1", "cwd": space.path(""),
+                "tool_name": tool, "tool_input": { "to": "ana" }, "tool_response": said("sent"),
+            });
+            if harness != "gemini" {
+                payload["tool_use_id"] = "c1".into();
+            }
+            space.write("event", payload.to_string());
+            let stdin = std::fs::File::open(space.path("event")).unwrap();
+            Done::of(space.command(&["hook", harness]).stdin(stdin)).exits(0);
+        };
+        hook(before);
+        Rig::with(&space, &[]).executes(merged(params("send"), json!({ "_meta": meta })), said("sent"));
+        hook(after);
+        let [call] = &all_calls(&space)[..] else { panic!("not one call under {harness}") };
+        assert_eq!((&call["tool"], &call["status"]), (&json!(tool), &json!("succeeded")));
+    }
 }

@@ -49,6 +49,7 @@ fn is_same(begun: &CallView, call: &ToolCall) -> bool {
     match &call.call_id {
         _ if begun.tool == call.tool => false,
         Some(_) => same_tool || same_args(),
-        None => begun.call_id.is_none() && same_tool && same_args(),
+        // The harnesses that name tools `mcp__…` always send an id.
+        None => !begun.tool.starts_with("mcp__") && same_tool && same_args(),
     }
 }
