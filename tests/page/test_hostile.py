@@ -139,3 +139,18 @@ def test_another_site_can_neither_decide_nor_read_nor_frame(page, service, start
     # The same request from the page itself succeeds: it was refused for where it came from.
     page.evaluate("body => import('/page/api.js').then(api => api.call('call.resolve', JSON.parse(body)))", body)
     assert service.call(key)["status"] == "pending"
+
+
+def test_a_link_from_another_site_opens_its_call_and_outlives_signing_in(page, service, start, other_port):
+    key = start("job").leave_open("pay", {"cents": 1}, approval=True)
+    other = page.context.new_page()
+    other.goto(f"http://localhost:{other_port}/")
+    other.set_content(f"<a href='{service.address('call', key=key)}'>the call</a>")
+    other.get_by_role("link").click()
+    expect(other.locator("h1")).to_have_text("pay")
+    other.context.clear_cookies()
+    other.get_by_role("link", name="Sign in").click()
+    other.wait_for_function("() => document.querySelector('form[method=post]')?.action.includes('#')")
+    other.get_by_label("Token").fill(service.token)
+    other.keyboard.press("Enter")
+    expect(other.locator("h1")).to_have_text("pay")

@@ -44,7 +44,7 @@ function failure(problem) {
   if (problem.code === "unauthorized") {
     session = null;
     byId("who").replaceChildren();
-    const signIn = h("a.button.primary", { href: "/login" }, "Sign in");
+    const signIn = h("a.button.primary", { href: `/login${location.hash}` }, "Sign in");
     return {
       title: "Signed out",
       body: [heading("Signed out"), empty("Your sign-in has ended, or its token was revoked", signIn)],
