@@ -25,7 +25,7 @@ use super::dispatch::{Lane, off_thread};
 use super::problem::{self, Answer};
 use super::{Service, Shared, permit};
 
-pub const BUNDLE: &str = "application/jsonl";
+pub const BUNDLE: &str = "application/octet-stream";
 pub const DATABASE: &str = "application/vnd.sqlite3";
 
 pub fn routes() -> Router<Arc<Service>> {

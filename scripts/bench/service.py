@@ -1,0 +1,91 @@
+"""Times `ledger serve` and Restate in turn, and prints a Markdown table of the medians.
+
+Usage: service.py LEDGER TOOLS FOLDER
+"""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import restate_peer
+
+ROUNDS, JOBS, CALLS, PEER_CALLS = 5, 32, 250, 80
+Figures = dict[str, float]
+
+
+def peak_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+class Service:
+    def __init__(self, generator: Path, address: str, token: str, pid: int) -> None:
+        self.generator, self.address, self.token, self.pid = generator, address, token, pid
+
+    def load(self, jobs: int, calls: int, *more: str) -> Figures:
+        command = [self.generator, self.address, str(jobs), str(calls), *more]
+        return json.loads(subprocess.check_output(command, env={"LEDGER_TOKEN": self.token}))
+
+
+@contextlib.contextmanager
+def serving(ledger: str, generator: Path, folder: Path) -> Iterator[Service]:
+    env = {"LEDGER_HOME": str(folder / ".ledger")}
+    create = [ledger, "token", "create", "--role", "agent"]
+    token = subprocess.check_output(create, env=env, text=True, stderr=subprocess.DEVNULL).strip()
+    serve = [ledger, "serve", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(serve, env=env, text=True, stdout=subprocess.PIPE) as process:
+        try:
+            yield Service(generator, process.stdout.readline().split("//")[1].strip(), token, process.pid)
+        finally:
+            process.kill()
+
+
+def restate_load(peer: restate_peer.Restate) -> Figures:
+    began = time.perf_counter()
+    with ThreadPoolExecutor(JOBS) as pool:
+        list(pool.map(lambda _: peer.job(calls=PEER_CALLS), range(JOBS)))
+    return {"calls_per_s": JOBS * PEER_CALLS / (time.perf_counter() - began)}
+
+
+def medians(rounds: list[Figures]) -> Figures:
+    return {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
+
+
+def main(ledger: str, tools: Path, folder: Path) -> None:
+    with (
+        serving(ledger, tools / "service-load", folder) as service,
+        restate_peer.Restate(restate_peer.install(tools), folder / "restate") as peer,
+    ):
+        loads = {
+            f"Restate {restate_peer.VERSION}, {JOBS} jobs": lambda: restate_load(peer),
+            f"`ledger serve`, {JOBS} jobs": lambda: service.load(JOBS, CALLS),
+            "the same, beside a search of every call": lambda: service.load(JOBS, CALLS, "query"),
+            "`ledger serve`, 1 job": lambda: service.load(1, 500),
+        }
+        rounds = [{name: load() for name, load in loads.items()} for _ in range(ROUNDS)]
+        memory = peak_mib(service.pid), peak_mib(peer.server.pid), peak_mib(peer.service.pid)
+    rows = {name: medians([one[name] for one in rounds]) for name in loads}
+    baseline = next(iter(rows.values()))["calls_per_s"]
+    print("| Over HTTP | Calls/s | Against Restate | A call's p50, ms | p99, ms | Slowest, ms |\n" + "|---" * 6 + "|")
+    for name, row in rows.items():
+        ratio = "" if "1 job" in name else f"{row['calls_per_s'] / baseline:.1f}x"
+        times = [f"{row[column]:.1f}" if column in row else "" for column in ("p50_ms", "p99_ms", "max_ms")]
+        print("| " + " | ".join([name, f"{row['calls_per_s']:,.0f}", ratio, *times]) + " |")
+    print(
+        f"\nMedians of {ROUNDS} interleaved rounds on {os.cpu_count()} cores, which the callers share. "
+        "A ledger call is two requests, each answered after its sync, from a small Rust client; "
+        "a Restate step records only its outcome, and comes from its Python SDK. "
+        "Peak memory: `ledger serve` {:.0f} MiB; Restate {:.0f} MiB, and {:.0f} MiB for its worker.".format(*memory)
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="bench-service-", dir=sys.argv[3]) as scratch:
+        main(sys.argv[1], Path(sys.argv[2]), Path(scratch))
