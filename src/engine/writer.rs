@@ -30,14 +30,13 @@ struct State {
     db: Sqlite,
     /// The open transaction, with its size.
     group: Option<(usize, Commit)>,
-    synced: bool,
     last_was_light: bool,
 }
 
 impl Writer {
     pub fn new(db: Sqlite, may_skip_sync: bool) -> Self {
         Self {
-            state: Mutex::new(State { db, group: None, synced: true, last_was_light: false }),
+            state: Mutex::new(State { db, group: None, last_was_light: false }),
             in_line: AtomicUsize::new(0),
             may_skip_sync,
         }
@@ -71,14 +70,6 @@ impl Writer {
 }
 
 impl State {
-    fn begin(&mut self, synced: bool) -> Result<()> {
-        if self.synced != synced {
-            self.db.set_synced(synced)?;
-            self.synced = synced;
-        }
-        self.db.run("BEGIN IMMEDIATE")
-    }
-
     fn roll_back(&mut self) {
         if self.db.in_transaction() {
             // If even this fails, the next BEGIN says so.
@@ -96,17 +87,16 @@ impl State {
 
     /// Commits without a sync if the work turns out to need none. Returns whether it did.
     fn try_unsynced(&mut self, work: Work) -> Result<bool> {
-        self.begin(false)?;
-        let committed = self
-            .run(work)
-            .and_then(|must_sync| if must_sync { Ok(false) } else { self.db.run("COMMIT").map(|()| true) });
+        self.db.begin(false)?;
+        let committed =
+            self.run(work).and_then(|must_sync| if must_sync { Ok(false) } else { self.db.commit().map(|()| true) });
         self.roll_back();
         committed
     }
 
     fn join_group(&mut self, work: Work) -> Result<(Result<()>, Commit)> {
         let Some((size, commit)) = self.group.take() else {
-            self.begin(true)?;
+            self.db.begin(true)?;
             self.last_was_light = !self.run(work).inspect_err(|_| self.roll_back())?;
             return Ok((Ok(()), Arc::clone(&self.group.insert((1, Arc::default())).1)));
         };
@@ -125,7 +115,7 @@ impl State {
 
     fn commit_group(&mut self) {
         if let Some((_, commit)) = self.group.take() {
-            let result = self.db.run("COMMIT");
+            let result = self.db.commit();
             self.roll_back();
             _ = commit.set(result);
         }

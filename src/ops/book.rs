@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::witness::Witness;
-use super::{Context, Op};
+use super::{Context, Op, sought};
 use crate::model::*;
 use crate::report::text::one_line;
 use crate::report::voice::Voice;
@@ -52,8 +52,8 @@ fn liveness(context: &Context, witness: &Witness, run: &Run, process: &Process) 
 impl Scope<'_> {
     pub fn find_job(&mut self, target: Target, lock: bool) -> Result<Job> {
         let (job, kind, name) = match target {
-            Target::Job(name) => (self.store.job_named(&one_line(name, 2000), lock)?, "job", name),
-            Target::Run(run_id) => (self.store.job_of_run(&one_line(run_id, 2000), lock)?, "run", run_id),
+            Target::Job(name) => (self.store.job_named(&sought(name), lock)?, "job", name),
+            Target::Run(run_id) => (self.store.job_of_run(&sought(run_id), lock)?, "run", run_id),
             Target::Id(id) => (self.store.job_by_id(id, lock)?, "job", "of that call"),
         };
         job.ok_or_else(|| {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::outputs::check_paths;
 use super::payloads::command_chunks;
 use super::reconcile::Settlement;
-use super::{Book, Scope, Target, check_label};
+use super::{Book, Scope, Target, check_label, sought};
 use crate::decide::finish::{self, Consequence, Report};
 use crate::model::*;
 use crate::report::text::one_line;
@@ -83,7 +83,7 @@ impl CallFinish {
     fn find_call(&self, book: &mut Book, run: RunNo) -> Result<Call> {
         let call_id = match (&self.idempotency_key, &self.call_id) {
             (Some(key), _) => return book.call_by_key(key),
-            (None, Some(call_id)) => one_line(call_id, 2000),
+            (None, Some(call_id)) => sought(call_id),
             (None, None) => return Err(Error::invalid("call.finish needs `idempotency_key` or `call_id`")),
         };
         let filter = CallFilter { call_id: Some(&call_id), order: Order::NewestFirst, ..CallFilter::default() };

@@ -62,6 +62,11 @@ fn check_name(member: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// A name to look up. PostgreSQL takes no NUL, so it becomes another character that no name holds.
+fn sought(name: &str) -> String {
+    name.replace('\0', "\u{1}")
+}
+
 fn check_label(member: &str, label: Option<&String>) -> Result<()> {
     label.map_or(Ok(()), |label| check_size(member, label, NAME_BYTES))
 }

@@ -4,6 +4,7 @@ mod blobs;
 mod calls;
 mod checkpoints;
 mod events;
+mod gather;
 mod jobs;
 mod migrate;
 mod runs;

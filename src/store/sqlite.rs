@@ -9,7 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{Row, Sql, Value, migrate};
+use super::{Row, Sql, Value, gather, migrate};
 use crate::error::Doing;
 use crate::model::Time;
 use crate::{Code, Error, Result};
@@ -21,6 +21,8 @@ const BUSY_PAUSE_MICROS: u64 = 500;
 /// One connection to a ledger file.
 pub struct Sqlite {
     connection: Connection,
+    /// Commits wait for the disk.
+    synced: bool,
 }
 
 impl Sqlite {
@@ -28,7 +30,7 @@ impl Sqlite {
         let mut connection = Connection::open_in_memory()?;
         connection.set_prepared_statement_cache_capacity(128);
         migrate::apply(&mut connection)?;
-        Ok(Self { connection })
+        Ok(Self { connection, synced: true })
     }
 
     /// Opens the ledger, creating or migrating it as needed.
@@ -48,7 +50,9 @@ impl Sqlite {
 
     fn connect(path: &Path) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut connection = Connection::open_with_flags(path, flags)?;
+        let mut connection = Connection::open_with_flags_and_vfs(path, flags, gather::vfs())?;
+        // Otherwise a statement with `LIMIT ?` is planned anew for each value that is bound to it.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.busy_handler(Some(wait_while_busy))?;
         connection.set_prepared_statement_cache_capacity(128);
         // Closing must not fold a log into a file that is being refused.
@@ -58,15 +62,15 @@ impl Sqlite {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA journal_size_limit = 16777216; PRAGMA trusted_schema = OFF",
+             PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 16777216; PRAGMA trusted_schema = OFF",
         )?;
         if !migrate::is_current(version) {
             migrate::apply(&mut connection)?;
         }
-        Ok(Self { connection })
+        Ok(Self { connection, synced: true })
     }
 
-    /// Runs a statement that takes no parameters, such as `COMMIT`.
+    /// Runs a statement that takes no parameters, such as `ROLLBACK`.
     pub fn run(&mut self, sql: &str) -> Result<()> {
         self.read(sql, &[], &mut |_| Ok(true))
     }
@@ -75,14 +79,22 @@ impl Sqlite {
         !self.connection.is_autocommit()
     }
 
-    /// Whether commits wait for the disk. It can change only between transactions.
-    pub fn set_synced(&mut self, synced: bool) -> Result<()> {
-        // Never cached: this pragma acts while it is being prepared.
-        Ok(self.connection.execute_batch(if synced {
-            "PRAGMA synchronous = FULL"
-        } else {
-            "PRAGMA synchronous = NORMAL"
-        })?)
+    /// Takes the write lock. With `synced`, the commit will wait for the disk.
+    pub fn begin(&mut self, synced: bool) -> Result<()> {
+        if self.synced != synced {
+            // Never cached: this pragma acts while it is being prepared.
+            self.connection.execute_batch(if synced {
+                "PRAGMA synchronous = FULL"
+            } else {
+                "PRAGMA synchronous = NORMAL"
+            })?;
+            self.synced = synced;
+        }
+        self.run("BEGIN IMMEDIATE")
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        if self.synced { gather::during(|| self.run("COMMIT")) } else { self.run("COMMIT") }
     }
 
     /// For a process that lives for one request: folding the log on close would cost it three
@@ -138,7 +150,8 @@ fn create_if_missing(path: &Path) -> Result<()> {
         tempfile::Builder::new().prefix(".new-ledger-").tempfile_in(folder).doing("creating a file in", folder)?;
     let draft = draft.into_temp_path();
     let mut connection = Connection::open(&draft)?;
-    connection.execute_batch("PRAGMA journal_mode = MEMORY")?;
+    // A commit logs each page that it touches whole, and touches several for a few bytes each.
+    connection.execute_batch("PRAGMA page_size = 1024; PRAGMA journal_mode = MEMORY")?;
     migrate::apply(&mut connection)?;
     connection.execute_batch("PRAGMA journal_mode = WAL")?;
     drop(connection);
