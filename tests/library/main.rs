@@ -2,3 +2,5 @@
 
 mod api;
 mod crashes;
+mod parsers;
+mod released;

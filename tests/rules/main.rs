@@ -5,6 +5,7 @@ mod cut_off;
 mod divergence;
 mod exec;
 mod identity;
+mod model;
 mod outputs;
 mod plans;
 mod protocol;

@@ -110,6 +110,15 @@ fn progress_resets_the_bound_on_retries() {
 }
 
 #[test]
+fn a_job_is_found_by_its_exact_name_and_no_other() {
+    let space = Space::new();
+    let (odd, escaped) = (format!("{}\u{202e}", space.job), format!(r"{}\u202e", space.job));
+    let mut run = space.start(json!({ "job": odd }));
+    assert_eq!(space.start(json!({ "job": escaped })).started["retry_count"], 0);
+    assert_eq!(run.ask("job.get", json!({ "job": format!("{odd}\0") })).unwrap_err(), "not_found");
+}
+
+#[test]
 fn closing_the_input_counts_as_a_crash() {
     let space = Space::new();
     let mut run = space.start(json!({ "style": "continue", "provider_session_id": "c-1" }));
