@@ -4,6 +4,7 @@ A job leaves two files outside the ledger. JOB.effects has `STEP NONCE` for each
 JOB.acks has a line for each thing that the ledger acknowledged: a run, a result or a decision.
 """
 
+import encodings.idna  # noqa: F401 - else each forked client would import it anew
 import http.client
 import json
 import os
