@@ -70,7 +70,7 @@ impl Conversation<'_> {
         let begin = CallBegin {
             run_id: self.run.run_id.clone(),
             tool: call.tool.to_string(),
-            args: self.arguments(call)?,
+            args: self.as_approved(call, self.arguments(call)?)?,
             call_id: Some(self.label(call)),
             ..CallBegin::default()
         };
@@ -120,6 +120,16 @@ impl Conversation<'_> {
     fn view(&self, key: Key, reveal: bool) -> Result<CallView> {
         let max_value_chars = Some(RECEIPT_CHARS as u32);
         Ok(self.client.call(CallGet { idempotency_key: key.to_string(), reveal, max_value_chars })?.call)
+    }
+
+    /// An approval is for exact arguments, and a model words its `description` anew each time.
+    fn as_approved(&self, call: &ToolUse, args: Json) -> Result<Json> {
+        let owed = if self.counts.pending > 0 { self.calls(CallStatus::Pending, None)? } else { Vec::new() };
+        let essence = |args: &Json| canonical::digest_without(args.text(), (self.harness.tools.incidental)(&call.tool));
+        let is_approved = |owed: &CallView| owed.decision.as_ref().is_some_and(|last| last.action == Action::Approve);
+        let same =
+            |owed: &CallView| is_approved(owed) && owed.tool == call.tool && essence(&owed.args) == essence(&args);
+        Ok(owed.into_iter().find(same).map_or(args, |owed| owed.args))
     }
 
     /// The same command in another folder is another call.

@@ -34,6 +34,7 @@ pub static HARNESS: Harness = Harness {
     tools: Tools {
         shell: "Bash",
         shell_runs_in_cwd: true,
+        shell_keeps_path: true,
         reads: &[
             "AskUserQuestion",
             "BashOutput",

@@ -30,6 +30,7 @@ pub static HARNESS: Harness = Harness {
     tools: Tools {
         shell: "Bash",
         shell_runs_in_cwd: true,
+        shell_keeps_path: false,
         reads: &[
             "clock__curr_time",
             "get_goal",

@@ -55,7 +55,7 @@ impl<'a> Conversation<'a> {
             input,
             session,
             job: harness.job(input),
-            client: place.open()?,
+            client: place.open(harness)?,
             notes: place.notes(harness, input),
             place,
             run: RunView::default(),

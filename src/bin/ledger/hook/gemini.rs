@@ -22,6 +22,7 @@ pub static HARNESS: Harness = Harness {
     tools: Tools {
         shell: SHELL,
         shell_runs_in_cwd: false,
+        shell_keeps_path: true,
         reads: &[
             "activate_skill",
             "ask_user",

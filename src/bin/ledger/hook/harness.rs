@@ -68,6 +68,8 @@ pub struct Tools {
     pub shell: &'static str,
     /// Whether a shell call runs in the event's `cwd`, rather than in a folder that its input names.
     pub shell_runs_in_cwd: bool,
+    /// Whether that shell keeps the harness's PATH, which a login shell does not.
+    pub shell_keeps_path: bool,
     pub reads: &'static [&'static str],
     /// With those that start subagents, whose calls are recorded one by one.
     pub idempotent: &'static [&'static str],

@@ -56,16 +56,17 @@ impl Place {
         self.settings.db.as_ref().is_some_and(|db| db.to_string_lossy().contains("://"))
     }
 
-    pub fn open(&self) -> Result<Client> {
+    pub fn open(&self, harness: &Harness) -> Result<Client> {
         let mut client = self.settings.open(Use::Recording)?;
-        client.voice.command = self.command()?;
+        client.voice.command = self.command(harness)?;
         Ok(client)
     }
 
     /// The start of a command line that reaches this ledger from the harness's shell.
-    fn command(&self) -> Result<String> {
+    fn command(&self, harness: &Harness) -> Result<String> {
         let me = own_path()?;
         let on_path = variable("PATH")
+            .filter(|_| harness.tools.shell_keeps_path)
             .and_then(|path| std::env::split_paths(&path).find_map(|folder| folder.join("ledger").canonicalize().ok()));
         let program = if on_path.as_ref() == Some(&me) { "ledger".to_owned() } else { quote(&me.to_string_lossy()) };
         let location = self.settings.location()?;

@@ -1,0 +1,93 @@
+"""Times `ledger hook` as a harness runs it: one process for each event. Usage: hooks.py LEDGER FOLDER"""
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+LEDGER = sys.argv[1]
+PAYLOADS = Path(__file__).resolve().parents[2] / "tests/hooks/payloads"
+STORED, ROUNDS, WARM_UP = 100_000, 300, 5
+EVENTS = {
+    "claude": ["PreToolUse", "PostToolUse", "PostToolBatch"],
+    "codex": ["PreToolUse", "PostToolUse"],
+    "gemini": ["BeforeTool", "AfterTool", "PreCompress"],
+}
+RECORDED = {harness: json.loads((PAYLOADS / f"{harness}.json").read_text()) for harness in EVENTS}
+
+
+def timed(argv, project, event=b""):
+    began = time.perf_counter()
+    done = subprocess.run(argv, input=event, cwd=project, env={}, capture_output=True, check=True)
+    took = time.perf_counter() - began
+    assert not done.stdout and not done.stderr, done
+    return took * 1000
+
+
+def send(project, harness, name, number):
+    call = {"tool_input": {"command": f"git commit -am 'step {number}'"}, "tool_use_id": f"call_{number}"}
+    if harness == "gemini":
+        del call["tool_use_id"]
+    place = {"session_id": "bench", "cwd": str(project), "transcript_path": str(project / harness)}
+    if (harness, name) == ("codex", "PostToolUse"):
+        record = RECORDED["codex"]["transcript.item_completed"]
+        record["payload"]["item"] |= {"id": call["tool_use_id"], "exit_code": 0, "status": "completed"}
+        with open(project / harness, "a") as transcript:
+            print(json.dumps(record), file=transcript)
+    event = RECORDED[harness][name] | place | call | {"tool_calls": [call]}
+    return timed([LEDGER, "hook", harness], project, json.dumps(event).encode())
+
+
+def job(project, harness):
+    argv = [LEDGER, "status", f"{harness}-bench", "--format", "json"]
+    return json.loads(subprocess.run(argv, cwd=project, env={}, capture_output=True, check=True).stdout)
+
+
+def fill(project, harness):
+    """Adds finished calls to the conversation's own run."""
+    run_id, tool = job(project, harness)["runs"][-1]["run_id"], RECORDED[harness][EVENTS[harness][0]]["tool_name"]
+    requests = []
+    for number in range(STORED):
+        call = {"run_id": run_id, "call_id": f"old_{number}"}
+        requests.append(("call.begin", call | {"tool": tool, "args": {"command": f"git tag v{number}"}}))
+        requests.append(("call.finish", call | {"status": "succeeded", "result": "x" * 200}))
+    lines = "".join(json.dumps({"jsonrpc": "2.0", "id": 1, "method": m, "params": p}) + "\n" for m, p in requests)
+    subprocess.run([LEDGER, "rpc"], input=lines.encode(), cwd=project, env={}, stdout=subprocess.DEVNULL, check=True)
+
+
+def main(root):
+    projects = {(harness, stored): root / f"{harness}-{stored}" for harness in EVENTS for stored in (0, STORED)}
+    for (harness, stored), project in projects.items():
+        (project / ".ledger").mkdir(parents=True)
+        (project / harness).touch()
+        send(project, harness, "SessionStart", 0)
+        if stored:
+            fill(project, harness)
+    times, floor, true = defaultdict(list), [], shutil.which("true")
+    for number in range(WARM_UP + ROUNDS):
+        floor.append(timed([true], root))
+        for (harness, stored), project in projects.items():
+            for name in EVENTS[harness]:
+                times[harness, name, stored].append(send(project, harness, name, number))
+    for (harness, stored), project in projects.items():
+        assert job(project, harness)["counts"]["succeeded"] == stored + WARM_UP + ROUNDS
+
+    print(f"| Hook | New, median ms | {STORED:,} calls, median ms | Ratio | {STORED:,} calls, p99 ms | Over `true` |")
+    print("|---|--:|--:|--:|--:|--:|")
+    bare = statistics.median(floor)
+    for harness, names in EVENTS.items():
+        for name in names:
+            new, full = (times[harness, name, stored][WARM_UP:] for stored in (0, STORED))
+            small, large, tail = statistics.median(new), statistics.median(full), statistics.quantiles(full, n=100)[98]
+            figures = f"{small:.2f} | {large:.2f} | {large / small:.2f}× | {tail:.1f} | {large / bare:.1f}×"
+            print(f"| {harness} {name} | {figures} |")
+    print(f"\n{ROUNDS} events each. Starting `true` the same way takes {bare:.2f} ms, which every figure includes.")
+
+
+with tempfile.TemporaryDirectory(dir=sys.argv[2], prefix="bench-hooks-") as folder:
+    main(Path(folder).resolve())

@@ -1,0 +1,182 @@
+"""Private copies of the three CLIs, each with a cleared environment, a fresh home and a dummy key."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from model import Call, Model
+
+LEDGER = os.environ["TEST_LEDGER"]
+MODULES = Path(os.environ["TEST_NODE_MODULES"])
+NODE = shutil.which("node")
+LIMIT_S = 240
+
+
+def until(what, condition):
+    deadline = time.monotonic() + LIMIT_S
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.05)
+    return found
+
+
+class Agent:
+    """One conversation in a new project. `ledger` is not on its PATH."""
+
+    name: str
+
+    def __init__(self):
+        self.root = Path(tempfile.mkdtemp(prefix="ledger-hooks-")).resolve()
+        self.home, self.project = self.root / "home", self.root / "project"
+        self.model, self.process = Model(), None
+        for folder in (self.home / f".{self.name}", self.project / ".ledger", self.root / "tmp"):
+            folder.mkdir(parents=True)
+        self.env = {
+            "HOME": str(self.home),
+            "TMPDIR": str(self.root / "tmp"),
+            "PATH": f"{Path(NODE).parent}:/usr/bin:/bin",
+            "SHELL": "/bin/bash",
+            "DO_NOT_TRACK": "1",
+        }
+        self.configure()
+        subprocess.run(["git", "init", "-q"], cwd=self.project, env=self.env, check=True)
+        self.ledger("hook", "install", self.name)
+
+    def close(self):
+        (self.project / "gate").touch()
+        if self.process and self.process.poll() is None:
+            self.kill()
+        self.model.shutdown()
+        self.model.server_close()
+        shutil.rmtree(self.root, ignore_errors=True)
+
+    def ledger(self, *args):
+        done = subprocess.run([LEDGER, *args], cwd=self.project, env=self.env, check=True, stdout=subprocess.PIPE)
+        return done.stdout.decode()
+
+    def job(self):
+        """The conversation's job, or None before its first event."""
+        jobs = json.loads(self.ledger("status", "--format", "json"))["jobs"]
+        assert len(jobs) <= 1, jobs
+        return json.loads(self.ledger("status", jobs[0]["job"], "--format", "json")) if jobs else None
+
+    def calls(self):
+        return json.loads(self.ledger("query", "--format", "json"))["calls"]
+
+    def read(self, name):
+        path = self.project / name
+        return path.read_text() if path.exists() else ""
+
+    def start(self, *steps, prompt="go on", options=()):
+        """Starts the conversation, or resumes it by the id that the ledger has stored."""
+        job = self.job()
+        self.model.steps, self.model.sent = list(steps), []
+        with open(self.root / "log", "ab") as log:
+            self.process = subprocess.Popen(
+                self.argv(prompt, job and job["runs"][0]["provider_session_id"], list(options)),
+                cwd=self.project,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def talk(self, *steps, **how):
+        """One whole turn. Returns what the model was sent, request by request."""
+        self.start(*steps, **how)
+        assert self.process.wait(LIMIT_S) == 0 and not self.model.steps, (self.root / "log").read_text()
+        return self.model.sent
+
+    def wait_for(self, name):
+        until(name, lambda: self.read(name) or self.process.poll() is not None)
+        assert self.read(name), (self.root / "log").read_text()
+
+    def kill(self, how=signal.SIGKILL):
+        """Its launcher too. Commands have process groups of their own."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, how)
+        self.process.wait(LIMIT_S)
+        until("the run to end", lambda: (job := self.job()) is None or job["status"] != "running")
+
+
+class Claude(Agent):
+    name = "claude"
+
+    def configure(self):
+        self.env |= {
+            "ANTHROPIC_BASE_URL": self.model.url,
+            "ANTHROPIC_API_KEY": "dummy",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        }
+
+    def argv(self, prompt, session, options):
+        program = min(MODULES.glob("@anthropic-ai/claude-code-*/claude"), key=lambda path: len(str(path)))
+        resume = ["--resume", session] if session else []
+        allowed = options or ["--allowedTools", "Bash"]
+        return [program, "-p", prompt, "--permission-mode", "default", *resume, *allowed]
+
+    def shell(self, command, **more):
+        return Call("Bash", {"command": command, "description": f"step {next(self.model.ids)}", **more})
+
+
+class Codex(Agent):
+    name = "codex"
+
+    def configure(self):
+        self.env["MODEL_KEY"] = "dummy"
+        (self.home / ".codex/config.toml").write_text(f"""
+            model = "gpt-5.5"
+            model_provider = "scripted"
+            sandbox_mode = "danger-full-access"
+            check_for_update_on_startup = false
+            analytics.enabled = false
+            features.plugins = false
+            projects."{self.project}".trust_level = "trusted"
+            [model_providers.scripted]
+            name = "scripted"
+            base_url = "{self.model.url}"
+            env_key = "MODEL_KEY"
+            wire_api = "responses"
+        """)
+
+    def argv(self, prompt, session, options):
+        resume = ["resume", session] if session else []
+        program = MODULES / "@openai/codex/bin/codex.js"
+        return [NODE, program, "exec", "--dangerously-bypass-hook-trust", *options, *resume, prompt]
+
+    def shell(self, command, **more):
+        return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000, **more})
+
+
+class Gemini(Agent):
+    name = "gemini"
+
+    def configure(self):
+        self.env |= {
+            "GOOGLE_GEMINI_BASE_URL": self.model.url,
+            "GEMINI_API_KEY": "dummy",
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",
+            # Without it the launcher starts a second Node, which only takes longer.
+            "GEMINI_CLI_NO_RELAUNCH": "true",
+        }
+        self.settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        }
+        (self.home / ".gemini/settings.json").write_text(json.dumps(self.settings))
+
+    def argv(self, prompt, session, options):
+        resume = ["--resume", session] if session else []
+        program = (MODULES / ".bin/gemini").resolve()
+        return [NODE, program, "-m", "gemini-2.5-flash", "-p", prompt, "--yolo", *resume, *options]
+
+    def shell(self, command, **more):
+        return Call("run_shell_command", {"command": command, "description": f"step {next(self.model.ids)}", **more})

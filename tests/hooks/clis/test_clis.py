@@ -1,0 +1,185 @@
+"""The real CLIs against a scripted model: what the model is sent, and what happens in the world."""
+
+import json
+import re
+import signal
+import unittest
+from pathlib import Path
+
+from agents import LEDGER, Claude, Codex, Gemini, until
+from model import Call
+
+MAIL = "echo mail | dd of=mails oflag=append conv=notrunc"
+# Pays, then lasts until the test opens the gate or removes the project.
+PAY = "echo paid | tee -a payments; sh -c 'while [ ! -e gate ] && [ -e payments ]; do sleep 0.1; done'; touch ended"
+PACKET = "# Resume packet"
+DOUBT = "may or may not have taken effect"
+RECEIPT = "replay: this call already succeeded"
+REMINDER = "Before you finish"
+SANDBOX = ["--sandbox", "workspace-write"]
+
+
+class Scenarios:
+    """What must hold for every harness."""
+
+    def setUp(self):
+        self.agent = self.harness()
+        self.addCleanup(self.agent.close)
+
+    def statuses(self):
+        return [call["status"] for call in self.agent.calls()]
+
+    def let_the_command_end(self):
+        (self.agent.project / "gate").touch()
+        until("the command to end", lambda: "running" not in self.statuses())
+
+    def settle(self, sent):
+        """Runs the very command that the ledger offered."""
+        return [self.agent.shell(re.findall(r"It happened: +(\S.*--reason '[^']*')", sent)[-1])]
+
+    def test_a_conversation_with_no_crash_is_recorded_and_left_alone(self):
+        agent = self.agent
+        sent = agent.talk([agent.shell(MAIL)], [agent.shell(MAIL)], [agent.shell("echo no; exit 3")])
+        self.assertEqual(self.statuses(), ["succeeded", "succeeded", "failed"])
+        self.assertEqual(agent.job()["status"], "succeeded")
+        sent += agent.talk([agent.shell(MAIL)])
+        self.assertEqual(agent.read("mails"), "mail\n" * 3)
+        self.assertNotRegex("".join(sent), f"{PACKET}|{RECEIPT}|{REMINDER}")
+
+    def test_a_write_cut_off_by_a_kill_is_held_until_the_model_settles_it(self):
+        agent = self.agent
+        agent.start([agent.shell(MAIL)], [agent.shell(PAY)], prompt="THE-TASK")
+        agent.wait_for("payments")
+        agent.kill()
+        self.let_the_command_end()
+        sent = agent.talk([agent.shell(PAY)], [], self.settle)
+        self.assertRegex(sent[0], f"(?s){PACKET}.*Find out whether.*tee -a payments.*Already done.*of=mails")
+        self.assertEqual([DOUBT in text for text in sent[:2]], [False, True])
+        self.assertEqual([REMINDER in text for text in sent], [False, False, True, True])
+        self.assertEqual((agent.read("mails"), agent.read("payments")), ("mail\n", "paid\n"))
+        self.assertEqual((self.statuses(), agent.job()["status"]), (["succeeded"] * 2, "succeeded"))
+        again = agent.talk()
+        self.assertEqual((again[0].count(PACKET), "THE-TASK" in again[0]), (1, True))
+
+    def test_a_write_cut_off_by_a_signal_is_held(self):
+        agent = self.agent
+        agent.start([agent.shell(PAY)])
+        agent.wait_for("payments")
+        agent.kill(signal.SIGINT)
+        self.let_the_command_end()
+        sent = agent.talk([agent.shell(PAY)])
+        self.assertIn(PACKET, sent[0])
+        self.assertIn(DOUBT, sent[1])
+        self.assertEqual(agent.read("payments"), "paid\n")
+
+    def lose_a_result(self, *steps, repeat, **how):
+        """The steps send the mail, then are killed while they pay."""
+        agent = self.agent
+        agent.start(*steps, **how)
+        agent.wait_for("payments")
+        until("the mail's receipt", lambda: "succeeded" in self.statuses())
+        agent.kill()
+        sent = agent.talk([repeat], **how)
+        self.assertIn(RECEIPT, sent[1])
+        self.assertEqual(agent.read("mails"), "mail\n")
+
+    def outlive_a_kill(self):
+        agent = self.agent
+        agent.start([agent.shell(PAY)])
+        agent.wait_for("payments")
+        agent.kill()
+        sent = agent.talk([agent.shell(PAY)])
+        self.assertIn("its command is still running as process", sent[0])
+        self.assertIn("has been running since", sent[1])
+        self.let_the_command_end()
+        self.assertEqual((self.statuses(), agent.read("payments")), (["in_doubt"], "paid\n"))
+
+
+class ClaudeCode(Scenarios, unittest.TestCase):
+    harness = Claude
+
+    def test_a_result_lost_with_a_subagent_is_replayed(self):
+        agent = self.agent
+        task = Call("Agent", {"description": "d", "prompt": "p", "run_in_background": False})
+        self.lose_a_result([task], [agent.shell(MAIL)], [agent.shell(PAY)], repeat=agent.shell(MAIL))
+
+    def test_a_command_that_outlives_the_kill_is_reported_as_running(self):
+        self.outlive_a_kill()
+
+    def test_a_result_that_was_stored_may_be_repeated(self):
+        agent = self.agent
+        agent.start([agent.shell(MAIL)], [agent.shell(PAY)])
+        agent.wait_for("payments")
+        until("the transcript", lambda: any("toolUseResult" in f.read_text() for f in agent.home.rglob("*.jsonl")))
+        agent.kill()
+        agent.talk([agent.shell(MAIL)])
+        self.assertEqual(agent.read("mails"), "mail\n" * 2)
+
+    def test_a_refused_permission_stays_refused(self):
+        agent = self.agent
+        agent.talk([agent.shell(MAIL)], options=["--allowedTools", "Read"])
+        self.assertEqual((agent.read("mails"), self.statuses(), agent.job()["status"]), ("", ["failed"], "succeeded"))
+
+    def test_the_packet_follows_a_compaction(self):
+        agent = self.agent
+        agent.talk([agent.shell(MAIL)])
+        agent.talk(prompt="/compact")
+        self.assertRegex(agent.talk()[0], f"(?s){PACKET}.*of=mails")
+
+
+class CodexCli(Scenarios, unittest.TestCase):
+    harness = Codex
+
+    def test_a_result_lost_with_a_script_is_replayed(self):
+        def script(*commands):
+            return Call("exec", "".join(f"await tools.exec_command({{cmd: {line!r}}});" for line in commands))
+
+        self.lose_a_result([script(MAIL, PAY)], repeat=script(MAIL), options=["-m", "gpt-6.3-astra"])
+
+    def test_a_command_that_outlives_the_kill_is_reported_as_running(self):
+        self.outlive_a_kill()
+
+    def test_a_failed_patch_and_a_command_in_another_folder_are_recorded(self):
+        agent = self.agent
+        patch = Call("apply_patch", "*** Begin Patch\n*** Update File: missing\n@@\n-a\n+b\n*** End Patch\n")
+        agent.talk([patch], [patch], [agent.shell(MAIL, workdir=str(agent.home))])
+        self.assertEqual((self.statuses(), agent.job()["status"]), (["failed", "failed", "succeeded"], "succeeded"))
+        self.assertEqual(agent.calls()[2]["args"]["cwd"], str(agent.home))
+
+    def test_the_settling_command_works_in_the_sandbox(self):
+        agent = self.agent
+        agent.start([agent.shell(PAY)])
+        agent.wait_for("payments")
+        agent.kill()
+        self.let_the_command_end()
+        agent.env["PATH"] += f":{Path(LEDGER).parent}"
+        sent = agent.talk([agent.shell("echo sandbox-$((1+1))")], [agent.shell(PAY)], self.settle, options=SANDBOX)
+        if "sandbox-2" not in sent[1]:
+            self.skipTest("Codex cannot make its sandbox on this machine")
+        self.assertEqual(self.statuses(), ["succeeded"] * 2)
+        self.assertEqual([run["status"] for run in agent.job()["runs"]], ["crashed", "succeeded"])
+
+
+class GeminiCli(Scenarios, unittest.TestCase):
+    harness = Gemini
+
+    def test_a_result_lost_with_a_batch_is_replayed(self):
+        agent = self.agent
+        self.lose_a_result([agent.shell(MAIL), agent.shell(PAY)], repeat=agent.shell(MAIL))
+
+    def test_the_packet_follows_a_compaction_that_no_event_announces(self):
+        agent = self.agent
+        settings = agent.settings | {"model": {"compressionThreshold": 0.1}}
+        (agent.home / ".gemini/settings.json").write_text(json.dumps(settings))
+        agent.talk([agent.shell(f"{MAIL}; seq 1500")])
+
+        def fill_the_context(_):
+            agent.model.tokens = 900_000
+            return [agent.shell("ls")]
+
+        def look_again(_):
+            agent.model.tokens = 10
+            return [agent.shell("pwd")]
+
+        sent = agent.talk(fill_the_context, look_again, [agent.shell("id")])
+        self.assertEqual([text.count(PACKET) for text in sent], [0, 0, 1, 1])

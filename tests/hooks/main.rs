@@ -1,0 +1,9 @@
+//! `ledger hook`, fed the payloads that the real harnesses were seen to send, by a process that can be killed.
+
+mod agent;
+mod crashes;
+mod faults;
+mod install;
+mod outcomes;
+#[path = "../support/mod.rs"]
+mod support;

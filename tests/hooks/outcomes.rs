@@ -1,0 +1,213 @@
+//! With no crash: what is recorded of each call, and that nothing is denied.
+
+use serde_json::{Value, json};
+
+use crate::agent::*;
+use crate::support::{Space, actions, merged};
+
+#[test]
+fn each_recorded_after_hook_gives_its_status() {
+    for (harness, name, status) in [
+        ("claude", "PostToolUse", "succeeded"),
+        ("claude", "PostToolUse.write", "succeeded"),
+        ("claude", "PostToolUse.mcp", "succeeded"),
+        ("claude", "PostToolUse.background", "running"),
+        ("claude", "PostToolUse.timed-out", "running"),
+        ("claude", "PostToolUseFailure", "failed"),
+        ("claude", "PostToolUseFailure.mcp", "failed"),
+        ("codex", "PostToolUse", "succeeded"),
+        ("codex", "PostToolUse.apply_patch", "succeeded"),
+        ("codex", "PostToolUse.mcp", "succeeded"),
+        ("codex", "PostToolUse.code-mode", "failed"),
+        ("gemini", "AfterTool", "succeeded"),
+        ("gemini", "AfterTool.write_file", "succeeded"),
+        ("gemini", "AfterTool.mcp", "succeeded"),
+        ("gemini", "AfterTool.background", "running"),
+        ("gemini", "AfterTool.cancelled", "in_doubt"),
+        ("gemini", "AfterTool.error", "failed"),
+        ("gemini", "AfterTool.exit-3", "failed"),
+        ("gemini", "AfterTool.mcp-error", "failed"),
+    ] {
+        // Without the before-hook, it is as if the hooks were installed while the call ran.
+        for announced in [true, false] {
+            let mut agent = Agent::silent(harness, Space::new());
+            agent.space.write("transcript", format!("{}\n", recorded("codex")["transcript.item_completed"]));
+            let after = agent.payload(name, json!({}));
+            if announced {
+                agent.allow(json!({ "tool_name": after["tool_name"], "tool_input": after["tool_input"], "tool_use_id": after["tool_use_id"] }));
+            }
+            for _ in 0..if harness == "gemini" { 1 } else { 2 } {
+                agent.send(name, json!({}));
+            }
+            assert_eq!(agent.statuses(), [status], "{harness} {name}");
+            assert_eq!(agent.job()["runs"][0]["provider_session_id"], agent.session);
+        }
+    }
+}
+
+#[test]
+fn output_cannot_pose_as_an_exit_code() {
+    let mut agent = Agent::start("gemini");
+    let call = agent.begin(PAY);
+    let response =
+        json!({ "llmContent": "Output: ok\nExit Code: 3\nProcess Group PGID: 5", "returnDisplay": "ok\nExit Code: 3" });
+    agent.succeed(&merged(call, json!({ "tool_response": response })));
+    assert_eq!(agent.statuses(), ["succeeded"]);
+}
+
+#[test]
+fn a_kill_or_a_timeout_is_in_doubt() {
+    let mut agent = Agent::start("claude");
+    for (index, more) in
+        [json!({ "error": "Exit code 137" }), json!({ "is_interrupt": true }), json!({ "error": "Request timed out" })]
+            .into_iter()
+            .enumerate()
+    {
+        let call = agent.begin(&format!("send {index}"));
+        agent.send("PostToolUseFailure", merged(call, more));
+    }
+    assert_eq!(agent.statuses(), ["in_doubt"; 3]);
+}
+
+#[test]
+fn after_escape_trying_again_is_a_recorded_decision() {
+    for harness in HARNESSES {
+        let mut agent = Agent::start(harness);
+        for _ in 0..4 {
+            let call = agent.begin(PAY);
+            match harness {
+                "codex" => _ = agent.send("Interrupt", json!({})),
+                "gemini" => _ = agent.send("AfterTool.cancelled", call),
+                _ => {}
+            }
+            agent.prompt();
+            assert_eq!(agent.statuses(), ["in_doubt"]);
+        }
+        agent.run("pay --to=ana");
+        agent.run(PAY);
+        assert_eq!(actions(&agent.job()).iter().filter(|action| action.ends_with(":rerun")).count(), 4);
+        assert_eq!((agent.stop(), agent.statuses()), (None, vec![json!("succeeded"); 2]));
+    }
+}
+
+#[test]
+fn escape_and_then_quitting_is_a_clean_exit() {
+    let mut agent = Agent::start("claude");
+    agent.begin("cargo test");
+    agent.begin(PAY);
+    agent.send("SessionEnd", json!({ "reason": "prompt_input_exit" }));
+    assert_eq!(agent.statuses(), ["skipped", "in_doubt"]);
+    assert_eq!(agent.resume(), None);
+    agent.run(PAY);
+}
+
+#[test]
+fn what_a_policy_holds_stays_held_after_escape() {
+    for terms in ["effect = 'once'", "on_interrupt = 'hold'", "probe = 'exit 1'"] {
+        let mut agent = Agent::start("claude");
+        agent.space.write("ledger.toml", format!("[[rule]]\ncommand = 'mail *'\n{terms}"));
+        agent.begin(MAIL);
+        agent.prompt();
+        agent.denied(MAIL, DOUBT);
+    }
+}
+
+#[test]
+fn a_call_that_never_started_is_not_in_doubt() {
+    for harness in HARNESSES {
+        let mut agent = Agent::start(harness);
+        agent.space.write("ledger.toml", "[[rule]]\ncommand = 'mail *'\neffect = 'once'");
+        let call = agent.begin(MAIL);
+        assert_eq!(
+            agent.send(if harness == "gemini" { "Notification" } else { "PermissionRequest" }, json!({})),
+            Value::Null
+        );
+        let item = json!({ "id": call["tool_use_id"], "source": "agent", "status": "failed" });
+        agent.space.write("transcript", json!({ "payload": { "type": "item_completed", "item": item } }).to_string());
+        if harness == "claude" {
+            agent.send("PostToolBatch.permission-denied", json!({ "tool_calls": [call] }));
+        }
+        agent.stop();
+        assert_eq!(agent.statuses(), ["failed"], "{harness}");
+        agent.run(MAIL);
+    }
+}
+
+#[test]
+fn a_failed_patch_is_failed_even_if_a_crash_follows() {
+    let mut agent = Agent::start("codex");
+    agent.send("PreToolUse.apply_patch", json!({}));
+    agent.stop();
+    assert_eq!(agent.send("PreToolUse.apply_patch", json!({ "tool_use_id": "c" })), Value::Null);
+    let output =
+        json!({ "type": "custom_tool_call_output", "call_id": "c", "output": "apply_patch verification failed: no" });
+    agent.space.write("transcript", json!({ "payload": output }).to_string());
+    agent.resume();
+    assert_eq!(agent.statuses(), ["failed"; 2]);
+}
+
+#[test]
+fn a_background_command_runs_until_its_end_is_reported() {
+    let mut agent = Agent::start("claude");
+    let call = merged(agent.shell(PAY), json!({ "tool_use_id": "toolu_04" }));
+    agent.allow(call.clone());
+    agent.send("PostToolUse.timed-out", call.clone());
+    agent.send("PostToolBatch", json!({ "tool_calls": [call] }));
+    agent.stop();
+    agent.prompt();
+    agent.begin(MAIL);
+    assert_eq!(agent.statuses(), ["running"; 2]);
+    agent.send("UserPromptSubmit.task-notification", json!({}));
+    assert_eq!(agent.statuses(), ["succeeded", "running"]);
+}
+
+#[test]
+fn an_outcome_that_comes_a_turn_late_counts_and_may_be_repeated() {
+    let mut agent = Agent::start("codex");
+    let call = agent.begin(PAY);
+    agent.stop();
+    agent.prompt();
+    agent.succeed(&call);
+    agent.run(PAY);
+    assert_eq!(agent.statuses(), ["succeeded"; 2]);
+}
+
+#[test]
+fn overlapping_calls_get_their_own_outcomes() {
+    for harness in ["claude", "gemini"] {
+        let mut agent = Agent::start(harness);
+        let calls = [PAY, MAIL, PAY].map(|command| {
+            let call = agent.shell(command);
+            // Where there is an id, all have the same.
+            agent.allow(merged(call.clone(), json!({ "tool_use_id": call["tool_use_id"].as_str().map(|_| "same") })))
+        });
+        agent.succeed(&merged(calls[1].clone(), json!({ "cwd": agent.space.path("moved") })));
+        assert_eq!(agent.statuses(), ["running", "succeeded", "running"]);
+    }
+}
+
+#[test]
+fn a_call_that_is_announced_twice_is_one() {
+    let mut agent = Agent::start("codex");
+    let call = agent.begin(PAY);
+    agent.allow(call.clone());
+    agent.succeed(&call);
+    assert_eq!(agent.statuses(), ["succeeded"]);
+}
+
+#[test]
+fn an_approval_is_the_persons_and_outlasts_an_exit() {
+    let mut agent = Agent::start("claude");
+    agent.space.write("ledger.toml", "[[rule]]\ntool = '*'\napproval = true");
+    let reason = agent.denied(PAY, "a person must approve");
+    let command = reason.lines().find_map(|line| line.trim().strip_prefix("To allow it:")).unwrap();
+    agent.denied(command, "Only a person");
+    agent.begin("cd sub && ledger query --status in_doubt | head");
+    let tool = agent.call("mcp__files__ledger_resolve", json!({}));
+    agent.allow(tool);
+    agent.denied("ledger status && rm x", "a person must approve");
+    agent.exit();
+    agent.space.sh(command).exits(0);
+    assert_eq!(agent.resume(), None);
+    agent.run(PAY);
+}
