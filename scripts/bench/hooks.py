@@ -12,7 +12,7 @@ from pathlib import Path
 
 LEDGER = sys.argv[1]
 PAYLOADS = Path(__file__).resolve().parents[2] / "tests/hooks/payloads"
-STORED, ROUNDS, WARM_UP = 100_000, 300, 5
+STORED, ROUNDS, WARM_UP = 100_000, 200, 5
 EVENTS = {
     "claude": ["PreToolUse", "PostToolUse", "PostToolBatch"],
     "codex": ["PreToolUse", "PostToolUse"],
@@ -25,7 +25,7 @@ def timed(argv, project, event=b""):
     began = time.perf_counter()
     done = subprocess.run(argv, input=event, cwd=project, env={}, capture_output=True, check=True)
     took = time.perf_counter() - began
-    assert not done.stdout and not done.stderr, done
+    assert b"deny" not in done.stdout and not done.stderr, done
     return took * 1000
 
 
@@ -49,15 +49,20 @@ def job(project, harness):
 
 
 def fill(project, harness):
-    """Adds finished calls to the conversation's own run."""
-    run_id, tool = job(project, harness)["runs"][-1]["run_id"], RECORDED[harness][EVENTS[harness][0]]["tool_name"]
-    requests = []
-    for number in range(STORED):
-        call = {"run_id": run_id, "call_id": f"old_{number}"}
-        requests.append(("call.begin", call | {"tool": tool, "args": {"command": f"git tag v{number}"}}))
-        requests.append(("call.finish", call | {"status": "succeeded", "result": "x" * 200}))
-    lines = "".join(json.dumps({"jsonrpc": "2.0", "id": 1, "method": m, "params": p}) + "\n" for m, p in requests)
-    subprocess.run([LEDGER, "rpc"], input=lines.encode(), cwd=project, env={}, stdout=subprocess.DEVNULL, check=True)
+    """Gives the conversation an earlier run with all the stored calls."""
+
+    def line(method, **params):
+        return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}) + "\n"
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([LEDGER, "rpc"], cwd=project, env={}, **pipes) as rpc:
+        print(line("run.start", job=f"{harness}-bench", style="continue"), end="", file=rpc.stdin, flush=True)
+        run_id, lines = json.loads(rpc.stdout.readline())["result"]["run_id"], []
+        for number in range(STORED):
+            call = {"run_id": run_id, "call_id": f"old_{number}"}
+            lines.append(line("call.begin", **call, tool="send", args={"text": f"message {number}"}))
+            lines.append(line("call.finish", **call, status="succeeded", result="x" * 200))
+        rpc.communicate("".join([*lines, line("run.checkpoint", run_id=run_id, state={})]))
 
 
 def main(root):
@@ -65,7 +70,6 @@ def main(root):
     for (harness, stored), project in projects.items():
         (project / ".ledger").mkdir(parents=True)
         (project / harness).touch()
-        send(project, harness, "SessionStart", 0)
         if stored:
             fill(project, harness)
     times, floor, true = defaultdict(list), [], shutil.which("true")

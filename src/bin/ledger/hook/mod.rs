@@ -17,7 +17,8 @@ mod transcript;
 mod turns;
 
 use std::io::Read;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use conversation::Conversation;
@@ -80,86 +81,79 @@ impl HookArgs {
     }
 }
 
-fn serve(harness: &'static Harness, options: &Options) -> Result<()> {
+fn serve(harness: &Harness, options: &Options) -> Result<()> {
     let mut bytes = Vec::new();
     std::io::stdin().take(MESSAGE_BYTES as u64).read_to_end(&mut bytes).doing("reading", "the event on stdin")?;
-    // Leaked, because a thread that the ledger keeps waiting is left behind at exit.
-    let text = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into()).leak();
-    let input = &*Box::leak(Box::new(Input::parse(text)?));
+    let text = String::from_utf8_lossy(&bytes);
+    let input = &Input::parse(&text)?;
     let Some(event) = (harness.read)(input) else { return Ok(()) };
-    let place = Place::find(harness, input, event.tool_use().is_some(), options);
-    let reply = match &event {
-        Event::Before(call) => before(harness, input, call, place),
-        Event::After(call, _) if effects::own_command(harness, call).is_some() => None,
-        _ => record(harness, input, event, &place?),
-    };
-    reply.into_iter().for_each(|reply| out::json(&harness.render(reply, input)));
+    let (call, is_before) = (event.tool_use().cloned(), matches!(event, Event::Before(_)));
+    let hook = Hook { harness, input, place: Place::find(harness, input, call.is_some(), options), call, is_before };
+    hook.say(match hook.call.as_ref().and_then(|call| effects::own_command(harness, call)) {
+        Some(OwnCommand::Approves) if is_before => {
+            Some(Reply::Deny("Only a person may approve a call. Ask them to run this command.".to_owned()))
+        }
+        Some(_) => None,
+        None => hook.handle(event).unwrap_or_else(|error| hook.failed(&error)),
+    });
     Ok(())
 }
 
-/// Says nothing to let a call go on: only the harness grants a permission.
-fn before(
-    harness: &'static Harness,
-    input: &'static Input,
-    call: &ToolUse<'static>,
+/// One event on its way to an answer.
+struct Hook<'a> {
+    harness: &'a Harness,
+    input: &'a Input<'a>,
     place: Result<Place>,
-) -> Option<Reply> {
-    match effects::own_command(harness, call) {
-        Some(OwnCommand::Approves) => {
-            return Some(Reply::Deny("Only a person may approve a call. Ask them to run this command.".to_owned()));
-        }
-        Some(OwnCommand::Other) => return None,
-        None => {}
+    call: Option<ToolUse<'a>>,
+    is_before: bool,
+}
+
+impl Hook<'_> {
+    /// Saying nothing lets a call go on to the harness's own permission check.
+    fn say(&self, reply: Option<Reply>) {
+        reply.into_iter().for_each(|reply| out::json(&self.harness.render(reply, self.input)));
     }
-    let (for_work, event) = (place.clone(), Event::Before(call.clone()));
-    let is_read = || effects::only_reads(harness, call, place.as_ref().ok());
-    let work = move || Conversation::open(harness, input, for_work?)?.handle(event);
-    patiently(work, is_read, WRITE_PATIENCE).unwrap_or_else(|error| {
-        out::complain(&error);
-        (!is_read()).then(|| {
-            Reply::Deny(format!(
-                "This call was not run, because the ledger cannot record it: {}\nReads still work. Do not work around \
-                 this: tell the person, who can mend it, or remove the hooks with `ledger hook uninstall {}`.",
-                explained(&error),
-                harness.name
-            ))
+
+    fn is_read(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| effects::only_reads(self.harness, call, self.place.as_ref().ok()))
+    }
+
+    fn handle(&self, event: Event) -> Result<Option<Reply>> {
+        let work = || Conversation::open(self.harness, self.input, self.place.clone()?)?.handle(event);
+        std::thread::scope(|scope| {
+            let (_working, done) = mpsc::channel();
+            std::thread::Builder::new().spawn_scoped(scope, move || self.watch(&done)).doing("starting", "a thread")?;
+            // A harness runs the call of a hook that crashes.
+            catch_unwind(AssertUnwindSafe(work))
+                .unwrap_or_else(|_| Err(Error::new(Code::Io, "the hook failed; its stderr says why")))
         })
-    })
-}
+    }
 
-/// Nothing is left to hold back, so a failure is only shown to the person.
-fn record(harness: &'static Harness, input: &'static Input, event: Event<'static>, place: &Place) -> Option<Reply> {
-    let (for_work, call) = (place.clone(), event.tool_use().cloned());
-    let is_read = || call.as_ref().is_some_and(|call| effects::only_reads(harness, call, Some(place)));
-    let work = move || Conversation::open(harness, input, for_work)?.handle(event);
-    patiently(work, is_read, Duration::MAX).unwrap_or_else(|error| {
-        out::complain(&error);
-        if call.is_some() {
-            _ = place.notes(harness, input).add(Note::OutcomeLost);
+    /// Answers and exits if the ledger keeps a call waiting. An outcome waits as long as the ledger lets it.
+    fn watch(&self, done: &Receiver<()>) {
+        let is_late = |wait| done.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
+        if is_late(READ_PATIENCE) && (self.is_read() || self.is_before && is_late(WRITE_PATIENCE - READ_PATIENCE)) {
+            let error = Error::new(Code::Busy, "the ledger did not answer in time")
+                .hint("end the process that keeps it locked, or check its server and the policy's probes");
+            self.say(self.failed(&error));
+            out::flush();
+            std::process::exit(0);
         }
-        (!is_read()).then(|| Reply::Warn(format!("tool-ledger did not record this: {}", explained(&error))))
-    })
-}
+    }
 
-/// Gives up before the harness does, which would run the call unrecorded. A panic is an error too.
-fn patiently(
-    work: impl FnOnce() -> Result<Option<Reply>> + Send + 'static,
-    is_read: impl Fn() -> bool,
-    patience: Duration,
-) -> Result<Option<Reply>> {
-    let (sender, answer) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || sender.send(work()).ok()).doing("starting", "a thread")?;
-    let waited = match answer.recv_timeout(READ_PATIENCE) {
-        Err(RecvTimeoutError::Timeout) if !is_read() => answer.recv_timeout(patience - READ_PATIENCE),
-        waited => waited,
-    };
-    waited.map_err(|cause| match cause {
-        RecvTimeoutError::Timeout => Error::new(Code::Busy, "the ledger did not answer in time")
-            .hint("end the process that keeps it locked, or check its server and the policy's probes"),
-        RecvTimeoutError::Disconnected => Error::new(Code::Io, "the hook failed; its stderr says why"),
-    })?
-}
-
-fn explained(error: &Error) -> String {
-    mask::text(&error.to_string()).into_owned()
+    fn failed(&self, error: &Error) -> Option<Reply> {
+        out::complain(error);
+        if let (Ok(place), Some(_), false) = (&self.place, &self.call, self.is_before) {
+            _ = place.notes(self.harness, self.input).add(Note::OutcomeLost);
+        }
+        let cause = mask::text(&error.to_string()).into_owned();
+        (!self.is_read()).then(|| match self.is_before {
+            true => Reply::Deny(format!(
+                "This call was not run, because the ledger cannot record it: {cause}\nReads still work. Do not work \
+                 around this: tell the person, who can mend it, or remove the hooks with `ledger hook uninstall {}`.",
+                self.harness.name
+            )),
+            false => Reply::Warn(format!("tool-ledger did not record this: {cause}")),
+        })
+    }
 }
