@@ -13,6 +13,20 @@ npm install --prefix "$TOOLS/harnesses" --ignore-scripts --prefer-offline --no-a
     leave_out "npm could not install the three CLIs"
 cargo build --locked --quiet
 
+# The recorded events again, with the ledger behind a service.
+(
+    folder=$(mktemp -d)
+    unset LEDGER_DB LEDGER_POLICY
+    export LEDGER_HOME=$folder/.ledger
+    token=$("$TARGET/debug/ledger" token create --role operator)
+    mkfifo "$folder/announced"
+    "$TARGET/debug/ledger" serve --listen 127.0.0.1:0 >"$folder/announced" &
+    trap "kill $!; wait $!; rm -r '$folder'" EXIT
+    exec 3<"$folder/announced"
+    read -r _ _ url <&3
+    TEST_LEDGER_DB=$url TEST_LEDGER_TOKEN=$token cargo test --locked --test hooks -- crashes:: outcomes::
+)
+
 isolated=(unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh)
 PATH=$PATH:/usr/sbin:/sbin
 "${isolated[@]}" true 2>/dev/null || { echo "No network namespace can be made; running without one." >&2; isolated=(); }

@@ -1,17 +1,17 @@
 """The real CLIs against a scripted model: what the model is sent, and what happens in the world."""
 
-import json
 import re
 import signal
+import sys
 import unittest
 from pathlib import Path
 
-from agents import LEDGER, Claude, Codex, Gemini, until
-from model import Call
+from harnesses import LEDGER, SCRIPTING, Claude, Codex, Gemini, until
+from scripted import Call
 
 MAIL = "echo mail | dd of=mails oflag=append conv=notrunc"
-# Pays, then lasts until the test opens the gate or removes the project.
-PAY = "echo paid | tee -a payments; sh -c 'while [ ! -e gate ] && [ -e payments ]; do sleep 0.1; done'; touch ended"
+# Pays, then lasts until the test removes the file `waiting`.
+PAY = "echo paid | tee -a payments; sh -c 'touch waiting; while [ -e waiting ]; do sleep 0.1; done'; touch ended"
 PACKET = "# Resume packet"
 DOUBT = "may or may not have taken effect"
 RECEIPT = "replay: this call already succeeded"
@@ -30,7 +30,7 @@ class Scenarios:
         return [call["status"] for call in self.agent.calls()]
 
     def let_the_command_end(self):
-        (self.agent.project / "gate").touch()
+        (self.agent.project / "waiting").unlink()
         until("the command to end", lambda: "running" not in self.statuses())
 
     def settle(self, sent):
@@ -49,7 +49,7 @@ class Scenarios:
     def test_a_write_cut_off_by_a_kill_is_held_until_the_model_settles_it(self):
         agent = self.agent
         agent.start([agent.shell(MAIL)], [agent.shell(PAY)], prompt="THE-TASK")
-        agent.wait_for("payments")
+        agent.wait_for_payment()
         agent.kill()
         self.let_the_command_end()
         sent = agent.talk([agent.shell(PAY)], [], self.settle)
@@ -64,7 +64,7 @@ class Scenarios:
     def test_a_write_cut_off_by_a_signal_is_held(self):
         agent = self.agent
         agent.start([agent.shell(PAY)])
-        agent.wait_for("payments")
+        agent.wait_for_payment()
         agent.kill(signal.SIGINT)
         self.let_the_command_end()
         sent = agent.talk([agent.shell(PAY)])
@@ -72,11 +72,19 @@ class Scenarios:
         self.assertIn(DOUBT, sent[1])
         self.assertEqual(agent.read("payments"), "paid\n")
 
+    def test_a_call_seen_by_both_the_hook_and_the_proxy_is_recorded_once(self):
+        agent = self.agent
+        server = [sys.executable, str(Path(__file__).with_name("mail_server.py")), str(agent.project / "mails")]
+        send, options = agent.add_mail_server(LEDGER, ["mcp", "--", *server])
+        agent.talk([send], [send], options=options)
+        self.assertEqual((agent.read("mails"), self.statuses()), ("mail\n" * 2, ["succeeded"] * 2))
+        self.assertEqual(agent.job()["counts"]["succeeded"], 2)
+
     def lose_a_result(self, *steps, repeat, **how):
         """The steps send the mail, then are killed while they pay."""
         agent = self.agent
         agent.start(*steps, **how)
-        agent.wait_for("payments")
+        agent.wait_for_payment()
         until("the mail's receipt", lambda: "succeeded" in self.statuses())
         agent.kill()
         sent = agent.talk([repeat], **how)
@@ -86,7 +94,7 @@ class Scenarios:
     def outlive_a_kill(self):
         agent = self.agent
         agent.start([agent.shell(PAY)])
-        agent.wait_for("payments")
+        agent.wait_for_payment()
         agent.kill()
         sent = agent.talk([agent.shell(PAY)])
         self.assertIn("its command is still running as process", sent[0])
@@ -109,8 +117,8 @@ class ClaudeCode(Scenarios, unittest.TestCase):
     def test_a_result_that_was_stored_may_be_repeated(self):
         agent = self.agent
         agent.start([agent.shell(MAIL)], [agent.shell(PAY)])
-        agent.wait_for("payments")
-        until("the transcript", lambda: any("toolUseResult" in f.read_text() for f in agent.home.rglob("*.jsonl")))
+        agent.wait_for_payment()
+        until("the transcript", lambda: agent.has_stored("toolUseResult"))
         agent.kill()
         agent.talk([agent.shell(MAIL)])
         self.assertEqual(agent.read("mails"), "mail\n" * 2)
@@ -134,7 +142,7 @@ class CodexCli(Scenarios, unittest.TestCase):
         def script(*commands):
             return Call("exec", "".join(f"await tools.exec_command({{cmd: {line!r}}});" for line in commands))
 
-        self.lose_a_result([script(MAIL, PAY)], repeat=script(MAIL), options=["-m", "gpt-6.3-astra"])
+        self.lose_a_result([script(MAIL, PAY)], repeat=script(MAIL), options=SCRIPTING)
 
     def test_a_command_that_outlives_the_kill_is_reported_as_running(self):
         self.outlive_a_kill()
@@ -149,7 +157,7 @@ class CodexCli(Scenarios, unittest.TestCase):
     def test_the_settling_command_works_in_the_sandbox(self):
         agent = self.agent
         agent.start([agent.shell(PAY)])
-        agent.wait_for("payments")
+        agent.wait_for_payment()
         agent.kill()
         self.let_the_command_end()
         agent.env["PATH"] += f":{Path(LEDGER).parent}"
@@ -169,8 +177,7 @@ class GeminiCli(Scenarios, unittest.TestCase):
 
     def test_the_packet_follows_a_compaction_that_no_event_announces(self):
         agent = self.agent
-        settings = agent.settings | {"model": {"compressionThreshold": 0.1}}
-        (agent.home / ".gemini/settings.json").write_text(json.dumps(settings))
+        agent.add_settings(model={"compressionThreshold": 0.1})
         agent.talk([agent.shell(f"{MAIL}; seq 1500")])
 
         def fill_the_context(_):

@@ -36,7 +36,7 @@ use crate::args::Options;
 use crate::out;
 
 /// How long a call waits for a ledger that is locked or does not answer.
-const READ_PATIENCE: Duration = Duration::from_secs(2);
+const READ_PATIENCE: Duration = Duration::from_secs(5);
 const WRITE_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]

@@ -78,7 +78,9 @@ pub fn survivors<'a>(harness: &Harness, session: &str, calls: &'a [CallView]) ->
         let fits = |process: &Candidate| {
             process.started_at.0 >= call.started_at.0 - CLOCK_SLACK_MS && (harness.carries_out)(process, session, call)
         };
-        let found = young.iter().filter(|(_, process)| fits(process)).filter_map(|(pid, _)| identify(*pid));
+        let fitting: Vec<_> = young.iter().filter(|(_, process)| fits(process)).collect();
+        let topmost = fitting.iter().filter(|(_, process)| fitting.iter().all(|(pid, _)| *pid != process.parent));
+        let found = topmost.filter_map(|(pid, _)| identify(*pid));
         Some((call, found.min_by_key(|process| process.started)?))
     };
     calls.into_iter().filter_map(survivor).collect()
@@ -93,7 +95,8 @@ mod system {
 
     fn started_at(process: &procfs::process::Process) -> Option<Time> {
         let after_boot = process.stat().ok()?.starttime as f64 / procfs::ticks_per_second() as f64;
-        Some(Time::now().plus_seconds(after_boot - procfs::Uptime::current().ok()?.uptime))
+        let age = procfs::Uptime::current().ok()?.uptime - after_boot;
+        Some(Time::now().plus_seconds(-age))
     }
 
     pub fn look_at(pid: u32) -> Option<Candidate> {

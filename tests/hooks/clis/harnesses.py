@@ -10,12 +10,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from model import Call, Model
+from scripted import Call, Model
 
 LEDGER = os.environ["TEST_LEDGER"]
 MODULES = Path(os.environ["TEST_NODE_MODULES"])
 NODE = shutil.which("node")
 LIMIT_S = 240
+# With this model, Codex calls its tools from a script.
+SCRIPTING = ["-m", "gpt-6.3-astra"]
 
 
 def until(what, condition):
@@ -49,7 +51,6 @@ class Agent:
         self.ledger("hook", "install", self.name)
 
     def close(self):
-        (self.project / "gate").touch()
         if self.process and self.process.poll() is None:
             self.kill()
         self.model.shutdown()
@@ -63,6 +64,7 @@ class Agent:
     def job(self):
         """The conversation's job, or None before its first event."""
         jobs = json.loads(self.ledger("status", "--format", "json"))["jobs"]
+        jobs = [job for job in jobs if job["job"].startswith(f"{self.name}-")]
         assert len(jobs) <= 1, jobs
         return json.loads(self.ledger("status", jobs[0]["job"], "--format", "json")) if jobs else None
 
@@ -94,9 +96,14 @@ class Agent:
         assert self.process.wait(LIMIT_S) == 0 and not self.model.steps, (self.root / "log").read_text()
         return self.model.sent
 
-    def wait_for(self, name):
-        until(name, lambda: self.read(name) or self.process.poll() is not None)
-        assert self.read(name), (self.root / "log").read_text()
+    def has_stored(self, text):
+        return any(text in path.read_text(errors="replace") for path in self.home.rglob("*.jsonl"))
+
+    def wait_for_payment(self):
+        """Until the command is in its last part, and the harness has stored that it was called."""
+        until("the payment", lambda: (self.project / "waiting").exists() or self.process.poll() is not None)
+        assert self.read("payments"), (self.root / "log").read_text()
+        until("the transcript", lambda: self.has_stored("payments"))
 
     def kill(self, how=signal.SIGKILL):
         """Its launcher too. Commands have process groups of their own."""
@@ -124,6 +131,11 @@ class Claude(Agent):
 
     def shell(self, command, **more):
         return Call("Bash", {"command": command, "description": f"step {next(self.model.ids)}", **more})
+
+    def add_mail_server(self, command, args):
+        """Returns the call of its tool, and the options with which the harness may make it."""
+        config = json.dumps({"mcpServers": {"mail": {"command": command, "args": args}}})
+        return Call("mcp__mail__send", {"to": "ana"}), ["--mcp-config", config, "--allowedTools", "mcp__mail__send"]
 
 
 class Codex(Agent):
@@ -154,6 +166,18 @@ class Codex(Agent):
     def shell(self, command, **more):
         return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000, **more})
 
+    def add_mail_server(self, command, args):
+        with open(self.home / ".codex/config.toml", "a") as config:
+            config.write(f"""
+                [mcp_servers.mail]
+                command = {json.dumps(command)}
+                args = {json.dumps(args)}
+                required = true
+                startup_timeout_sec = {LIMIT_S}
+                default_tools_approval_mode = "approve"
+            """)
+        return Call("exec", "await tools.mcp__mail__send({to: 'ana'})"), SCRIPTING
+
 
 class Gemini(Agent):
     name = "gemini"
@@ -171,7 +195,10 @@ class Gemini(Agent):
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         }
-        (self.home / ".gemini/settings.json").write_text(json.dumps(self.settings))
+        self.add_settings()
+
+    def add_settings(self, **more):
+        (self.home / ".gemini/settings.json").write_text(json.dumps(self.settings | more))
 
     def argv(self, prompt, session, options):
         resume = ["--resume", session] if session else []
@@ -180,3 +207,7 @@ class Gemini(Agent):
 
     def shell(self, command, **more):
         return Call("run_shell_command", {"command": command, "description": f"step {next(self.model.ids)}", **more})
+
+    def add_mail_server(self, command, args):
+        self.add_settings(mcpServers={"mail": {"command": command, "args": args}})
+        return Call("mcp_mail_send", {"to": "ana", "wait_for_previous": True}), []
