@@ -53,6 +53,14 @@ def test_kill_9_repeats_no_write(start, until, statuses, server, ledger, framewo
     assert server.counts == {name: 1 for reply in [*replies, ["new"]] for name in reply}
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_model_repeats_a_write_only_after_it_has_read_the_replay(server, framework):
+    for replies in ([["a", "a"]], [["a", "a"], ["a"]]):
+        with tool_ledger.run("job", if_done="skip"):
+            shown = getattr(agents, framework)(replies)
+    assert [text.startswith("replay") for text in shown] == [True, True, False] and server.counts == {"a": 3}
+
+
 def test_langgraph_goes_on_from_its_own_checkpoint(start, until, statuses, server, ledger):
     kill_when_hung(start, until, statuses, server, "checkpointed", [["a"], ["b", "b", "hang"]])
     adopt_all(ledger)

@@ -1,6 +1,7 @@
 """Runs, rules, probes and concurrency, in one process."""
 
 import asyncio
+import contextlib
 import itertools
 import pickle
 import threading
@@ -173,21 +174,23 @@ def test_a_write_inside_a_replayed_tool_is_not_mistaken_for_a_later_one():
     assert lines == ["same", "other", "same"]
 
 
-def test_a_tool_that_runs_again_repeats_no_write_inside_it(project):
-    (project / "ledger.toml").write_text('[[rule]]\ntool = "pay"\neffect = "once"')
-    done = []
-    log, pay = (tool(name=name)(lambda what: done.append(what)) for name in ("log", "pay"))
-    check = tool(name="check")(lambda attempt: 1 / (attempt - 1))
+def test_a_retry_loop_repeats_no_write_that_is_in_doubt(statuses):
+    attempts = []
 
     @tool
-    def step():
-        log("logged"), pay("paid"), check(tool_ledger.current_call().attempt)
+    def pay():
+        attempts.append(1)
+        raise TimeoutError
 
-    with pytest.raises(ZeroDivisionError), tool_ledger.run("job"):
-        step()
-    with tool_ledger.run("job", retry_failed=True):
-        step(), pay("paid")
-    assert done == ["logged", "paid"]
+    def persist():
+        for _ in range(3):
+            with contextlib.suppress(TimeoutError, Held, tool_ledger.InDoubt):
+                return pay()
+
+    for job, name in (("job", "outer"), ("other", "pay")):
+        with pytest.raises(Refused, match="in_doubt"), tool_ledger.run(job) as run:
+            run.call(name, persist, {})
+    assert attempts == [1, 1] and statuses() == ["succeeded", "in_doubt"]
 
 
 def test_a_checkpoint_gives_its_state_back():

@@ -258,5 +258,6 @@ def test_an_unstable_argument_is_an_error_before_the_tool_runs(statuses):
 def test_secrets_in_arguments_are_not_stored(ledger):
     with tool_ledger.run("job"):
         tool_ledger.tool(name="login", secret_fields=["pin"])(lambda pin, key: 1)("4711", pydantic.SecretStr("hunter2"))
-    stored = str(ledger.query(reveal=True)[0]["args"])
+        tool_ledger.tool(name="set", secret_fields=["pin"])(lambda values: 1)({1: 2, "pin": "4711"})
+    stored = str([call["args"] for call in ledger.query(reveal=True)])
     assert "'4711'" not in stored and "hunter2" not in stored

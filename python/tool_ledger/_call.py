@@ -1,9 +1,8 @@
-"""One call: its begin, and the record of how it ended."""
+"""A call that is cleared to execute, the record of how it ended, and its receipt."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -11,19 +10,15 @@ from contextvars import ContextVar
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from ._codec import NoForm, decode, dumps, encode, valid_text
+from ._codec import NoForm, decode, dumps, encode
 from ._flow import Flow, drive, drive_async
-from ._rpc import ask, ask_with_probes, result_of
-from ._rules import Rule
+from ._rpc import ask, result_of
 from ._sidecar import MAX_REQUEST_BYTES, Request
-from .errors import Failed, Held, LedgerError, NoRun, ResultUnavailable
+from .errors import Failed, InDoubt, LedgerError, NoRun, ResultUnavailable
 
 if TYPE_CHECKING:
     from ._run import Run
 
-# How long a diverged call waits for parallel callers to ask for the older calls.
-_LAPSE_WAIT_MS = 2000
-_MAX_ID_CHARS = 160
 _RAISED = "$raised"
 _LAZY = (CoroutineType, GeneratorType, AsyncGeneratorType)
 
@@ -91,8 +86,10 @@ class Call:
     _stands_for: str | None = None
     #: An exception that a framework turned into a result.
     _swallowed: BaseException | None = None
+    #: One that leaves the call in doubt, whatever it returns.
+    _doubt: BaseException | None = None
 
-    def __init__(self, run: Run, begun: dict[str, Any]) -> None:
+    def __init__(self, run: Run, begun: dict[str, Any], style: str | None) -> None:
         #: The same on every attempt. Pass it on as the `Idempotency-Key`.
         self.idempotency_key: str = begun["idempotency_key"]
         self.attempt: int = begun["attempt"]
@@ -101,7 +98,24 @@ class Call:
         self.run = run
         self._effect: str | None = begun["effect"]
         self._handled: BaseException | None = None
-        self._inner_calls: dict[str, itertools.count[int]] = {}
+        self._style = style
+
+    def _may_run_body(self, tool: str) -> bool:
+        """Whether a dispatcher began this call for that decorated tool, which then needs no record of its own."""
+        if self._stands_for != tool:
+            return False
+        if self._doubt is not None:
+            raise InDoubt(f"{tool} was not run again: it may have taken effect") from self._doubt
+        self._stands_for = None
+        return True
+
+    def _body_raised(self, tool: str, error: BaseException) -> None:
+        """What stands between the dispatcher and the decorator may swallow the error, or try again."""
+        from ._endings import ending_of
+
+        self._stands_for, self._swallowed = tool, error
+        if ending_of(error, self._handled) == "in_doubt":
+            self._doubt = error
 
     def _execute(self, body: Callable[[], Any]) -> Any:
         self._handled = sys.exc_info()[1]
@@ -129,6 +143,8 @@ class Call:
                 executing.reset(token)
 
     def _returned(self, value: object) -> Flow[None]:
+        if self._doubt is not None:
+            return self._raised(self._doubt)
         try:
             form = encode(value)
             if isinstance(form, dict) and _RAISED in form:
@@ -144,7 +160,7 @@ class Call:
         from ._endings import ending_of
         from ._exceptions import describe
 
-        ending = ending_of(error, self._handled)
+        ending = "in_doubt" if self._doubt is not None else ending_of(error, self._handled)
         if ending == "paused":
             self.run._paused.add(self.idempotency_key)
             yield from release(self.run, self.idempotency_key, f"paused by {type(error).__name__}")
@@ -195,67 +211,6 @@ def release(run: Run, key: str, reason: str) -> Flow[None]:
 
 def skip(run: Run, key: str, reason: str) -> Flow[None]:
     yield from ask(run._sidecar(), "call.resolve", {"idempotency_key": key, "action": "skip", "reason": reason})
-
-
-def ask_to_begin(run: Run, rule: Rule, args: str, **more: str | None) -> Flow[dict[str, Any]]:
-    """`args` is JSON, and `more` has the begin's `key`, `call_id` and `style`."""
-    if run._abandoned or run._signal:
-        yield from run._catch_up()
-    params = f'{{"run_id":"{run.run_id}",{rule.in_begin},"wait_ms":{_LAPSE_WAIT_MS},"args":{args}'
-    for name, text in more.items():
-        if text is not None:
-            params += f',"{name}":{dumps(valid_text(text, _MAX_ID_CHARS) if name == "call_id" else text)}'
-    begun: dict[str, Any] = yield from ask_with_probes(
-        run._sidecar(), "call.begin", params, rule.has_probe, run._abandoned.append
-    )
-    return begun
-
-
-def verdict_of(run: Run, begun: dict[str, Any]) -> Call | Receipt:
-    key = begun["idempotency_key"]
-    if begun["verdict"] == "hold":
-        raise Held(begun["reason"], begun["message"], key)
-    run._paused.discard(key)
-    run._unwanted.discard(key)
-    return Call(run, begun) if begun["verdict"] == "execute" else Receipt(begun)
-
-
-def begin(run: Run, rule: Rule, args: str, key: str | None, call_id: str | None = None) -> Flow[Call | Receipt]:
-    outer = executing.get()
-    begun = None
-    if outer is not None and outer.run is run and key is None and rule.effect in (None, "write"):
-        begun = yield from _begin_inside(outer, rule, args)
-    return verdict_of(run, begun or (yield from ask_to_begin(run, rule, args, key=key, call_id=call_id)))
-
-
-def _begin_inside(outer: Call, rule: Rule, args: str) -> Flow[dict[str, Any] | None]:
-    """Names a write after its place in the outer call.
-
-    A replay of the outer call never asks for it. Known only by its arguments, it would then pass for
-    the next such write outside, or have that one held as diverged.
-    """
-    run = outer.run
-    key = f"{outer.idempotency_key}/{next(outer._inner_calls.setdefault(rule.tool, itertools.count()))}"
-    while True:
-        try:
-            begun = yield from ask_to_begin(run, rule, args, key=key)
-            break
-        except LedgerError as error:
-            if error.code != "key_conflict":
-                raise
-            # The outer call's last attempt had other arguments here. Only a failure makes way.
-            search = {"job": run.job, "tool": rule.tool, "text": key, "status": "failed", "reveal": True}
-            failures = (yield from ask(run._sidecar(), "call.query", search))["calls"]
-            if not any(failure["key"] == key for failure in failures):
-                raise
-            key += "+"
-    if begun.get("effect") != "once":
-        return begun
-    # The policy says so, and that holds across all outer calls: only the arguments may name it.
-    if begun["verdict"] == "execute":
-        yield from release(run, begun["idempotency_key"], "not started: the policy makes this tool `once`")
-        yield from skip(run, begun["idempotency_key"], "asked for again by its arguments alone")
-    return None
 
 
 def perform(beginning: Flow[Call | Receipt], body: Callable[[], Any]) -> Any:

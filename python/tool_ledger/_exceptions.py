@@ -92,6 +92,8 @@ def _filled(kind: Any, args: list[Any], attributes: dict[str, Any]) -> BaseExcep
     for name, item in attributes.items():
         with contextlib.suppress(AttributeError, TypeError):
             object.__setattr__(error, name, item)
+    with contextlib.suppress(AttributeError, KeyError):
+        object.__setattr__(error, "request", attributes["response"].request)
     return error
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from . import _signals
 from ._call import executing
 from ._flow import drive
-from ._rpc import ask, members, stored
+from ._rpc import ask, members, query, stored
 from ._run import Run, RunOptions, active
 from ._sidecar import Sidecar, starting
 from .errors import NoRun
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 Action = Literal["adopt", "rerun", "fail", "skip", "approve", "deny", "same", "invalidate"]
 Location = str | os.PathLike[str]
 
-_PAGE_ROWS = 1000
 _VARIABLES = ("LEDGER_DB", "LEDGER_HOME", "LEDGER_POLICY", "LEDGER_TOKEN", "LEDGER_BIN", "LEDGER_RUN_ID")
 
 
@@ -72,15 +71,7 @@ class Ledger:
 
     def query(self, *, limit: int | None = None, **filters: Any) -> list[dict[str, Any]]:
         """The calls that pass the filters of `call.query`, from all its pages. Masked unless `reveal=True`."""
-        calls: list[dict[str, Any]] = []
-        cursor = None
-        while limit is None or len(calls) < limit:
-            rows = None if limit is None else min(limit - len(calls), _PAGE_ROWS)
-            page = self.request("call.query", **filters, limit=rows, cursor=cursor)
-            calls += page["calls"]
-            if not (cursor := page["next_cursor"]):
-                break
-        return calls
+        return drive(query(self._sidecar(), filters, limit))
 
     def resolve(self, idempotency_key: str, action: Action, reason: str, *, result: object = None) -> dict[str, Any]:
         """Records a decision about a call. With `adopt`, `result` is what its replay returns."""

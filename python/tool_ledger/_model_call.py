@@ -6,7 +6,8 @@ import hashlib
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar
 
-from ._call import Call, Receipt, ask_to_begin, verdict_of
+from ._begin import ask_to_begin, claim_inner_calls, verdict_of
+from ._call import Call, Receipt
 from ._codec import NoForm, dumps, encode
 from ._flow import Flow, Latch, drive, drive_async, open_latches
 from ._ledger import current_run
@@ -27,6 +28,7 @@ class ModelCall(Generic[R]):
     def __init__(self, tool: str, args: Mapping[str, Any], call_id: str | None, step: Hashable) -> None:
         """`step` is the same for the calls of one model reply."""
         self._run, self._rule, self._call_id = current_run(tool), rule_for(tool), call_id
+        self._style = self._run._options.get("style", "continue")
         self._args = self._rule.arguments(args)
         self._turn = (step, tool, hashlib.sha256(self._args.encode()).digest())
 
@@ -63,7 +65,8 @@ class ModelCall(Generic[R]):
     def _begin(self) -> Flow[Call | tuple[R]]:
         """The call to execute, or what the model gets in its place."""
         try:
-            call = verdict_of(self._run, (yield from self._earlier_entry()) or (yield from self._ask_once_a_turn()))
+            begun = (yield from self._earlier_entry()) or (yield from self._ask_once_a_turn())
+            call = verdict_of(self._run, begun, self._style)
         except Held as held:
             return (self.not_run(f"held by the ledger ({held.reason}): {held.message}"),)
         except LedgerError as error:
@@ -71,6 +74,7 @@ class ModelCall(Generic[R]):
                 raise
             return (self.replayed(f"replay: {error.message}", None),)
         if isinstance(call, Receipt):
+            yield from claim_inner_calls(self._run, begun, self._style)
             return (self._shown(call),)
         call._stands_for = self._rule.tool
         return call
@@ -94,15 +98,14 @@ class ModelCall(Generic[R]):
         turns, mine = self._run._turns, Latch()
         first = turns.setdefault(self._turn, mine)
         begun: dict[str, Any] = {} if first is mine else (yield first)
-        style = self._run._options.get("style", "continue")
         try:
             begun = begun or (
-                yield from ask_to_begin(self._run, self._rule, self._args, call_id=self._call_id, style=style)
+                yield from ask_to_begin(self._run, self._rule, self._args, call_id=self._call_id, style=self._style)
             )
         finally:
             if first is mine:
                 told = begun.get("verdict") == "replay" or begun.get("reason") == "diverged"
-                shared = begun if told and style == "continue" else {}
+                shared = begun if told and self._style == "continue" else {}
                 if not shared:
                     del turns[self._turn]
                 open_latches([(mine, shared)])

@@ -50,4 +50,6 @@ def rebuild(kind: Any, parts: dict[str, Any]) -> object:
     response.status_code, response.url, response._content = parts["status"], parts["url"], content
     response.encoding = library.utils.get_encoding_from_headers(response.headers)
     response._content_consumed = True
+    response.request = library.PreparedRequest()
+    response.request.method, response.request.url = parts["method"], parts["url"]
     return response

@@ -47,6 +47,19 @@ def ask_with_probes(
             reports.append((yield Asking(need["probe"])))
 
 
+def query(sidecar: Sidecar, filters: dict[str, Any], limit: int | None) -> Flow[list[dict[str, Any]]]:
+    """The calls of all pages, up to `limit`."""
+    calls: list[dict[str, Any]] = []
+    cursor = None
+    while limit is None or len(calls) < limit:
+        rows = None if limit is None else min(limit - len(calls), 2**31)
+        page = yield from ask(sidecar, "call.query", {**filters, "limit": rows, "cursor": cursor})
+        calls += page["calls"]
+        if not (cursor := page["next_cursor"]):
+            break
+    return calls
+
+
 def stored(what: str, value: object, *, identity: bool = False) -> Any:
     try:
         return encode(value, identity=identity)

@@ -14,7 +14,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict, TypeVar
 
 from . import _signals
-from ._call import Call, Receipt, begin, perform, perform_async, release, skip
+from ._begin import begin
+from ._call import Call, Receipt, perform, perform_async, release, skip
 from ._codec import decode, dumps, valid_text
 from ._flow import Flow, Latch, Pause, drive, drive_async
 from ._rpc import ask, ask_with_probes, members, stored
@@ -83,6 +84,10 @@ class Run:
         self._unwanted: set[str] = set()
         #: Calls that a framework paused, and will come back to.
         self._paused: set[str] = set()
+        self._style = "replay"
+        #: Whether earlier runs may have left calls, and those of them that other tools made.
+        self._may_inherit = joins is not None
+        self._inner_calls: dict[str | None, list[dict[str, Any]]] | None = None
         self._origins: dict[str, str] = {}
         self._receivers: dict[str, tuple[object, dict[str, Any]]] = {}
         #: For the adapters: the answers that the calls of one model reply share, and the key of each call entered.
@@ -203,6 +208,8 @@ class Run:
     def _enter(self) -> Flow[Run]:
         if self._connection is not None:
             raise LedgerError("invalid_params", "this run has been entered before", "call run() again for a new one")
+        if self.run_id:
+            self._style = (yield from self._ask("run.update"))["style"]
         started = {} if self.run_id else (yield from self._start())
         self._thread, self._outer = threading.get_ident(), active.get()
         active.set(self)
@@ -239,6 +246,7 @@ class Run:
         self._connection, self._owner, self.run_id = sidecar, os.getpid(), started["run_id"]
         self.previous_run_id, self.retry_count = started["previous_run_id"], started["retry_count"]
         self.provider_session_id, self.decisions = started["provider_session_id"], started["decisions"]
+        self._style, self._may_inherit = started["style"], self.previous_run_id is not None
         return started
 
     def _await_settling(self) -> Flow[None]:

@@ -61,6 +61,14 @@ def forget(run: Run) -> None:
     with contextlib.suppress(ValueError):
         open_runs.remove(run)
     if not open_runs and _in_main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if isinstance(handler := signal.getsignal(number), _Handler):
-                signal.signal(number, handler.replaced)
+        _restore_handlers()
+
+
+def _restore_handlers() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if isinstance(handler := signal.getsignal(number), _Handler):
+            signal.signal(number, handler.replaced)
+
+
+# The runs are the parent's to interrupt.
+os.register_at_fork(after_in_child=_restore_handlers)

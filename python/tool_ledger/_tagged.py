@@ -88,7 +88,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **{tag: read for tag, (_, _, read) in _KINDS.items()},
     "int": lambda text: int(text, 16),
     "float": float,
-    "dict": dict,
+    "dict": lambda items: dict(item.popitem() if isinstance(item, dict) else item for item in items),
 }
 #: Any other subclass of these comes back as the base, to which it is equal.
 _BASES: dict[Any, Callable[[Any], Any]] = {str: str.__str__, int: int, float: float, list: list, Mapping: dict}
@@ -132,7 +132,9 @@ def to_json(value: Any, identity: bool) -> Any:
             form = _codec.to_json(simplify(value), identity)
             return {TAG: tag, "value": sorted(form, key=_order) if tag in ("set", "frozenset") else form}
     if kind is dict:
-        pairs = _codec.to_json([list(pair) for pair in value.items()], identity)
+        # A name stays a member's name, by which a secret is known.
+        items = [{name: item} if type(name) is str and name != TAG else [name, item] for name, item in value.items()]
+        pairs = _codec.to_json(items, identity)
         return {TAG: "dict", "value": sorted(pairs, key=_order) if identity else pairs}
     for base, convert in _BASES.items():
         if isinstance(value, base):

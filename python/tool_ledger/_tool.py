@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from ._arguments import Arguments
-from ._call import Call, Receipt, begin, executing, perform, perform_async
+from ._begin import begin
+from ._call import Call, Receipt, executing, perform, perform_async
 from ._codec import dumps
 from ._flow import Flow
 from ._ledger import current_run
@@ -79,7 +80,7 @@ class _Tool:
             try:
                 return function(*args, **kwargs)
             except BaseException as error:
-                call._swallowed = error
+                call._body_raised(self._rule.tool, error)
                 raise
 
         async def recorded_async(*args: Any, **kwargs: Any) -> Any:
@@ -88,7 +89,7 @@ class _Tool:
             try:
                 return await function(*args, **kwargs)
             except BaseException as error:
-                call._swallowed = error
+                call._body_raised(self._rule.tool, error)
                 raise
 
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
@@ -96,10 +97,7 @@ class _Tool:
 
     def _begun_by_dispatcher(self) -> Call | None:
         call = executing.get()
-        if call is None or call._stands_for != self._rule.tool or self._key:
-            return None
-        call._stands_for = None
-        return call
+        return call if call and not self._key and call._may_run_body(self._rule.tool) else None
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flow[Call | Receipt]:
         name = self._rule.tool

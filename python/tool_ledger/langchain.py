@@ -62,7 +62,8 @@ class _Call(ModelCall[Result]):
         metadata = request.runtime.config.get("metadata", {})
         checkpoint = getattr(request.runtime.execution_info, "checkpoint_id", None)
         self.reenters = checkpoint is not None
-        super().__init__(asked["name"], asked["args"], asked["id"], (checkpoint, metadata.get("langgraph_step")))
+        step = (checkpoint, metadata.get("langgraph_step")) if self.reenters else object()
+        super().__init__(asked["name"], asked["args"], asked["id"], step)
 
     def stored_forms(self, result: Result) -> list[object]:
         if not isinstance(result, ToolMessage):

@@ -85,6 +85,19 @@ class _Invoker(_FailureHandlingFunctionToolInvoker):
         return await _Call(self._tool, ctx, input).perform_async(lambda: self._inner.on_invoke_tool(ctx, input))
 
 
+class _Same:
+    """Equal for one object, which it keeps alive so that no other gets its id."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other._value is self._value
+
+
 class _Call(ModelCall[Any]):
     def __init__(self, tool: FunctionTool, context: ToolContext[Any], arguments: str) -> None:
         self._context = context
@@ -93,7 +106,7 @@ class _Call(ModelCall[Any]):
         except ValueError:
             args = None
         args = args if isinstance(args, dict) else {"input": arguments}
-        step = (id(context.usage), context.usage.requests)
+        step = (_Same(context.usage), context.usage.requests, len(context.turn_input))
         super().__init__(tool.qualified_name, args, context.tool_call_id, step)
 
     def failure_in(self, result: Any, call: Call) -> str | None:
