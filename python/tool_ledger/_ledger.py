@@ -12,8 +12,9 @@ from . import _signals
 from ._call import executing
 from ._flow import drive
 from ._rpc import ask, members, query, stored
-from ._run import Run, RunOptions, active
+from ._run import Run, active
 from ._sidecar import Sidecar, starting
+from ._start import RunOptions
 from .errors import NoRun
 
 if TYPE_CHECKING:

@@ -5,22 +5,21 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
-import sys
 import threading
-import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar, copy_context
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 from . import _signals
 from ._begin import begin
 from ._call import Call, Receipt, perform, perform_async, release, skip
-from ._codec import decode, dumps, valid_text
-from ._flow import Flow, Latch, Pause, drive, drive_async
-from ._rpc import ask, ask_with_probes, members, stored
-from ._rules import RULES, rule_for
+from ._codec import NoForm, decode, valid_text
+from ._flow import Flow, Latch, drive, drive_async
+from ._rpc import ask, members, stored
+from ._rules import rule_for
 from ._sidecar import Request, Sidecar
+from ._start import RunOptions, settled, start
 from .errors import Held, LedgerError, NoRun, Refused
 
 if TYPE_CHECKING:
@@ -29,30 +28,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 P = ParamSpec("P")
 
-# A killed program's sidecar needs a moment to notice, and until then the run is live.
-_LIVE_RUN_GRACE_S = 0.5
-_MAX_SETTLE_WAIT_S = 60
 _MAX_REASON_CHARS = 2000
 
 active: ContextVar[Run | None] = ContextVar("tool_ledger.run", default=None)
-
-
-class RunOptions(TypedDict, total=False):
-    """The params of `run.start`. `resume_from` is its `from`."""
-
-    mode: Literal["incremental", "resume-only", "clean"]
-    style: Literal["replay", "continue"]
-    resume_from: str
-    goal: str
-    config: object
-    workspace: str | os.PathLike[str]
-    provider_session_id: str
-    trace_id: str
-    max_retries: int
-    retry_failed: bool
-    if_done: Literal["skip", "again"]
-    takeover: bool
-    force: bool
 
 
 class Run:
@@ -209,57 +187,26 @@ class Run:
         if self._connection is not None:
             raise LedgerError("invalid_params", "this run has been entered before", "call run() again for a new one")
         if self.run_id:
-            self._style = (yield from self._ask("run.update"))["style"]
-        started = {} if self.run_id else (yield from self._start())
+            started = yield from self._ask("run.update")
+            self.job = started["job"]
+        else:
+            sidecar = self.ledger._sidecar()
+            started = yield from start(sidecar, self.job, self._options)
+            self._connection, self._owner, self.run_id = sidecar, os.getpid(), started["run_id"]
+        self.previous_run_id, self.retry_count = started["previous_run_id"], started["retry_count"]
+        self.provider_session_id = started["provider_session_id"]
+        self._style, self._may_inherit = started["style"], self.previous_run_id is not None
         self._thread, self._outer = threading.get_ident(), active.get()
         active.set(self)
         _signals.watch(self)
         try:
-            for notice in started.get("notices", ()):
-                _say(notice)
             if checkpoint := started.get("checkpoint"):
-                self.state = decode(checkpoint["state"])
-            yield from self._await_settling()
+                self.state = _state_in(checkpoint)
+            self.decisions = yield from settled(self._sidecar(), self.run_id, started.get("decisions", []))
         except BaseException as error:
             yield from self._exit(error)
             raise
         return self
-
-    def _start(self) -> Flow[Any]:
-        params = members(**self._options, job=self.job, rules=[rule.members for rule in list(RULES.values())])
-        params["from"] = params.pop("resume_from", None)
-        params["config"] = stored("the config", params.get("config"), identity=True)
-        params["workspace"] = os.path.abspath(params["workspace"]) if "workspace" in params else None
-        sidecar, patience = self.ledger._sidecar(), time.monotonic() + _LIVE_RUN_GRACE_S
-
-        def abandon(request: Request) -> None:
-            threading.Thread(target=_interrupt_unentered, args=(sidecar, request), daemon=True).start()
-
-        while True:
-            try:
-                started = yield from ask_with_probes(sidecar, "run.start", dumps(params)[:-1], True, abandon)
-                break
-            except Refused as refusal:
-                if refusal.code != "run_live" or time.monotonic() > patience:
-                    raise
-            yield Pause(_LIVE_RUN_GRACE_S / 25)
-        self._connection, self._owner, self.run_id = sidecar, os.getpid(), started["run_id"]
-        self.previous_run_id, self.retry_count = started["previous_run_id"], started["retry_count"]
-        self.provider_session_id, self.decisions = started["provider_session_id"], started["decisions"]
-        self._style, self._may_inherit = started["style"], self.previous_run_id is not None
-        return started
-
-    def _await_settling(self) -> Flow[None]:
-        """A probe's "no" counts only after a while. Waiting for that spares the user a hold and a second resume."""
-        settles_at = max((each["evidence"].get("settles_at") or "" for each in self.decisions), default="")
-        if settles_at and (seconds := _seconds_until(settles_at)) < _MAX_SETTLE_WAIT_S:
-            _say(f"waiting {seconds:.0f} s to ask the probe again")
-            yield Pause(seconds + 0.01)
-            params = dumps({"run_id": self.run_id, "rules": [rule.members for rule in list(RULES.values())]})
-            found = yield from ask_with_probes(self._sidecar(), "run.reconcile", params[:-1], True, lambda _: None)
-            self.decisions = list(
-                {each["idempotency_key"]: each for each in self.decisions + found["decisions"]}.values()
-            )
 
     def _catch_up(self) -> Flow[None]:
         """Before a begin: gives back what was cleared to execute for callers that had left."""
@@ -342,17 +289,9 @@ def _is_pause(error: BaseException) -> bool:
     return isinstance(error, Held) or not isinstance(error, Exception | SystemExit)
 
 
-def _interrupt_unentered(sidecar: Sidecar, start: Request) -> None:
-    with contextlib.suppress(LedgerError):
-        if started := start.wait().get("result"):
-            drive(ask(sidecar, "run.interrupt", {"run_id": started["run_id"], "reason": "cancelled as it started"}))
-
-
-def _seconds_until(moment: str) -> float:
-    from datetime import datetime
-
-    return max(0.0, datetime.fromisoformat(moment.replace("Z", "+00:00")).timestamp() - time.time())
-
-
-def _say(notice: str) -> None:
-    print(f"ledger: {notice}", file=sys.stderr)
+def _state_in(checkpoint: dict[str, Any]) -> Any:
+    try:
+        return decode(checkpoint["state"])
+    except NoForm as cause:
+        message = f"the state of checkpoint {checkpoint['checkpoint_id']} cannot be given back: {cause}"
+        raise LedgerError("inconsistent", message, 'restore its classes, or use resume_from="start"') from None

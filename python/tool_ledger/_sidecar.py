@@ -28,6 +28,8 @@ _EXIT_WAIT_S = 10
 # Stands for the answer of a sidecar that has ended.
 _GONE = b""
 
+_parse = json.JSONDecoder().raw_decode
+
 _running: set[Sidecar] = set()
 #: Held while a sidecar starts, so that no fork copies pipes that are not yet in `_running`.
 starting = threading.RLock()
@@ -85,7 +87,7 @@ class Request(Latch):
     def _answer(self) -> dict[str, Any]:
         if not self.value:
             raise self._sidecar.death()
-        answer: dict[str, Any] = json.loads(self.value.decode())
+        answer: dict[str, Any] = _parse(self.value.decode())[0]
         return answer
 
 
@@ -179,20 +181,23 @@ class Sidecar:
                     self._receive()
 
     def _receive(self) -> None:
-        """One step: reads more, or hands out what has been read."""
-        chunks = self._chunks
+        """Reads more, unless an interrupted reader has left whole lines, and hands them out."""
+        chunks, waiting = self._chunks, self._waiting
         last = chunks[-1:]
         if last == [_GONE] or self._output.closed:
             self.ended = True
-            self._hand_out([(request, _GONE) for request in list(self._waiting.values())])
-        elif last and last[0].endswith(b"\n"):
-            lines = b"".join(chunks).split(b"\n")
-            find = self._waiting.get
-            answers = [(find(line[_ID_START : line.find(b",", _ID_START)]), line) for line in lines]
-            self._hand_out([(request, line) for request, line in answers if request])
-            chunks.clear()
-        else:
+            self._hand_out([(request, _GONE) for request in list(waiting.values())])
+            return
+        if not (last and last[0].endswith(b"\n")):
             chunks.extend(map(self._output.read, _READ_SIZE))
+            last = chunks[-1:]
+        if last and last[0].endswith(b"\n"):
+            answers = []
+            for line in b"".join(chunks).splitlines():
+                if request := waiting.get(line[_ID_START : line.find(b",", _ID_START)]):
+                    answers.append((request, line))
+            self._hand_out(answers)
+            chunks.clear()
 
     def _hand_out(self, answers: list[tuple[Request, bytes]]) -> None:
         open_latches(answers)
