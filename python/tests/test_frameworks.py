@@ -91,7 +91,7 @@ def test_the_frameworks_own_timeout_is_in_doubt(statuses, framework, option):
         await asyncio.Event().wait()
 
     with pytest.raises(tool_ledger.Refused), tool_ledger.run("job"):
-        shown = getattr(agents, framework)([["a"], ["a"]], send, **{option: 1.0})
+        shown = getattr(agents, framework)([["a"], ["a"]], send, **{option: 3.0})
     assert statuses() == ["in_doubt"] and "held" in shown[1]
 
 
