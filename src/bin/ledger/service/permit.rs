@@ -33,6 +33,7 @@ fn operators_part(request: &Request) -> Option<&'static str> {
         Request::JobGet(op) => op.reveal,
         Request::JobPacket(op) => op.reveal,
         Request::CheckpointGet(op) => op.reveal,
+        Request::TranscriptRepair(op) => op.reveal,
         _ => false,
     };
     reveals.then_some("reveal secrets")
@@ -60,7 +61,12 @@ mod tests {
             let schema = method.schemas(&mut schemars::SchemaGenerator::default()).0.to_value();
             for flag in ["reveal", "force"].into_iter().filter(|flag| schema["properties"].get(flag).is_some()) {
                 let required = schema["required"].as_array().into_iter().flatten();
-                let mut params: Value = required.map(|name| (name.as_str().unwrap(), "x")).collect();
+                let sample = |name| match name {
+                    "format" => json!("openai"),
+                    "messages" => json!([]),
+                    _ => json!("x"),
+                };
+                let mut params: Value = required.filter_map(Value::as_str).map(|name| (name, sample(name))).collect();
                 params[flag] = json!(true);
                 let envelope = Envelope::parse(method.into(), Json::plain(&params).read().unwrap()).unwrap();
                 assert!(operators_part(&envelope.request).is_some(), "{method} with {flag}");
