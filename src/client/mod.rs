@@ -49,6 +49,8 @@ pub struct Client {
     /// Other machines share the ledger, and can tell that a run is live only by its lease.
     holds_leases: bool,
     me: OnceLock<Arc<Process>>,
+    /// The other process last found alive, which the next request most likely asks about too.
+    last_alive: Mutex<Option<Process>>,
     actor: OnceLock<String>,
     probes: Mutex<HashMap<String, ProbeFn>>,
     watched: Mutex<HashMap<(String, Key), files::Watched>>,
@@ -72,6 +74,7 @@ impl Client {
             locks: None,
             holds_leases: false,
             me: OnceLock::new(),
+            last_alive: Mutex::default(),
             actor: OnceLock::new(),
             probes: Mutex::default(),
             watched: Mutex::default(),
@@ -118,7 +121,8 @@ impl Client {
     /// Adds what this side knows. Returns whether the caller has offered to answer probes itself.
     pub fn prepare(&self, envelope: &mut Envelope) -> Result<bool> {
         let Envelope { request, context } = envelope;
-        if self.backend.resends() && request.method().access() == Access::Write {
+        let names_its_attempt = matches!(request, Request::CallFinish(finish) if finish.idempotency_key.is_some() && finish.attempt.is_some());
+        if self.backend.resends() && request.method().access() == Access::Write && !names_its_attempt {
             // Given here, so that it stays the same through every round of evidence.
             context.request_id.get_or_insert_with(|| uuid::Uuid::now_v7().to_string());
         }
@@ -145,6 +149,9 @@ impl Client {
             context.client.actor = Some(self.actor().to_owned());
         }
         evidence.processes.extend(self.me.get().map(|me| (Process::clone(me), Liveness::Alive)));
+        let mut last_alive = self.last_alive.lock();
+        *last_alive = last_alive.take().filter(|other| self.liveness(other) == Liveness::Alive);
+        evidence.processes.extend(last_alive.clone().map(|other| (other, Liveness::Alive)));
         Ok(caller_probes)
     }
 
@@ -232,7 +239,13 @@ impl Client {
         for need in needs {
             match need {
                 Need::Liveness(process) if evidence.processes.iter().any(|(known, _)| known == process) => {}
-                Need::Liveness(process) => evidence.processes.push((process.clone(), self.liveness(process))),
+                Need::Liveness(process) => {
+                    let liveness = self.liveness(process);
+                    if liveness == Liveness::Alive {
+                        *self.last_alive.lock() = Some(process.clone());
+                    }
+                    evidence.processes.push((process.clone(), liveness));
+                }
                 Need::Input(start) => evidence.inputs.push((*start, input.as_mut().is_some_and(|check| check(start)))),
                 Need::Files { workspace, paths, store } => {
                     for path in paths {

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CallStatus, Digest, RunNo, RunStatus, Seq, Time, is_default};
+use super::{CallStatus, Digest, Effect, RunNo, RunStatus, Seq, Time, is_default};
 
 /// One row of `jobs`: what an operation locks, and the counters that spare it a scan.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -27,6 +27,8 @@ pub struct JobState {
     pub head: Digest,
     #[serde(skip_serializing_if = "is_default")]
     pub workspace: Option<String>,
+    /// The effects that its calls have had, so that a search can pass the job over.
+    pub effects: Vec<Effect>,
     pub lineage: Lineage,
     /// The calls of earlier lineages.
     #[serde(skip_serializing_if = "is_default")]

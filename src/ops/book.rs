@@ -276,6 +276,9 @@ impl Book<'_> {
 
     fn count(&mut self, call: &Call, (status, effect): (CallStatus, Effect), change: i32) {
         let state = &mut self.job.state;
+        if !state.effects.contains(&effect) {
+            state.effects.push(effect);
+        }
         if call.seq <= state.lineage.calls_before {
             return state.earlier_counts.add(status, change.into());
         }

@@ -42,6 +42,10 @@ impl CallRedact {
                 events.extend(event.payload.map(|_| event.seq));
                 Ok(true)
             })?;
+            // A diverged call whose row was removed may repeat these arguments, and has no key to name it by.
+            for hold in book.store.holds_of_removed_calls(job)? {
+                book.erase(hold)?;
+            }
             let mut shared_with = BTreeSet::new();
             for &event in &events {
                 for kept in book.erase(event)? {

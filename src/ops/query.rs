@@ -155,13 +155,15 @@ impl Search<'_> {
     fn may_fit(&self, scope: &mut Scope, job: &Job) -> Result<bool> {
         let counts = job.state.lineage.counts.plus(job.state.earlier_counts);
         let has_status = |status| counts.of(status) > 0 || status == CallStatus::InDoubt && counts.running > 0;
-        Ok(self.query.status.is_none_or(has_status)
+        let by_header = self.query.status.is_none_or(has_status)
+            && self.query.effect.is_none_or(|effect| job.state.effects.contains(&effect))
             && (!self.query.open_jobs || job.status == RunStatus::Running)
-            && self.filter.since.is_none_or(|since| job.updated_at >= since)
-            && self
-                .filter
-                .tool
-                .map_or(Ok(true), |tool| scope.store.narrowing(job.id, tool).map(|used| used.is_some()))?)
+            && self.filter.since.is_none_or(|since| job.updated_at >= since);
+        Ok(match (self.filter.tool, &self.tool_glob) {
+            (Some(tool), _) if by_header => scope.store.narrowing(job.id, tool)?.is_some(),
+            (_, Some(glob)) if by_header => scope.store.narrowings(job.id)?.iter().any(|(tool, _)| glob.matches(tool)),
+            _ => by_header,
+        })
     }
 
     /// Adds the job's calls from position `from` on, and sets the cursor if the page fills first.

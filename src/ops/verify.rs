@@ -190,6 +190,7 @@ impl<'a> Audit<'a> {
             || event.kind == EventType::RunCheckpoint && event.seq <= self.checkpoints_pruned_through
             || event.call.and_then(|call| self.redacted.get(&call)).is_some_and(|&redaction| event.seq < redaction);
         let what = match payloads::load(&mut self.book.store, payload)? {
+            Err(Loss::Erased) if !erased_on_record && self.went_with_a_redaction(event)? => return Ok(()),
             Err(Loss::Erased) if !erased_on_record => "was removed",
             Err(Loss::Corrupt) => "was edited or corrupted: it fails its digest",
             _ => return Ok(()),
@@ -198,6 +199,14 @@ impl<'a> Audit<'a> {
         let owner = call.map(|call| format!(" of call {}", call.key)).unwrap_or_default();
         self.fault(format!("the payload of event {} ({}){owner} {what}", event.seq, event.kind));
         Ok(())
+    }
+
+    /// Any redaction erases the arguments of the calls whose rows were removed before it.
+    fn went_with_a_redaction(&mut self, event: &Event) -> Result<bool> {
+        let Some(call) = event.call.filter(|_| self.redacted.values().any(|&redaction| event.seq < redaction)) else {
+            return Ok(false);
+        };
+        self.book.store.was_removed(self.book.job.id, call, event.seq)
     }
 
     /// The row that an event left must still exist, and be no older than the event.

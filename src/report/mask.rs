@@ -1,7 +1,7 @@
 //! Hides secrets, by the name under which they stand and by their shape.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use regex::Regex;
 
@@ -37,59 +37,35 @@ const NAME_ENDINGS: [&str; 22] = [
 const WHOLE_NAMES: [&str; 5] = ["auth", "pass", "pin", "otp", "jwt"];
 
 /// Shapes that are secrets wherever they stand. Group 1, where there is one, is context to keep.
-const SHAPES: [&str; 12] = [
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
-    r"(?-u:\b)(?:sk|rk)[-_][A-Za-z0-9_-]{16,}",
-    r"(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|hf_|whsec_|ldg_)[A-Za-z0-9_-]{20,}",
-    r"xox[a-z]-[A-Za-z0-9-]{10,}",
-    r"(?:AKIA|ASIA)[A-Z0-9]{16}",
-    r"AIza[A-Za-z0-9_-]{30,}",
-    r"eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*",
-    r"((?i-u:bearer) +|(?i-u:authorization)[\x22':= ]+(?i-u:basic|token) +)[A-Za-z0-9._~+/=-]{6,}",
-    r"(://[^ /:@]*:)[^ /]+@",
-    r"(hooks\.slack\.com/services/)[A-Za-z0-9/]+",
-    r"( (?:-u|--user) +['\x22]?[^ :]+:| ?--[a-z-]*(?:password|token|secret|api-key) +)[^ -][^ ]*",
-    r"((?i-u:passw(?:or)?d|passphrase|secret|token|(?:api|access|secret|private)[_-]?key|cookie)\\?[\x22']? ?[:=] ?)(?:\\?\x22[^\x22]*\x22|'[^']*'|[^ \n\x22'&,;]+)",
+/// Every match holds one of its clues. Most text holds none, and so spares compiling the shape.
+const SHAPES: [(&[&str], &str); 12] = [
+    (&["-----begin"], r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)"),
+    (&["sk-", "sk_", "rk-", "rk_"], r"(?-u:\b)(?:sk|rk)[-_][A-Za-z0-9_-]{16,}"),
+    (
+        &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_", "glpat", "npm_", "pypi-", "hf_", "whsec", "ldg_"],
+        r"(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|hf_|whsec_|ldg_)[A-Za-z0-9_-]{20,}",
+    ),
+    (&["xox"], r"xox[a-z]-[A-Za-z0-9-]{10,}"),
+    (&["akia", "asia"], r"(?:AKIA|ASIA)[A-Z0-9]{16}"),
+    (&["aiza"], r"AIza[A-Za-z0-9_-]{30,}"),
+    (&["eyj"], r"eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*"),
+    (
+        &["bearer", "authorization"],
+        r"((?i-u:bearer) +|(?i-u:authorization)[\x22':= ]+(?i-u:basic|token) +)[A-Za-z0-9._~+/=-]{6,}",
+    ),
+    (&["@"], r"(://[^ /:@]*:)[^ /]+@"),
+    (&["hooks.slack"], r"(hooks\.slack\.com/services/)[A-Za-z0-9/]+"),
+    (
+        &[" -u ", "--user", "password ", "token ", "secret ", "api-key "],
+        r"( (?:-u|--user) +['\x22]?[^ :]+:| ?--[a-z-]*(?:password|token|secret|api-key) +)[^ -][^ ]*",
+    ),
+    (
+        &["pass", "secret", "token", "key", "cookie"],
+        r"((?i-u:passw(?:or)?d|passphrase|secret|token|(?:api|access|secret|private)[_-]?key|cookie)\\?[\x22']? ?[:=] ?)(?:\\?\x22[^\x22]*\x22|'[^']*'|[^ \n\x22'&,;]+)",
+    ),
 ];
 
-/// Every shape holds one of these. Most text holds none, and so spares compiling the shapes.
-const CLUES: [&str; 32] = [
-    "-----begin",
-    "sk-",
-    "sk_",
-    "rk-",
-    "rk_",
-    "ghp_",
-    "gho_",
-    "ghu_",
-    "ghs_",
-    "ghr_",
-    "_pat_",
-    "glpat",
-    "npm_",
-    "pypi-",
-    "hf_",
-    "whsec",
-    "ldg_",
-    "xox",
-    "akia",
-    "asia",
-    "aiza",
-    "eyj",
-    "bearer",
-    "authorization",
-    "://",
-    " -u ",
-    "--user",
-    "key",
-    "cookie",
-    "pass",
-    "secret",
-    "token",
-];
-
-static SHAPE_PATTERNS: LazyLock<Vec<Regex>> =
-    LazyLock::new(|| SHAPES.iter().map(|shape| Regex::new(shape).expect("the shapes are valid")).collect());
+static COMPILED: [OnceLock<Regex>; SHAPES.len()] = [const { OnceLock::new() }; SHAPES.len()];
 
 fn is_secret_name(name: &str) -> bool {
     let name: String = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
@@ -98,11 +74,14 @@ fn is_secret_name(name: &str) -> bool {
 
 /// Masks what has the shape of a secret.
 pub fn text(text: &str) -> Cow<'_, str> {
-    let lower = text.to_ascii_lowercase();
-    if !CLUES.iter().any(|clue| lower.contains(clue)) {
+    const SHORTEST: usize = 7;
+    if text.len() < SHORTEST {
         return text.into();
     }
-    SHAPE_PATTERNS.iter().fold(text.into(), |text: Cow<str>, shape| {
+    let lower = text.to_ascii_lowercase();
+    let likely = SHAPES.iter().zip(&COMPILED).filter(|((clues, _), _)| clues.iter().any(|clue| lower.contains(clue)));
+    likely.fold(text.into(), |text: Cow<str>, ((_, shape), compiled)| {
+        let shape = compiled.get_or_init(|| Regex::new(shape).expect("the shapes are valid"));
         let masked = shape.replace_all(&text, |found: &regex::Captures| {
             let tail = if found[0].ends_with('@') { "@" } else { "" };
             format!("{}{MASK}{tail}", found.get(1).map_or("", |context| context.as_str()))

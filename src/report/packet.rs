@@ -171,7 +171,7 @@ impl Writer<'_> {
                 .enumerate()
                 .map(|(index, call)| self.step(index + 1, call, argument_chars.max(120)));
             let section = Section {
-                heading: "\n## Do this first\n".to_owned(),
+                heading: "\n## Do this first\n\nDeal with each of these, then go on with the goal.\n".to_owned(),
                 entries: steps.collect(),
                 total,
                 reversed: false,
@@ -192,7 +192,8 @@ impl Writer<'_> {
             CallStatus::InDoubt => (
                 format!("Find out whether {tool} took effect"),
                 "It was cut off, so it may or may not have happened. Do not call it again yet, not even in other words. \
-                 Look at what it acts on, then record what you found. If you cannot tell, ask a person.",
+                 Look at what it acts on, then record what you found. After `rerun`, make the same call again. \
+                 If you cannot tell, ask a person.",
             ),
             CallStatus::Pending => (
                 format!("Call {tool} again"),
@@ -225,10 +226,18 @@ impl Writer<'_> {
         if let Some(outcome) = describe::outcome(call, 200) {
             text += &format!("- It last reported: {}\n", code(&outcome, 200));
         }
+        let known = match (call.status, call.exec, &self.voice.resolve_tool) {
+            (CallStatus::InDoubt, true, None) => {
+                "- With `adopt`, put in `--stdout` what it printed, if later steps read that.\n"
+            }
+            (CallStatus::InDoubt, false, None) => "- With `adopt`, add `--result JSON` if you know what it returned.\n",
+            _ => "",
+        };
         self.voice
             .choices(call)
             .iter()
             .fold(text, |text, (case, words)| format!("{text}- {case}: {}\n", code(words, 2000)))
+            + known
     }
 
     /// The last decision about each call that is no longer open.

@@ -81,6 +81,13 @@ impl Store<'_> {
         Ok(self.one(sql, params![row_id(job, after), last_id(job), call], |row| row.take::<i64>())?.is_some())
     }
 
+    /// The holds of the calls whose rows were removed.
+    pub fn holds_of_removed_calls(&mut self, job: i64) -> Result<Vec<Seq>> {
+        let sql = "SELECT id FROM events WHERE id > ?1 AND id <= ?2 AND type = 'call.hold'
+                   AND NOT EXISTS (SELECT 1 FROM tool_calls c WHERE c.id = ?1 + events.call)";
+        self.all(sql, params![row_id(job, 0), last_id(job)], |row| row.take().map(position))
+    }
+
     pub fn add_event(&mut self, job: i64, event: &Event) -> Result<()> {
         self.require_sync();
         let payload = event.payload.as_ref();

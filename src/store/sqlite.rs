@@ -60,8 +60,12 @@ impl Sqlite {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
         let version = migrate::version(&connection)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        // An auditor's read-only copy stays as it is.
+        if !connection.is_readonly(rusqlite::MAIN_DB)? {
+            connection.execute_batch("PRAGMA journal_mode = WAL")?;
+        }
         connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
              PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 16777216; PRAGMA trusted_schema = OFF",
         )?;
         if !migrate::is_current(version) {

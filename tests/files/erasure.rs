@@ -22,6 +22,8 @@ fn a_redacted_value_is_in_no_file_even_while_the_ledger_is_open() {
     (0..50).for_each(|number| _ = first.succeed(&call("other", number), "kept"));
     first.crash();
     let mut second = space.start(json!({}));
+    let reworded = second.begin(&call("login", json!({ "word": "leaked-one", "at": 2 })));
+    second.resolve(&reworded, "same", json!({})).unwrap();
     second.receipt(&crate::support::merged(login.clone(), json!({ "request_id": "s" })));
     assert!(home_holds(&space, "leaked-"));
     space.ledger(&["redact", begun["idempotency_key"].as_str().unwrap()]).exits(0);

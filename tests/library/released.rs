@@ -11,9 +11,9 @@ pub fn fixture(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests/fixtures/format-1", name].iter().collect()
 }
 
-const MAIL_KEY: &str = "3478995f7e11891295d760d7f50e2d2a394db5058de461a182b0b6ee52d829e0";
-const CHARGE_KEY: &str = "72a773003c84d39babf19ea63ff97eed0b3aca6c8152aa267a418a0d30cf348d";
-const NEXT_KEY: &str = "3439dc5806a3843f7f1566aa6ca979db5c16ad232b72594c1fd27ecd1f930377";
+const MAIL_KEY: &str = "1c7a291cb01024fbda5e015653454aaf6cc827572ae32e5bdf0a15be98652adc";
+const CHARGE_KEY: &str = "f9fdf038827a9d8e459793b6947d7b98150ccdf2164f37f444afb52db77a69f5";
+const NEXT_KEY: &str = "420a94ddeee8dc615c5c70d444d0ada97a81aec21590bd6cb307ecb7832e13eb";
 
 fn resume(ledger: &Ledger, workspace: &tempfile::TempDir) {
     assert!(ledger.request(LedgerVerify::default()).unwrap().faults.is_empty());

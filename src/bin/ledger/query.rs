@@ -107,6 +107,7 @@ impl QueryArgs {
 
     fn list(&self, client: &Client) -> Result<()> {
         let is_table = self.format == Format::Table;
+        let one_job = self.job.is_some() || self.run.is_some();
         let screenful = is_table && self.limit.is_none() && std::io::stdout().is_terminal();
         let mut query = CallQuery {
             job: self.job.clone(),
@@ -138,7 +139,7 @@ impl QueryArgs {
                 Format::Jsonl => page.calls.iter().for_each(out::json),
                 Format::Csv => page.calls.iter().map(csv_row).for_each(print_csv),
                 Format::Table if screenful => rows.extend(page.calls),
-                Format::Table => print_table(&page.calls),
+                Format::Table => print_table(&page.calls, one_job),
             }
             out::flush();
             if query.cursor.is_none() || query.limit == Some(0) {
@@ -148,7 +149,7 @@ impl QueryArgs {
         if !self.newest_first {
             rows.reverse();
         }
-        print_table(&rows);
+        print_table(&rows, one_job);
         out::flush();
         match self.format {
             Format::Json => list.end(query.cursor.as_deref()),
@@ -162,26 +163,27 @@ impl QueryArgs {
     }
 }
 
-fn print_table(calls: &[CallView]) {
+/// `one_job` spares the column for the job, which leaves more of a screen to the calls.
+fn print_table(calls: &[CallView], one_job: bool) {
     let row = |call: &CallView| {
-        let status = if call.attempt > 1 {
-            format!("{} (attempt {})", call.status, call.attempt)
-        } else {
-            call.status.to_string()
-        };
+        let status =
+            if call.attempt > 1 { format!("{} #{}", call.status, call.attempt) } else { call.status.to_string() };
         let (what, outcome) = (describe::call(call, 100), describe::outcome(call, 80).unwrap_or_default());
         [
+            one_line(&call.job, 24),
             call.idempotency_key.short(),
             local(call.started_at),
-            one_line(&call.job, 24),
             status,
             call.effect.to_string(),
             what,
             outcome,
         ]
     };
-    if !calls.is_empty() {
-        table::print(["KEY", "STARTED", "JOB", "STATUS", "EFFECT", "CALL", "OUTCOME"], 5, calls.iter().map(row));
+    let header @ [_, without_job @ ..] = ["JOB", "KEY", "STARTED", "STATUS", "EFFECT", "CALL", "OUTCOME"];
+    match calls {
+        [] => {}
+        _ if one_job => table::print(without_job, 4, calls.iter().map(row).map(|[_, rest @ ..]| rest)),
+        _ => table::print(header, 5, calls.iter().map(row)),
     }
 }
 

@@ -109,6 +109,10 @@ impl StatusArgs {
                 packet.files.iter().map(|file| [file.sha256.short(), file.path.clone()]),
             );
         }
+        for call in packet.failures.iter().filter(|_| info.status == RunStatus::Failed) {
+            out::line(format!("\nCall {} failed: {}", call.idempotency_key.short(), describe::call(call, 400)));
+            describe::outcome(call, 400).iter().for_each(|outcome| out::line(format!("  {outcome}")));
+        }
         packet.unfinished.iter().take(RECENT).for_each(|call| describe_unfinished(client, call));
         let resumable = client
             .call(JobCharter { job: info.job.clone() })

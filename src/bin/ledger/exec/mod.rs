@@ -73,10 +73,6 @@ impl ExecArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
         let run_id = current_run("exec")?;
         let client = options.open(Use::Maintaining)?;
-        let shown = text::one_line(
-            &mask::text(&shell::join(&self.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>())),
-            100,
-        );
         let mut stdin = Stdin::inherit(&self.command).map_err(|cause| Error::io("reading stdin", cause))?;
         let ran = self.call(&run_id).and_then(|call| call.run(&client, &mut stdin, &mut Terminal));
         match ran {
@@ -85,20 +81,21 @@ impl ExecArgs {
                 Ok(code)
             }
             Ok(Ran::Replayed { begun, printed, code }) => {
-                out::say(format!("{shown}: {}", begun.notice.unwrap_or_default()));
+                let line = shell::join(&self.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
+                out::say(format!("{}: {}", text::one_line(&mask::text(&line), 100), begun.notice.unwrap_or_default()));
                 play(&client, &run_id, &printed, &mut Terminal)
                     .inspect_err(|error| _ = stop_run(&client, &run_id, &error.message))?;
                 begun.input.iter().for_each(|input| stdin.skip(input));
                 Ok(code)
             }
             Ok(Ran::Held(begun)) => {
-                let job = stop_run(&client, &run_id, &format!("held: {shown}"));
+                let job = stop_run(&client, &run_id, &format!("call {} is held", begun.idempotency_key.short()));
                 let then = job.map(|job| format!("\n  {:<18}{}", "Then:", client.voice.about("resume", &job)));
                 out::say(format!("held: {}{}", begun.message.unwrap_or_default(), then.unwrap_or_default()));
                 Ok(EXIT_HELD)
             }
             Err(error) => {
-                stop_run(&client, &run_id, &format!("not recorded: {shown}: {}", error.code));
+                stop_run(&client, &run_id, &format!("a step could not be recorded: {}", error.code));
                 Err(error)
             }
         }

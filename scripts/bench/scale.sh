@@ -1,0 +1,8 @@
+# The same work with 1,000,000 calls stored, in ten jobs. It needs 3 GB of disk.
+source "$(dirname "$0")/../lib.sh"
+folder=$(mktemp -d "$TARGET/bench-XXXXXX")
+trap 'rm -rf "$folder"' EXIT
+"$TARGET/release/examples/bench-core" "$folder" fill 10 100000
+printf '| Work | Figure |\n|---|---|\n'
+python3 scripts/bench/commands.py "$TARGET/release/ledger" "$folder" large
+"$TARGET/release/examples/bench-core" "$folder" scale
