@@ -1,6 +1,7 @@
 """Signals, forks and dead sidecars, with real processes."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -186,3 +187,23 @@ def test_the_repair_example_answers_every_call():
 def test_a_framework_example_replays_its_mail(name):
     done = example(name)
     assert done.stdout.count("sending") == 1 and "replay" in done.stdout, done.stderr
+
+
+def test_an_agents_token_is_enough_to_resume_through_a_service():
+    create = [find_binary(), "token", "create", "--role", "agent"]
+    token = subprocess.run(create, capture_output=True, text=True, check=True).stdout.strip()
+    lines = []
+    log = tool_ledger.tool(name="log")(lambda line: lines.append(line))
+    step = tool_ledger.tool(name="step")(lambda: log("inner"))
+    serve = [find_binary(), "serve", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as service:
+        try:
+            url = next(filter(None, (re.search(r"http://127\.0\.0\.1:\d+", line) for line in service.stdout)))[0]
+            with tool_ledger.Ledger(url, token=token) as ledger:
+                with ledger.run("job"):
+                    step()
+                with ledger.run("job", if_done="skip"):
+                    step(), log("outer")
+        finally:
+            service.kill()
+    assert lines == ["inner", "outer"]

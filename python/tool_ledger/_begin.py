@@ -9,7 +9,7 @@ from ._codec import dumps, valid_text
 from ._flow import Flow
 from ._rpc import ask_with_probes, query
 from ._rules import Rule, rule_for
-from .errors import Held
+from .errors import Held, LedgerError
 
 if TYPE_CHECKING:
     from ._run import Run
@@ -19,6 +19,7 @@ _LAPSE_WAIT_MS = 2000
 _MAX_ID_CHARS = 160
 #: With the outer call's key, the `call_id` of a call that another tool made.
 _INSIDE = "inside call "
+_MASK = "[masked]"
 
 
 def begin(run: Run, rule: Rule, args: str, key: str | None, call_id: str | None = None) -> Flow[Call | Receipt]:
@@ -64,8 +65,7 @@ def claim_inner_calls(run: Run, replayed: dict[str, Any], style: str | None) -> 
         return
     if run._inner_calls is None:
         by_outer: dict[str | None, list[dict[str, Any]]] = {}
-        filters = {"job": run.job, "text": _INSIDE, "writes": True, "current_lineage": True, "reveal": True}
-        for call in (yield from query(run._sidecar(), filters, None)) if run._may_inherit else ():
+        for call in (yield from _inner_writes(run)) if run._may_inherit else ():
             if call["status"] in ("succeeded", "skipped", "failed") and not (call.get("retry_due") or call["key"]):
                 by_outer.setdefault(call["call_id"], []).append(call)
         if run._inner_calls is None:  # A parallel caller may have been first.
@@ -77,3 +77,15 @@ def claim_inner_calls(run: Run, replayed: dict[str, Any], style: str | None) -> 
         elif begun["verdict"] == "execute":
             run._unwanted.add(begun["idempotency_key"])
             yield from release(run, begun["idempotency_key"], "not started: an identical call took its receipt")
+
+
+def _inner_writes(run: Run) -> Flow[list[dict[str, Any]]]:
+    filters = {"job": run.job, "text": _INSIDE, "writes": True, "current_lineage": True}
+    try:
+        return (yield from query(run._sidecar(), {**filters, "reveal": True}, None))
+    except LedgerError as error:
+        if error.code != "forbidden":
+            raise
+    # A service shows an agent no secrets, and a call cannot be asked for by masked arguments.
+    calls = yield from query(run._sidecar(), filters, None)
+    return [call for call in calls if _MASK not in dumps(call["args"])]

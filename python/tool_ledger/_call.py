@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -88,6 +89,8 @@ class Call:
     _swallowed: BaseException | None = None
     #: One that leaves the call in doubt, whatever it returns.
     _doubt: BaseException | None = None
+    #: When it succeeded, and the members of its receipt as JSON.
+    _success: tuple[float, str] | None = None
 
     def __init__(self, run: Run, begun: dict[str, Any], style: str | None) -> None:
         #: The same on every attempt. Pass it on as the `Idempotency-Key`.
@@ -172,6 +175,8 @@ class Call:
             yield from self._finish(ending, '"error":' + dumps(describe(error)))
 
     def _finish(self, status: str, outcome: str) -> Flow[None]:
+        if status == "succeeded":
+            self._success = (time.time(), outcome)
         params = (
             f'{{"run_id":"{self.run.run_id}","idempotency_key":"{self.idempotency_key}",'
             f'"attempt":{self.attempt},"status":"{status}",{outcome}'

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -11,7 +13,6 @@ from ._call import Call, Receipt
 from ._codec import NoForm, dumps, encode
 from ._flow import Flow, Latch, drive, drive_async, open_latches
 from ._ledger import current_run
-from ._rpc import ask
 from ._rules import rule_for
 from .errors import Failed, Held, LedgerError, ResultUnavailable
 
@@ -65,7 +66,7 @@ class ModelCall(Generic[R]):
     def _begin(self) -> Flow[Call | tuple[R]]:
         """The call to execute, or what the model gets in its place."""
         try:
-            begun = (yield from self._earlier_entry()) or (yield from self._ask_once_a_turn())
+            begun = self._earlier_entry() or (yield from self._ask_once_a_turn())
             call = verdict_of(self._run, begun, self._style)
         except Held as held:
             return (self.not_run(f"held by the ledger ({held.reason}): {held.message}"),)
@@ -73,22 +74,27 @@ class ModelCall(Generic[R]):
             if error.code != "result_too_large":
                 raise
             return (self.replayed(f"replay: {error.message}", None),)
+        if self.reenters:
+            self._run._entered[self._turn, self._call_id] = call if isinstance(call, Call) else begun
         if isinstance(call, Receipt):
             yield from claim_inner_calls(self._run, begun, self._style)
             return (self._shown(call),)
         call._stands_for = self._rule.tool
         return call
 
-    def _earlier_entry(self) -> Flow[dict[str, Any] | None]:
+    def _earlier_entry(self) -> dict[str, Any] | None:
         """The receipt of this very call, if this run has finished it: the model has not asked twice."""
-        key = self._run._entered.get((self._turn, self._call_id)) if self.reenters else None
-        if key is None:
+        earlier = self._run._entered.get((self._turn, self._call_id))
+        if not isinstance(earlier, Call):
+            return earlier
+        if earlier._success is None:
             return None
-        call = (yield from ask(self._run._sidecar(), "call.get", {"idempotency_key": key, "reveal": True}))["call"]
-        if call["status"] != "succeeded":
-            return None
-        notice = f"replay: this call succeeded at {call['finished_at']} and was not run again"
-        return {**call, "verdict": "replay", "notice": notice}
+        when, outcome = earlier._success
+        notice = time.strftime(
+            "replay: this call succeeded at %Y-%m-%dT%H:%M:%SZ and was not run again", time.gmtime(when)
+        )
+        receipt = {"verdict": "replay", "status": "succeeded", "idempotency_key": earlier.idempotency_key}
+        return {**receipt, "notice": notice, **json.loads(f"{{{outcome}}}")}
 
     def _ask_once_a_turn(self) -> Flow[dict[str, Any]]:
         """Asking again after a replay means a repeat, but only once the model has read that replay.
@@ -109,8 +115,6 @@ class ModelCall(Generic[R]):
                 if not shared:
                     del turns[self._turn]
                 open_latches([(mine, shared)])
-        if self.reenters and begun["verdict"] != "hold":
-            self._run._entered[self._turn, self._call_id] = begun["idempotency_key"]
         return begun
 
     def _shown(self, receipt: Receipt) -> R:

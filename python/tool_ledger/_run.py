@@ -68,9 +68,9 @@ class Run:
         self._inner_calls: dict[str | None, list[dict[str, Any]]] | None = None
         self._origins: dict[str, str] = {}
         self._receivers: dict[str, tuple[object, dict[str, Any]]] = {}
-        #: For the adapters: the answers that the calls of one model reply share, and the key of each call entered.
+        #: For the adapters: the answers that the calls of one model reply share, and each call entered.
         self._turns: dict[object, Latch] = {}
-        self._entered: dict[object, str] = {}
+        self._entered: dict[object, Call | dict[str, Any]] = {}
 
     def __enter__(self) -> Run:
         return drive(self._enter())
