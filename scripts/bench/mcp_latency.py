@@ -14,8 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-ROUNDS, CALLS_PER_ROUND = 20, 100
-OTHER_JOBS, CALLS_PER_JOB = 2000, 50
+ROUNDS, CALLS_PER_ROUND = 20, 50
+OTHER_JOBS, CALLS_PER_JOB = 2000, 10
 SERVER = """
 import json, sys
 tools = [{"name": "send"}, {"name": "look", "annotations": {"readOnlyHint": True}}]

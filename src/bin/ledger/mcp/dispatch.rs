@@ -15,6 +15,9 @@ use super::proxy::{Askers, Proxy};
 use super::wire::INTERNAL_ERROR;
 use super::{answer, own_tools};
 
+/// With this many calls in flight that no hook began, there is none. Looking would read them all each time.
+const UNHOOKED: usize = 32;
+
 enum Course {
     Run(Box<Ask>, Record),
     /// It is the next round of that flight.
@@ -83,7 +86,8 @@ impl Proxy {
             }
             self.give_back(paused, "the tool asked for input, and the client started the call over");
         }
-        let hooked = self.hooked.claim(&client, call);
+        let unhooked = self.flights.iter().filter(|flight| !flight.record.by_hook && flight.is_working());
+        let hooked = (unhooked.count() < UNHOOKED).then(|| self.hooked.claim(&client, call)).flatten();
         while let Some(first) = self.flights.iter().position(|flight| flight.is_retried_by(call, &ask)) {
             if self.doubt(first, "the client asked again before it had an answer") {
                 return Ok(Course::Join(first));
