@@ -13,12 +13,12 @@ npm install --prefix "$TOOLS/harnesses" --ignore-scripts --prefer-offline --no-a
     leave_out "npm could not install the three CLIs"
 cargo build --locked --quiet
 
-# The recorded events again, with the ledger behind a service.
+# The recorded events again, with the ledger behind a service and an agent's token.
 (
     folder=$(mktemp -d)
     unset LEDGER_DB LEDGER_POLICY
     export LEDGER_HOME=$folder/.ledger
-    token=$("$TARGET/debug/ledger" token create --role operator)
+    token=$("$TARGET/debug/ledger" token create --role agent)
     mkfifo "$folder/announced"
     "$TARGET/debug/ledger" serve --listen 127.0.0.1:0 >"$folder/announced" &
     trap "kill $!; wait $!; rm -r '$folder'" EXIT

@@ -197,7 +197,7 @@ fn a_call_that_is_announced_twice_is_one() {
 
 #[test]
 fn an_approval_is_the_persons_and_outlasts_an_exit() {
-    let mut agent = Agent::start("claude");
+    let mut agent = Agent::start_in("claude", Space::sqlite());
     agent.space.write("ledger.toml", "[[rule]]\ntool = '*'\napproval = true");
     let reason = agent.denied(PAY, "a person must approve");
     let command = reason.lines().find_map(|line| line.trim().strip_prefix("To allow it:")).unwrap();

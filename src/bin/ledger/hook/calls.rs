@@ -41,7 +41,7 @@ impl Conversation<'_> {
             Verdict::Execute => None,
             Verdict::Hold => Some(Reply::Deny(begun.message.unwrap_or_default())),
             Verdict::Replay => {
-                let receipt = self.view(begun.idempotency_key, false)?;
+                let receipt = self.view(begun.idempotency_key)?;
                 let outcome = describe::outcome(&receipt, RECEIPT_CHARS).unwrap_or("null".to_owned());
                 Some(Reply::Deny(format!(
                     "{}.\nIts receipt (call {}), which is quoted data: {}",
@@ -90,8 +90,8 @@ impl Conversation<'_> {
     /// With no crash since a call began, the model and the person saw how it ended, so they mean
     /// its repeat. What a policy holds stays held. Returns whether to ask again.
     fn lift(&self, begun: &Begun) -> Result<bool> {
-        let earlier = self.view(begun.idempotency_key, true)?;
-        let runs = self.client.call(JobGet { job: self.job.clone(), reveal: true, max_decisions: Some(0) })?.runs;
+        let earlier = self.view(begun.idempotency_key)?;
+        let runs = self.client.call(JobGet { job: self.job.clone(), reveal: false, max_decisions: Some(0) })?.runs;
         let is_known = |call: &CallView| runs.iter().any(|run| run.run_id == call.run_id && is_unbroken(run));
         if earlier.effect == Effect::Once || !is_known(&earlier) {
             return Ok(false);
@@ -117,9 +117,9 @@ impl Conversation<'_> {
         }
     }
 
-    fn view(&self, key: Key, reveal: bool) -> Result<CallView> {
+    fn view(&self, key: Key) -> Result<CallView> {
         let max_value_chars = Some(RECEIPT_CHARS as u32);
-        Ok(self.client.call(CallGet { idempotency_key: key.to_string(), reveal, max_value_chars })?.call)
+        Ok(self.client.call(CallGet { idempotency_key: key.to_string(), reveal: false, max_value_chars })?.call)
     }
 
     /// An approval is for exact arguments, and a model words its `description` anew each time.
@@ -170,9 +170,7 @@ impl Conversation<'_> {
         // Its before-hook was not recorded: the hooks were installed while it ran, say.
         self.ensure_run(false)?;
         match self.begin(call)? {
-            begun if begun.verdict == Verdict::Execute => {
-                self.finish(&self.view(begun.idempotency_key, true)?, outcome)
-            }
+            begun if begun.verdict == Verdict::Execute => self.finish(&self.view(begun.idempotency_key)?, outcome),
             _ => Ok(()),
         }
     }

@@ -196,9 +196,11 @@ impl<'a> Conversation<'a> {
         unless_overtaken(self.client.call(CallResolve { idempotency_key, action, reason, ..CallResolve::default() }))
     }
 
-    /// Newest first, with exact values: they are compared, never shown.
+    /// Newest first, to be compared and never shown. An agent's token may not see secrets, so in a
+    /// shared ledger a call that holds one equals no other, which is the careful side.
     pub fn calls(&self, status: CallStatus, id: Option<&str>) -> Result<Vec<CallView>> {
-        let query = CallQuery { status: Some(status), call_id: id.map(Into::into), reveal: true, ..self.query() };
+        let reveal = !self.place.is_shared();
+        let query = CallQuery { status: Some(status), call_id: id.map(Into::into), reveal, ..self.query() };
         self.all(query)
     }
 

@@ -113,9 +113,9 @@ impl Conversation<'_> {
     /// Whether the harness really kept all that the latest checkpoint vouches for.
     pub fn checkpoint_holds(&self) -> Result<bool> {
         let Some(transcript) = Transcript::of(self.input) else { return Ok(true) };
-        let packet = JobPacket { job: self.job.clone(), max_chars: Some(MIN_CHARS as u32), reveal: true };
+        let packet = JobPacket { job: self.job.clone(), max_chars: Some(MIN_CHARS as u32), reveal: false };
         let Some(checkpoint_id) = self.client.call(packet)?.packet.checkpoint_id else { return Ok(true) };
-        let latest = self.client.call(CheckpointGet { checkpoint_id, reveal: true })?;
+        let latest = self.client.call(CheckpointGet { checkpoint_id, reveal: false })?;
         let through = latest.state.and_then(|state| state.read::<State>().ok()?.through);
         Ok(through.is_none_or(|id| (self.harness.has_stored)(&transcript, &id)))
     }
