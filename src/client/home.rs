@@ -50,9 +50,9 @@ impl Home {
     /// Makes sure that it exists, is private and is ignored by git. Returns whether it is new.
     pub fn ensure(&self) -> Result<bool> {
         let created = match fs::metadata(&self.0) {
-            Ok(found) if found.mode() & 0o077 == 0 => false,
-            // A folder of the user's own naming may be shared on purpose.
+            // A folder of the user's own making and naming may hold other things.
             Ok(_) if !self.0.ends_with(NAME) => return Ok(false),
+            Ok(found) if found.mode() & 0o077 == 0 => false,
             Ok(found) => fs::set_permissions(&self.0, fs::Permissions::from_mode(found.mode() & 0o700))
                 .map(|()| false)
                 .doing("making private", &self.0)?,

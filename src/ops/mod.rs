@@ -2,6 +2,7 @@
 //!
 //! One table serves the library, the command line, `ledger rpc` and the service.
 
+mod answer;
 mod begin;
 mod blobs;
 mod book;

@@ -215,6 +215,22 @@ fn a_step_that_cannot_be_recorded_stops_the_steps_after_it() {
 }
 
 #[test]
+fn in_style_continue_a_hold_stops_the_run_but_a_warning_does_not() {
+    let space = Space::new();
+    let run = |script: &str| {
+        space.write("job.sh", script);
+        space.ledger(&["run", &space.job, "--style", "continue", "--", "sh", "job.sh"])
+    };
+    let cut_off = "ledger exec -- sh -c 'exit 124'";
+    run(cut_off).exits(124);
+    run(&format!(
+        "for try in 1 2; do ledger exec -- sh -c 'echo x >> log'; done; {cut_off}; ledger exec -- touch after"
+    ))
+    .exits(75);
+    assert!(space.read("log") == "x\n" && !space.path("after").exists());
+}
+
+#[test]
 fn a_job_cannot_approve_its_own_call() {
     let space = Space::new();
     space.write("ledger.toml", "[[rule]]\ncommand = 'touch *'\napproval = true");

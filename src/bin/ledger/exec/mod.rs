@@ -15,8 +15,8 @@ use serde::Serialize;
 use stdin::Stdin;
 use tool_ledger::client::files::digest_path;
 use tool_ledger::client::{Client, Use};
-use tool_ledger::model::{Digest, Style, output_path};
-use tool_ledger::ops::{CallBegin, JobCharter, RunInterrupt};
+use tool_ledger::model::{Digest, output_path};
+use tool_ledger::ops::{CallBegin, HoldReason, JobCharter, RunInterrupt};
 use tool_ledger::policy::shell;
 use tool_ledger::report::{mask, text};
 use tool_ledger::{Effect, Error, Json, Result};
@@ -88,6 +88,11 @@ impl ExecArgs {
                 begun.input.iter().for_each(|input| stdin.skip(input));
                 Ok(code)
             }
+            // A model's warning is lifted by asking again in the same run, so that run must stay live.
+            Ok(Ran::Held(begun)) if begun.reason == Some(HoldReason::Diverged) && !begun.may_lapse() => {
+                out::say(format!("held: {}", begun.message.unwrap_or_default()));
+                Ok(EXIT_HELD)
+            }
             Ok(Ran::Held(begun)) => {
                 let job = stop_run(&client, &run_id, &format!("call {} is held", begun.idempotency_key.short()));
                 let then = job.map(|job| format!("\n  {:<18}{}", "Then:", client.voice.about("resume", &job)));
@@ -156,15 +161,8 @@ fn portable(text: &str) -> String {
     spellings.fold(text.to_owned(), |text, path| text.replace(path, "$LEDGER_TMP"))
 }
 
-/// Keeps a script without `set -e` from going on to later steps. A model, though, must be able to
-/// settle the call and go on. Returns the job's name if its run was stopped.
+/// Keeps a script without `set -e` from going on to later steps. Returns the job's name if its run was stopped.
 fn stop_run(client: &Client, run_id: &str, reason: &str) -> Option<String> {
-    let run = client.call(JobCharter { job: run_id.to_owned() }).ok()?.run;
-    if run.style == Style::Continue {
-        return None;
-    }
-    client
-        .call(RunInterrupt { run_id: run_id.to_owned(), reason: Some(reason.to_owned()), state: None })
-        .ok()
-        .map(|_| run.job)
+    client.call(RunInterrupt { run_id: run_id.to_owned(), reason: Some(reason.to_owned()), state: None }).ok()?;
+    Some(client.call(JobCharter { job: run_id.to_owned() }).ok()?.run.job)
 }

@@ -13,6 +13,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::RecvFlags;
 use sha2::{Digest as _, Sha256};
 use tool_ledger::client::files::digest_chunks;
 use tool_ledger::model::{Digest, Input};
@@ -138,7 +139,11 @@ impl Stdin {
         let (mut hasher, mut bytes, mut offered, mut ended) = (Sha256::new(), 0, None, false);
         let mut running = true;
         while running && (bytes < stream.spooled || until(&stream.file, PollFlags::IN, exited)) {
-            let piece = stream.piece_at(bytes).unwrap_or_default();
+            let piece = match stream.piece_at(bytes) {
+                // Another reader of the same pipe was quicker.
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => continue,
+                piece => piece.unwrap_or_default(),
+            };
             if piece.is_empty() {
                 ended = true;
                 break;
@@ -263,7 +268,7 @@ impl Stream {
     fn peek(&self, limit: usize) -> io::Result<Vec<u8>> {
         let mut piece = vec![0; limit];
         let length = match self.is_socket {
-            true => rustix::net::recv(&self.file, &mut piece[..], rustix::net::RecvFlags::PEEK)?.0,
+            true => rustix::net::recv(&self.file, &mut piece[..], RecvFlags::PEEK | RecvFlags::DONTWAIT)?.0,
             false => peek_pipe(&self.file, &mut piece)?,
         };
         piece.truncate(length);
@@ -280,7 +285,7 @@ const HUNG_UP: PollFlags = PollFlags::HUP;
 fn peek_pipe(source: &File, piece: &mut [u8]) -> io::Result<usize> {
     let (mut reader, writer) = pipe()?;
     let length = rustix::io::retry_on_intr(|| {
-        rustix::pipe::tee(source, &writer, piece.len(), rustix::pipe::SpliceFlags::empty())
+        rustix::pipe::tee(source, &writer, piece.len(), rustix::pipe::SpliceFlags::NONBLOCK)
     })?;
     reader.read_exact(&mut piece[..length]).map(|()| length)
 }
