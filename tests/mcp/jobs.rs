@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::rig::*;
-use crate::support::{Done, Space, merged};
+use crate::support::{Done, Space, merged, until};
 
 fn all_calls(space: &Space) -> Vec<Value> {
     space.json(&["query"])["calls"].as_array().unwrap().clone()
@@ -69,8 +69,9 @@ fn a_once_call_runs_once_among_all_clients() {
     let space = Space::new();
     space.write("ledger.toml", "[[rule]]\ntool = 'send'\neffect = 'once'");
     let (mut one, mut two) = (Rig::new(&space), Rig::new(&space));
-    let first = one.start(1, params("send"));
-    two.ask(1, params("send"));
+    let call = json!({ "name": "send", "arguments": { "to": "ana", "password": "hunter2" } });
+    let first = one.start(1, call.clone());
+    two.ask(1, call);
     two.quiet();
     one.server.reply(&first, said("message 1"));
     assert!(text(&two.client.result(1)).contains("message 1"));
@@ -147,4 +148,30 @@ fn the_real_hooks_and_the_proxy_record_one_call() {
         let [call] = &all_calls(&space)[..] else { panic!("not one call under {harness}") };
         assert_eq!((&call["tool"], &call["status"]), (&json!(tool), &json!("succeeded")));
     }
+}
+
+#[test]
+fn an_agents_token_is_enough_to_find_calls_that_hold_secrets() {
+    let host = Space::sqlite();
+    let token = host.ledger(&["token", "create", "--role", "agent"]).exits(0).stdout;
+    let announced = std::fs::File::create(host.path("announced")).unwrap();
+    host.spawn(host.command(&["serve", "--listen", "127.0.0.1:0"]).stdout(announced));
+    until("the service to listen", || host.read("announced").ends_with('\n'));
+    let url = host.read("announced").split_whitespace().nth(2).unwrap().to_owned();
+    let mut space = Space::sqlite();
+    space.env.extend([("LEDGER_DB".to_owned(), url), ("LEDGER_TOKEN".to_owned(), token)]);
+    let args = json!({ "to": "ana", "password": "hunter2" });
+    let call = json!({ "name": "send", "arguments": args });
+
+    let mut hook = space.start(json!({ "style": "continue" }));
+    hook.execute(&json!({ "tool": "mcp_mail_send", "args": args }));
+    let mut one = Rig::with(&space, &[]);
+    one.executes(call.clone(), said("sent"));
+    assert_eq!(all_calls(&host).len(), 1);
+    hook.crash();
+
+    one.start(1, call.clone());
+    one.cancel(1);
+    one.quiet();
+    assert!(text(&Rig::with(&space, &[]).answered(call)).contains("may or may not"));
 }

@@ -9,7 +9,7 @@ use tool_ledger::ops::{Begun, CallBegin, CallGet, CallRelease, HoldReason, Verdi
 use tool_ledger::{CallStatus, Code, Effect, Error, Json, Result};
 
 use super::flight::{Flight, Record, Stage};
-use super::jobs::{Ask, Route};
+use super::jobs::{Ask, Route, exact_or_masked};
 use super::message::{ToolCall, with_member};
 use super::proxy::{Askers, Proxy};
 use super::wire::INTERNAL_ERROR;
@@ -31,7 +31,7 @@ enum Course {
 impl Proxy {
     pub fn dispatch(&mut self, mut askers: Askers) {
         let Some(call) = askers.first() else { return };
-        if self.client_left {
+        if self.client_left || crate::signals::received().is_some() {
             let why = "the proxy is shutting down, and did not run this call";
             return askers.iter().for_each(|call| self.wire.refuse(&call.id_text, INTERNAL_ERROR, why));
         }
@@ -109,8 +109,8 @@ impl Proxy {
         // Until its outcome is on record, an earlier write would not be known for what it is.
         self.catch_up()?;
         if let Some(key) = self.crossed.missed(ask.identity) {
-            let first =
-                client.call(CallGet { idempotency_key: key.to_string(), reveal: true, max_value_chars: None })?.call;
+            let get = |reveal| client.call(CallGet { idempotency_key: key.to_string(), reveal, max_value_chars: None });
+            let first = exact_or_masked(get)?.call;
             self.crossed.forget(ask.identity);
             if first.status == CallStatus::Succeeded {
                 return Ok(self.defer_to(&first, call));

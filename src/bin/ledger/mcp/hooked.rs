@@ -7,6 +7,7 @@ use tool_ledger::client::Client;
 use tool_ledger::json::canonical;
 use tool_ledger::model::{CallView, Key};
 use tool_ledger::ops::CallQuery;
+use tool_ledger::report::mask;
 
 use super::message::ToolCall;
 
@@ -27,7 +28,6 @@ impl Hooked {
             tool: Some("mcp_*".to_owned()),
             call_id: call.call_id.clone(),
             since: Some(OLDEST.to_owned()),
-            reveal: true,
             open_jobs: true,
             ..CallQuery::default()
         };
@@ -45,7 +45,7 @@ impl Hooked {
 fn is_same(begun: &CallView, call: &ToolCall) -> bool {
     let plain = |name: &str| name.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
     let same_tool = plain(&begun.tool).ends_with(&format!("_{}", plain(&call.tool)));
-    let same_args = || canonical::digest(begun.args.text()) == canonical::digest(call.args.text());
+    let same_args = || canonical::digest(begun.args.text()) == canonical::digest(mask::value(&call.args).text());
     match &call.call_id {
         _ if begun.tool == call.tool => false,
         Some(_) => same_tool || same_args(),

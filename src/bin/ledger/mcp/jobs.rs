@@ -5,9 +5,11 @@
 
 use serde_json::json;
 use tool_ledger::client::Client;
+use tool_ledger::json::canonical;
 use tool_ledger::model::{CallView, Digest, IfDone, RunStatus, Style};
 use tool_ledger::ops::{CallQuery, JobCharter, Relaunch, RunCheckpoint, RunEnd};
 use tool_ledger::policy::{Subject, Terms};
+use tool_ledger::report::mask;
 use tool_ledger::{CallStatus, Code, Effect, Result, RunStart, identity};
 
 use super::message::ToolCall;
@@ -184,23 +186,35 @@ impl Jobs {
     }
 }
 
+/// A service shows an agent's token no secrets, so then the masked form must do.
+pub fn exact_or_masked<T>(read: impl Fn(bool) -> Result<T>) -> Result<T> {
+    match read(true) {
+        Err(error) if error.code == Code::Forbidden => read(false),
+        exact => exact,
+    }
+}
+
 fn find_twin(client: &Client, job: &str, status: CallStatus, call: &ToolCall, ask: &Ask) -> Result<Option<CallView>> {
-    let query = CallQuery {
-        job: Some(job.to_owned()),
-        tool: Some(glob::Pattern::escape(&call.tool)),
-        status: Some(status),
-        current_lineage: true,
-        newest_first: true,
-        reveal: true,
-        limit: Some(COMPARED),
-        ..CallQuery::default()
-    };
-    let (mut twin, mut compared) = (None, 0);
-    client.each_page(query, |calls| {
-        compared += calls.len();
-        twin = calls.into_iter().find(|other| identify(&other.tool, other.args.text(), &ask.terms) == ask.identity);
-        Ok(twin.is_none()
-            && (compared < COMPARED as usize || ask.terms.effect() == Effect::Once || !status.is_finished()))
-    })?;
-    Ok(twin)
+    let compares_all = ask.terms.effect() == Effect::Once || !status.is_finished();
+    exact_or_masked(|reveal| {
+        let masked = || mask::value(&canonical::conceal(&call.args, &ask.terms.secret_fields));
+        let sought = if reveal { ask.identity } else { identify(&call.tool, masked().text(), &ask.terms) };
+        let query = CallQuery {
+            job: Some(job.to_owned()),
+            tool: Some(glob::Pattern::escape(&call.tool)),
+            status: Some(status),
+            current_lineage: true,
+            newest_first: true,
+            reveal,
+            limit: Some(COMPARED),
+            ..CallQuery::default()
+        };
+        let (mut twin, mut compared) = (None, 0);
+        client.each_page(query, |calls| {
+            compared += calls.len();
+            twin = calls.into_iter().find(|other| identify(&other.tool, other.args.text(), &ask.terms) == sought);
+            Ok(twin.is_none() && (compares_all || compared < COMPARED as usize))
+        })?;
+        Ok(twin)
+    })
 }
