@@ -1,8 +1,9 @@
 //! Hands the log frames of one synced commit to the kernel in one write.
 //!
-//! SQLite makes two system calls for each page, which together cost as much as the sync. This
-//! layer over its default VFS holds them back until the sync, which SQLite asks for before anyone
-//! can see the commit. At all other times it passes every call straight through.
+//! SQLite makes two system calls for each page. This layer over its default VFS holds them back
+//! until the sync, which SQLite asks for before anyone can see the commit. A write that a kill cuts
+//! short is caught by the frames' checksums, as after a power cut. At all other times the layer
+//! passes every call straight through.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -18,8 +19,9 @@ const MAX_BYTES: usize = 96 * 1024;
 #[derive(Default)]
 struct Held {
     gathering: bool,
-    offset: i64,
-    bytes: Vec<u8>,
+    /// Offsets with their bytes. SQLite writes a frame's page before the header that precedes it.
+    writes: Vec<(i64, Vec<u8>)>,
+    bytes: usize,
 }
 
 thread_local! {
@@ -49,7 +51,8 @@ pub fn during<T>(commit: impl FnOnce() -> T) -> T {
     // Bytes are left only if the commit failed before its sync. The lock is gone, so they must never be written.
     HELD.with_borrow_mut(|held| {
         held.gathering = false;
-        held.bytes.clear();
+        held.writes.clear();
+        held.bytes = 0;
     });
     result
 }
@@ -81,14 +84,27 @@ unsafe extern "C" fn open(
 impl Held {
     /// One commit writes to one log, so `file` is the one that the bytes were meant for.
     unsafe fn flush(&mut self, file: *mut sqlite3_file) -> c_int {
-        let (bytes, length) = (self.bytes.as_ptr().cast(), self.bytes.len() as c_int);
-        // SAFETY: the caller passes an open log file, and the bytes outlive the call.
-        let status = inner()
-            .xWrite
-            .filter(|_| length > 0)
-            .map_or(SQLITE_OK, |write| unsafe { write(file, bytes, length, self.offset) });
-        self.bytes.clear();
-        status
+        let mut writes = std::mem::take(&mut self.writes);
+        self.bytes = 0;
+        writes.sort_by_key(|&(offset, _)| offset);
+        for run in writes.chunk_by(|(offset, bytes), (next, _)| offset + bytes.len() as i64 == *next) {
+            let bytes = run.iter().map(|(_, bytes)| &bytes[..]).collect::<Vec<_>>().concat();
+            // SAFETY: the caller passes an open log file, and the bytes outlive the call.
+            let status = inner()
+                .xWrite
+                .map(|write| unsafe { write(file, bytes.as_ptr().cast(), bytes.len() as c_int, run[0].0) });
+            if status != Some(SQLITE_OK) {
+                return status.unwrap_or(ffi::SQLITE_IOERR);
+            }
+        }
+        SQLITE_OK
+    }
+
+    /// Writes that overlap must keep their order, so they never wait together.
+    fn has_room(&self, offset: i64, length: usize) -> bool {
+        let is_apart =
+            |(other, bytes): &(i64, Vec<u8>)| other + bytes.len() as i64 <= offset || offset + length as i64 <= *other;
+        self.bytes + length <= MAX_BYTES && self.writes.iter().all(is_apart)
     }
 }
 
@@ -99,13 +115,10 @@ unsafe extern "C" fn write(file: *mut sqlite3_file, data: *const c_void, length:
         if !held.gathering {
             return None;
         }
-        let follows =
-            offset == held.offset + held.bytes.len() as i64 && held.bytes.len() + length as usize <= MAX_BYTES;
-        let status = if follows { SQLITE_OK } else { held.flush(file) };
-        if held.bytes.is_empty() {
-            held.offset = offset;
-        }
-        held.bytes.extend_from_slice(std::slice::from_raw_parts(data.cast(), length as usize));
+        let bytes = std::slice::from_raw_parts(data.cast(), length as usize);
+        let status = if held.has_room(offset, bytes.len()) { SQLITE_OK } else { held.flush(file) };
+        held.writes.push((offset, bytes.to_vec()));
+        held.bytes += bytes.len();
         Some(status)
     });
     gathered

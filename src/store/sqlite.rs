@@ -66,7 +66,7 @@ impl Sqlite {
         }
         connection.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 16777216; PRAGMA trusted_schema = OFF",
+             PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 16777216; PRAGMA trusted_schema = OFF; PRAGMA temp_store = MEMORY",
         )?;
         if !migrate::is_current(version) {
             migrate::apply(&mut connection)?;
@@ -112,7 +112,8 @@ impl Sqlite {
 
     /// Rewrites the file without its free space, and empties the log: erased text is then in neither.
     pub fn compact(&mut self) -> Result<()> {
-        self.connection.execute_batch("VACUUM")?;
+        // The new copy is as large as the ledger, so it must not be built in memory.
+        self.connection.execute_batch("PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY")?;
         let blocked: bool = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
         if blocked {
             return Err(Error::new(Code::Busy, "a reader keeps the erased text in the ledger's log")
