@@ -39,8 +39,7 @@ show cat .ledger/job_completion_*.md | tail -n 16
 title "The same job is killed with SIGKILL halfway through its write."
 ledger run second --goal "Write second.txt once" -- sh job.sh second.txt 60 &
 wait_for 'test -s second.txt'
-kill -KILL -- "-$!"
-wait $! 2>/dev/null || true
+{ kill -KILL -- "-$!"; wait $! || true; } 2>/dev/null
 status=0
 show ledger resume second || status=$?
 expect $status 75

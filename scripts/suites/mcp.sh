@@ -16,4 +16,5 @@ home=$(mktemp -d)
 trap 'rm -rf "$home"' EXIT
 cleared() { timeout 900 env -i PATH="$TARGET/debug:$PATH" HOME="$home" NODE_MODULES="$folder/node_modules" "$@"; }
 cleared python -m pytest --quiet -p no:cacheprovider test_python_client.py
-cleared node --test typescript_client.test.js
+# Not through `--test`, which would wait five minutes for a reference server that lingers after a task.
+cleared node typescript_client.test.js
