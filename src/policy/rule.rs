@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use super::shell::Command;
 use crate::model::{Effect, OnInterrupt, is_default, text_in_json};
@@ -51,7 +52,7 @@ impl Rule {
     }
 
     pub fn fits_tool(&self, tool: &str) -> bool {
-        self.tool.iter().all(|globs| globs.iter().any(|glob| glob.0.matches(tool)))
+        self.tool.iter().all(|globs| globs.iter().any(|glob| glob.fits(tool)))
     }
 
     /// `git push *` also fits a bare `git push`.
@@ -126,7 +127,12 @@ pub struct Glob(glob::Pattern);
 
 impl Glob {
     fn fits_line(&self, line: &str) -> bool {
-        self.0.matches(line) || self.0.as_str().ends_with(" *") && self.0.matches(&format!("{line} "))
+        self.fits(line) || self.0.as_str().ends_with(" *") && self.fits(&format!("{line} "))
+    }
+
+    /// An accent can be one character or two, and both look the same to whoever typed the rule.
+    fn fits(&self, text: &str) -> bool {
+        if text.is_ascii() { self.0.matches(text) } else { self.0.matches(&text.nfc().collect::<String>()) }
     }
 }
 
@@ -134,7 +140,7 @@ impl std::str::FromStr for Glob {
     type Err = glob::PatternError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        glob::Pattern::new(text).map(Self)
+        glob::Pattern::new(&text.nfc().collect::<String>()).map(Self)
     }
 }
 

@@ -98,5 +98,7 @@ fn a_typo_in_the_policy_stops_new_calls_but_not_the_recording_of_an_outcome() {
     }
     assert_eq!(run.finish(&begun, "succeeded", none())["status"], "succeeded");
     space.write("ledger.toml", "\u{feff}[[rule]]\r\ntool = ['x', 'envoyé']\r\neffect = 'once'\r\n");
-    assert_eq!(run.execute(&call("envoyé", none()))["effect"], "once");
+    for spelling in ["envoyé", "envoye\u{301}"] {
+        assert_eq!(run.execute(&call(spelling, none()))["effect"], "once");
+    }
 }
