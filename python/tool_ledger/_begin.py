@@ -80,7 +80,7 @@ def claim_inner_calls(run: Run, replayed: dict[str, Any], style: str | None) -> 
 
 
 def _inner_writes(run: Run) -> Flow[list[dict[str, Any]]]:
-    filters = {"job": run.job, "text": _INSIDE, "writes": True, "current_lineage": True}
+    filters = {"job": run.job, "call_id_prefix": _INSIDE, "writes": True, "current_lineage": True}
     try:
         return (yield from query(run._sidecar(), {**filters, "reveal": True}, None))
     except LedgerError as error:

@@ -191,37 +191,3 @@ impl Client {
         sync_folder(folder)
     }
 }
-
-/// A private file that appears whole, when it is committed, or not at all.
-pub struct PrivateFile {
-    path: PathBuf,
-    writer: std::io::BufWriter<atomic_write_file::AtomicWriteFile>,
-}
-
-impl PrivateFile {
-    pub fn create(path: PathBuf) -> Result<Self> {
-        use atomic_write_file::unix::OpenOptionsExt as _;
-        let file = atomic_write_file::OpenOptions::new()
-            .preserve_mode(false)
-            .mode(0o600)
-            .open(&path)
-            .doing("writing", &path)?;
-        Ok(Self { path, writer: std::io::BufWriter::with_capacity(64 * 1024, file) })
-    }
-
-    pub fn writer(&mut self) -> &mut dyn Write {
-        &mut self.writer
-    }
-
-    pub fn put(&mut self, text: &str) -> Result<()> {
-        self.writer.write_all(text.as_bytes()).doing("writing", &self.path)
-    }
-
-    pub fn commit(self) -> Result<()> {
-        self.writer
-            .into_inner()
-            .map_err(|failed| failed.into_error())
-            .and_then(|file| file.commit())
-            .doing("writing", &self.path)
-    }
-}

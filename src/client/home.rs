@@ -5,10 +5,13 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use super::PrivateFile;
 use crate::Result;
 use crate::error::Doing;
 
 const NAME: &str = ".ledger";
+/// Reports are written here first, so that an erasure finds what a kill has left of one.
+const DRAFTS: &str = "drafts";
 
 /// Where a project's ledger and reports live. It need not exist yet.
 #[derive(Debug, Clone)]
@@ -77,6 +80,13 @@ impl Home {
         self.0.join(format!("job_completion_{run_id}.{extension}"))
     }
 
+    /// Starts writing the packet or summary at that path.
+    pub fn report(&self, path: PathBuf) -> Result<PrivateFile> {
+        self.ensure()?;
+        let drafts = self.0.join(DRAFTS);
+        private_folder(&drafts).and_then(|()| PrivateFile::drafted_in(&drafts, path))
+    }
+
     /// A private folder under that name, which stays until the run or lineage of that id is pruned.
     pub fn scratch(&self, kind: &str, run_id: &str) -> Result<PathBuf> {
         self.ensure()?;
@@ -89,10 +99,12 @@ impl Home {
         let gone = |result: std::io::Result<()>| {
             result.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
         };
+        let drafts: Vec<_> = fs::read_dir(self.0.join(DRAFTS)).into_iter().flatten().flatten().collect();
         for run_id in run_ids.iter().filter(|id| uuid::Uuid::try_parse(id).is_ok()) {
-            for path in
-                ["md", "json"].into_iter().flat_map(|form| [self.packet(run_id, form), self.summary(run_id, form)])
-            {
+            let reports =
+                ["md", "json"].into_iter().flat_map(|form| [self.packet(run_id, form), self.summary(run_id, form)]);
+            let own_drafts = drafts.iter().filter(|draft| draft.file_name().to_string_lossy().contains(run_id));
+            for path in reports.chain(own_drafts.map(fs::DirEntry::path)) {
                 gone(fs::remove_file(&path)).doing("removing", &path)?;
             }
             for path in ["run", "tmp"][..if all { 2 } else { 1 }].iter().map(|kind| self.0.join(kind).join(run_id)) {

@@ -7,6 +7,7 @@ pub mod files;
 mod home;
 mod lease;
 mod policy_file;
+mod private_file;
 mod probe;
 pub mod process;
 pub mod remote;
@@ -20,11 +21,12 @@ use std::time::{Duration, Instant};
 pub use home::Home;
 use parking_lot::Mutex;
 pub use policy_file::{PolicyFile, read_settings_file};
+pub use private_file::PrivateFile;
 pub use settings::{Settings, Use};
 
 use crate::engine::Backend;
 use crate::model::*;
-use crate::ops::{Access, Context, Envelope, Op, Reply, Request, Started};
+use crate::ops::{Access, Context, Envelope, Op, Paged, Reply, Request, Started};
 use crate::report::voice::Voice;
 use crate::{Code, Error, Result};
 
@@ -100,6 +102,11 @@ impl Client {
         self.call_with(op, Context::default(), None)
     }
 
+    /// Performs a paged operation, asking for each page as it is needed.
+    pub fn pages<O: Paged>(&self, op: O) -> impl Iterator<Item = Result<O::Reply>> {
+        op.pages(|op| self.call(op))
+    }
+
     /// As [`Client::call`]. Rules in `context.client.policy` apply where the policy file has none,
     /// and `context.client.owner` may name another process than this one.
     pub fn call_with<O: Op>(&self, op: O, context: Context, input: InputCheck) -> Result<O::Reply> {
@@ -140,8 +147,7 @@ impl Client {
             Request::CallFinish(finish) => evidence.touched = self.touched_files(finish),
             _ => {}
         }
-        // A typo in the policy must not keep an outcome from being recorded, nor an auditor out.
-        if matches!(request, Request::RunStart(_) | Request::CallBegin(_) | Request::RunReconcile(_)) {
+        if request.method().follows_policy() {
             let (rules, fallback) = (self.policy.rules()?, &context.client.policy);
             context.client.policy = if fallback.is_empty() { rules } else { Arc::new([&rules[..], fallback].concat()) };
         }
@@ -233,7 +239,7 @@ impl Client {
         caller_probes: bool,
         input: &mut InputCheck,
     ) -> Result<()> {
-        let run_id = run_id_of(&envelope.request).unwrap_or_default().to_owned();
+        let run_id = envelope.request.run_id().unwrap_or_default().to_owned();
         let evidence = envelope.context.evidence.get_or_insert_default();
         let mut probes = Vec::new();
         for need in needs {
@@ -338,7 +344,7 @@ impl Client {
             Request::CallResolve(resolve) => _ = span.record("key", &resolve.idempotency_key),
             _ => {}
         }
-        if let Some(run_id) = run_id_of(&envelope.request) {
+        if let Some(run_id) = envelope.request.run_id() {
             self.label(&span, run_id);
         }
         span
@@ -351,18 +357,4 @@ impl Client {
             span.record("job", &run.job).record("trace_id", &run.trace_id);
         }
     }
-}
-
-fn run_id_of(request: &Request) -> Option<&str> {
-    Some(match request {
-        Request::CallBegin(op) => &op.run_id,
-        Request::CallFinish(op) => &op.run_id,
-        Request::CallAttach(op) => &op.run_id,
-        Request::RunUpdate(op) => &op.run_id,
-        Request::RunCheckpoint(op) => &op.run_id,
-        Request::RunInterrupt(op) => &op.run_id,
-        Request::RunReconcile(op) => &op.run_id,
-        Request::RunEnd(op) => &op.run_id,
-        _ => return None,
-    })
 }

@@ -1,8 +1,7 @@
 //! Writes resume packets and completion summaries into the home.
 
 use super::Client;
-use super::files::PrivateFile;
-use crate::model::{CallStatus, CallView};
+use crate::model::CallStatus;
 use crate::ops::{CallQuery, JobPacket, JobSummary};
 use crate::report::{packet, summary};
 use crate::{Json, Result};
@@ -17,11 +16,10 @@ pub(super) fn or_warn(written: Result<()>) {
 impl Client {
     pub fn write_packet(&self, job: &str, run_id: &str) -> Result<()> {
         let Some(home) = &self.home else { return Ok(()) };
-        home.ensure()?;
         let rendered = self.call(JobPacket { job: job.to_owned(), ..JobPacket::default() })?;
         for (form, text) in [("json", format!("{}\n", Json::plain(&rendered.packet).text())), ("md", rendered.markdown)]
         {
-            let mut file = PrivateFile::create(home.packet(run_id, form))?;
+            let mut file = home.report(home.packet(run_id, form))?;
             file.put(&text)?;
             file.commit()?;
         }
@@ -31,10 +29,9 @@ impl Client {
     /// The receipts are streamed, so that a job of any size needs the same memory.
     pub fn write_summary(&self, job: &str, run_id: &str) -> Result<()> {
         let Some(home) = &self.home else { return Ok(()) };
-        home.ensure()?;
         let head = self.call(JobSummary { job: job.to_owned() })?;
         let (mut json, mut markdown) =
-            (PrivateFile::create(home.summary(run_id, "json"))?, PrivateFile::create(home.summary(run_id, "md"))?);
+            (home.report(home.summary(run_id, "json"))?, home.report(home.summary(run_id, "md"))?);
         let members = Json::plain(&head);
         json.put(&format!("{},\"writes\":[", &members.text()[..members.text().len() - 1]))?;
         markdown.put(&summary::render(&head))?;
@@ -47,26 +44,14 @@ impl Client {
             ..CallQuery::default()
         };
         let mut separator = "\n";
-        self.each_page(writes, |calls| {
-            for call in &calls {
+        for page in self.pages(writes) {
+            for call in &page?.calls {
                 json.put(std::mem::replace(&mut separator, ",\n"))?;
                 json.put(Json::plain(call).text())?;
                 markdown.put(&packet::receipt(call))?;
             }
-            Ok(true)
-        })?;
+        }
         json.put("\n]}\n")?;
         json.commit().and_then(|()| markdown.commit())
-    }
-
-    /// Hands each page of a query to `each`, until that returns `false`.
-    pub fn each_page(&self, mut query: CallQuery, mut each: impl FnMut(Vec<CallView>) -> Result<bool>) -> Result<()> {
-        loop {
-            let page = self.call(query.clone())?;
-            query.cursor = page.next_cursor;
-            if !each(page.calls)? || query.cursor.is_none() {
-                return Ok(());
-            }
-        }
     }
 }

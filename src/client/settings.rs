@@ -56,7 +56,14 @@ impl Settings {
     pub fn open_engine(&self, purpose: Use) -> Result<Engine> {
         match self.url() {
             None => self.open_file(&self.location()?, purpose),
-            Some(("postgres" | "postgresql", url)) => postgres::open(url, self.lifespan),
+            Some(("postgres" | "postgresql", url)) => {
+                match postgres::open(url, self.lifespan, purpose == Use::Recording)? {
+                    Some(engine) => Ok(engine),
+                    None if purpose == Use::Looking => SqliteDatabase::in_memory().map(Engine::new),
+                    None => Err(Error::new(Code::NotFound, "that database holds no ledger")
+                        .hint("check the address; the first job or token that is recorded there creates one")),
+                }
+            }
             Some((scheme, _)) => Err(Error::invalid(format!("a `{scheme}://` address names no database"))
                 .hint("give a file or postgres://…; a client can also take a service's http(s)://…")),
         }

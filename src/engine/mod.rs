@@ -1,9 +1,11 @@
 //! Runs operations in transactions, and answers only once they are on disk.
 
+mod log_folder;
 pub mod postgres;
 mod sqlite;
 mod writer;
 
+use std::collections::HashSet;
 use std::io::{BufRead, Write};
 use std::path::PathBuf;
 
@@ -15,8 +17,8 @@ use crate::{Code, Result};
 
 /// Where a client sends its requests: a database, or a service in front of one. It takes plain data.
 pub trait Backend: Send + Sync {
-    /// Answers the requests in order, in as few commits as it can. It stops after the first that
-    /// needs evidence, and always answers at least one.
+    /// Answers the requests in order, in as few commits as it can. It answers at least one, and
+    /// none that may depend on one that needs evidence.
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>>;
     /// Whether it may send a request twice, so that each write needs a `request_id`.
     fn resends(&self) -> bool {
@@ -52,15 +54,23 @@ pub enum Weight {
 /// Work inside a transaction. It returns whether what it wrote must be synced.
 pub type Work<'a> = &'a mut dyn FnMut(&mut (dyn Sql + 'static)) -> Result<bool>;
 
+/// The work of several, each known by its index.
+pub type GroupWork<'a> = &'a mut dyn FnMut(usize, &mut (dyn Sql + 'static)) -> Result<bool>;
+
 /// A store's transactions.
 pub trait Database: Send + Sync {
     /// Commits the work, or rolls it back on an error. Unless heavy, it may be run again after a rollback.
     fn write(&self, weight: Weight, work: Work) -> Result<()>;
+    /// Commits in one transaction those of `size` works, in any order, that need not wait for a lock.
+    /// Says how each ended: `None` if it left nothing, and is to be written alone.
+    fn write_unrelated(&self, size: usize, _work: GroupWork) -> Vec<Option<Result<()>>> {
+        vec![None; size]
+    }
     /// Runs the work once, on one snapshot, without holding up writers.
     fn read(&self, work: Work) -> Result<()>;
     fn maintain(&self, chore: &Chore) -> Result<Vec<String>>;
-    /// Whether one transaction may lock several jobs without risking a deadlock.
-    fn groups_jobs(&self) -> bool;
+    /// Whether writers take turns, so that one transaction may serve any requests without risking a deadlock.
+    fn has_one_writer(&self) -> bool;
 }
 
 /// The backend that runs the operations on a database.
@@ -71,9 +81,9 @@ impl Engine {
         Self(Box::new(database))
     }
 
-    /// Whether a batch that spans jobs shares one commit.
-    pub fn groups_jobs(&self) -> bool {
-        self.0.groups_jobs()
+    /// Whether any batch of writes shares one commit. If not, see [`Engine::send_unrelated`].
+    pub fn has_one_writer(&self) -> bool {
+        self.0.has_one_writer()
     }
 
     /// Runs `work` in a transaction and returns its value.
@@ -91,6 +101,18 @@ impl Engine {
             Access::Administer => self.0.write(Weight::Heavy, &mut wrapped)?,
         }
         Ok(value.expect("a transaction that succeeds has run its work"))
+    }
+
+    /// One commit for requests whose order does not matter. `None` for each that must be sent alone instead.
+    pub fn send_unrelated(&self, batch: &[Envelope]) -> Vec<Option<Result<Reply>>> {
+        let mut replies = vec![None; batch.len()];
+        let ends = self.0.write_unrelated(batch.len(), &mut |index, sql| {
+            let mut must_sync = false;
+            replies[index] = Some(batch[index].apply(Store::new(sql, &mut must_sync))?);
+            Ok(must_sync)
+        });
+        let reply = |(end, reply): (Option<Result<()>>, Option<Reply>)| end?.map(|()| reply).transpose();
+        ends.into_iter().zip(replies).map(reply).collect()
     }
 
     fn send_alone(&self, envelope: &Envelope) -> Result<Reply> {
@@ -113,7 +135,7 @@ impl Engine {
                 let reply = envelope.apply(Store::new(sql, &mut must_sync));
                 if let Err(error) = &reply {
                     // Some faults end the whole transaction, and the savepoint with it.
-                    sql.write("ROLLBACK TO request", &[]).map_err(|_| error.clone())?;
+                    sql.roll_back_to("request").map_err(|_| error.clone())?;
                 }
                 sql.write("RELEASE request", &[])?;
                 let stops = reply.as_ref().is_err_and(|error| error.code == Code::NeedsEvidence);
@@ -135,8 +157,14 @@ impl Backend for Engine {
             .iter()
             .take_while(|envelope| matches!(access(envelope), Access::Write | Access::WriteLightly))
             .count();
-        if writes > 1 && self.0.groups_jobs() {
+        if writes > 1 && self.0.has_one_writer() {
             return self.send_together(&batch[..writes]).unwrap_or_else(|error| vec![Err(error); writes]);
+        }
+        let mut runs = HashSet::new();
+        let unrelated = batch.iter().take_while(|one| one.request.calling_run().is_some_and(|run| runs.insert(run)));
+        if let unrelated @ [_, _, ..] = &batch[..unrelated.count()] {
+            let replies = self.send_unrelated(unrelated).into_iter().zip(unrelated);
+            return replies.map(|(reply, envelope)| reply.unwrap_or_else(|| self.send_alone(envelope))).collect();
         }
         batch.iter().take(1).map(|envelope| self.send_alone(envelope)).collect()
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use super::log_folder::LogFolder;
 use super::writer::Writer;
 use super::{Chore, Database, Weight, Work};
 use crate::store::sqlite::Sqlite;
@@ -35,14 +36,16 @@ pub struct SqliteDatabase {
 
 impl SqliteDatabase {
     pub fn open(path: &Path, lifespan: Lifespan) -> Result<Self> {
-        let writer = Writer::new(Sqlite::open(path)?, lifespan != Lifespan::Service);
+        let (mut db, serves) = (Sqlite::open(path)?, lifespan == Lifespan::Service);
+        let log_folder = serves.then(|| LogFolder::start(path, &mut db)).transpose()?;
+        let writer = Writer::new(db, log_folder, !serves);
         Ok(Self { readers: OnceLock::new(), writer, path: Some(path.to_owned()), lifespan })
     }
 
     pub fn in_memory() -> Result<Self> {
         Ok(Self {
             readers: OnceLock::new(),
-            writer: Writer::new(Sqlite::in_memory()?, false),
+            writer: Writer::new(Sqlite::in_memory()?, None, false),
             path: None,
             lifespan: Lifespan::Command,
         })
@@ -95,7 +98,7 @@ impl Database for SqliteDatabase {
         }
     }
 
-    fn groups_jobs(&self) -> bool {
+    fn has_one_writer(&self) -> bool {
         true
     }
 }

@@ -9,7 +9,9 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::log_folder::LogFolder;
 use super::{Weight, Work};
+use crate::store::Sql;
 use crate::store::sqlite::Sqlite;
 use crate::{Code, Error, Result};
 
@@ -27,6 +29,8 @@ pub struct Writer {
 }
 
 struct State {
+    // Declared first, so that it closes before the writer.
+    log_folder: Option<LogFolder>,
     db: Sqlite,
     /// The open transaction, with its size.
     group: Option<(usize, Commit)>,
@@ -34,9 +38,9 @@ struct State {
 }
 
 impl Writer {
-    pub fn new(db: Sqlite, may_skip_sync: bool) -> Self {
+    pub fn new(db: Sqlite, log_folder: Option<LogFolder>, may_skip_sync: bool) -> Self {
         Self {
-            state: Mutex::new(State { db, group: None, last_was_light: false }),
+            state: Mutex::new(State { log_folder, db, group: None, last_was_light: false }),
             in_line: AtomicUsize::new(0),
             may_skip_sync,
         }
@@ -70,13 +74,6 @@ impl Writer {
 }
 
 impl State {
-    fn roll_back(&mut self) {
-        if self.db.in_transaction() {
-            // If even this fails, the next BEGIN says so.
-            _ = self.db.run("ROLLBACK");
-        }
-    }
-
     /// A panic must not leave half an operation in a transaction that others will commit.
     fn run(&mut self, work: Work) -> Result<bool> {
         let result = catch_unwind(AssertUnwindSafe(|| work(&mut self.db)));
@@ -90,23 +87,23 @@ impl State {
         self.db.begin(false)?;
         let committed =
             self.run(work).and_then(|must_sync| if must_sync { Ok(false) } else { self.db.commit().map(|()| true) });
-        self.roll_back();
+        self.db.roll_back();
         committed
     }
 
     fn join_group(&mut self, work: Work) -> Result<(Result<()>, Commit)> {
         let Some((size, commit)) = self.group.take() else {
             self.db.begin(true)?;
-            self.last_was_light = !self.run(work).inspect_err(|_| self.roll_back())?;
+            self.last_was_light = !self.run(work).inspect_err(|_| self.db.roll_back())?;
             return Ok((Ok(()), Arc::clone(&self.group.insert((1, Arc::default())).1)));
         };
         let result = self.db.run("SAVEPOINT member").and_then(|()| self.run(work));
-        let undone = if result.is_err() { self.db.run("ROLLBACK TO member") } else { Ok(()) };
+        let undone = if result.is_err() { self.db.roll_back_to("member") } else { Ok(()) };
         match undone.and_then(|()| self.db.run("RELEASE member")) {
             Ok(()) => self.group = Some((size + 1, Arc::clone(&commit))),
             // Some faults, such as a full disk, end the whole transaction.
             Err(fault) => {
-                self.roll_back();
+                self.db.roll_back();
                 _ = commit.set(Err(result.clone().err().unwrap_or(fault)));
             }
         }
@@ -116,8 +113,9 @@ impl State {
     fn commit_group(&mut self) {
         if let Some((_, commit)) = self.group.take() {
             let result = self.db.commit();
-            self.roll_back();
+            self.db.roll_back();
             _ = commit.set(result);
+            self.log_folder.iter_mut().for_each(|folder| folder.follow(&mut self.db));
         }
     }
 }

@@ -29,7 +29,7 @@ impl Digest {
 
     /// Enough digits for a person to name a call by.
     pub fn short(&self) -> String {
-        hex::encode(&self.0[..6])
+        const_hex::encode(&self.0[..6])
     }
 
     /// The first 15 digits as a number: a compact index entry.
@@ -56,9 +56,7 @@ macro_rules! hex_text {
     ($name:ident, $digits:literal, $pattern:literal) => {
         impl fmt::Display for $name {
             fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
-                let mut digits = [0; $digits];
-                hex::encode_to_slice(self.0, &mut digits).map_err(|_| fmt::Error)?;
-                to.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
+                to.write_str(const_hex::Buffer::<{ $digits / 2 }>::new().format(&self.0))
             }
         }
 
@@ -66,7 +64,9 @@ macro_rules! hex_text {
             type Err = &'static str;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
-                hex::FromHex::from_hex(text).map(Self).map_err(|_| concat!("expected ", $digits, " hex digits"))
+                // The length rules out the `0x` that the decoder allows.
+                let bytes = const_hex::decode_to_array(text).ok().filter(|_| text.len() == $digits);
+                bytes.map(Self).ok_or(concat!("expected ", $digits, " hex digits"))
             }
         }
 

@@ -42,13 +42,6 @@ pub struct Book<'a> {
     stored_events: Seq,
 }
 
-fn liveness(context: &Context, witness: &Witness, run: &Run, process: &Process) -> Liveness {
-    match (witness.liveness(process), context.authority.sees) {
-        (Liveness::Unknown, Some(sees)) if run.notes.lease.is_none() => sees(process),
-        (known, _) => known,
-    }
-}
-
 impl Scope<'_> {
     pub fn find_job(&mut self, target: Target, lock: bool) -> Result<Job> {
         let (job, kind, name) = match target {
@@ -91,12 +84,7 @@ impl Scope<'_> {
                 .ok_or_else(|| Error::damaged(format_args!("job {} lacks its run {no}", job.name)))?,
         };
         let now = self.store.now()?;
-        let owner = || {
-            run.notes
-                .owner
-                .as_ref()
-                .map_or(Liveness::Unknown, |owner| liveness(self.context, self.witness, &run, owner))
-        };
+        let owner = || run.notes.owner.as_ref().map_or(Liveness::Unknown, |owner| self.witness.liveness(owner, &run));
         let live = run.no > 0 && run.status == RunStatus::Running && run.has_live_owner(owner(), now);
         let (context, witness, stored_events) = (self.context, self.witness, job.state.events);
         Ok(Book { store: self.store.reborrow(), context, witness, job, run, now, live, stored_events })
@@ -220,8 +208,7 @@ impl Book<'_> {
     /// The process that still carries out the call's latest attempt.
     pub fn live_process(&self, call: &Call) -> Option<u32> {
         let processes = call.notes.processes.iter().filter(|_| call.status == CallStatus::Running);
-        let alive =
-            processes.filter(|process| liveness(self.context, self.witness, &self.run, process) == Liveness::Alive);
+        let alive = processes.filter(|process| self.witness.liveness(process, &self.run) == Liveness::Alive);
         alive.map(|process| process.pid).reduce(|_, command| command)
     }
 
@@ -334,7 +321,8 @@ impl Book<'_> {
     /// A request that names the run renews its lease, even a lapsed one that nobody has acted on.
     fn hear_from_owner(&mut self) -> Result<()> {
         let Some(lease) = self.run.notes.lease.filter(|_| self.run.status == RunStatus::Running) else { return Ok(()) };
-        self.live |= self.run.notes.owner.as_ref().is_none_or(|owner| self.witness.liveness(owner) != Liveness::Dead);
+        self.live |=
+            self.run.notes.owner.as_ref().is_none_or(|owner| self.witness.liveness(owner, &self.run) != Liveness::Dead);
         if self.live && lease.until < self.now.plus_seconds(lease.seconds * 0.9) {
             self.run.notes.lease = Some(Lease { until: self.now.plus_seconds(lease.seconds), ..lease });
             self.store.require_sync();

@@ -9,7 +9,7 @@ use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
 use super::witness::Witness;
-use super::{ChainHead, Context, LedgerVerify, Scope, Target, check_name};
+use super::{ChainHead, Context, LedgerVerify, Paged, Scope, Target, check_name};
 use crate::limits::{MESSAGE_BYTES, PAGE_ROWS};
 use crate::model::*;
 use crate::report::text::{listed, one_line};
@@ -66,7 +66,8 @@ impl Writer<'_> {
 
 /// Writes the job, as one snapshot, in constant memory.
 pub fn export(store: Store, name: &str, to: &mut dyn Write) -> Result<ChainHead> {
-    let (context, witness) = (Context::default(), Witness::new(None));
+    let context = Context::default();
+    let witness = Witness::new(&context);
     let mut scope = Scope { store, context: &context, witness: &witness };
     let job = scope.find_job(Target::Job(name), false)?;
     let (store, id) = (&mut scope.store, job.id);
@@ -139,7 +140,7 @@ fn unsound(why: impl AsRef<str>) -> Error {
 
 /// Adds the bundle's job, to work in `workspace`. On an error the caller must roll back.
 pub fn import(store: Store, context: &Context, workspace: &str, from: &mut dyn BufRead) -> Result<ChainHead> {
-    let witness = Witness::new(None);
+    let witness = Witness::new(context);
     let mut scope = Scope { store, context, witness: &witness };
     let result = load(&mut scope, workspace, &mut Reader { from, hasher: Sha256::new(), number: 0 });
     result.map_err(|error| match error.code {
@@ -172,15 +173,11 @@ fn load(scope: &mut Scope, workspace: &str, reader: &mut Reader) -> Result<Chain
     while let Some(record) = reader.next()? {
         add(&mut scope.store, &job, record)?;
     }
-    let mut verify = LedgerVerify { job: Some(job.name.clone()), ..LedgerVerify::default() };
-    loop {
-        let page = verify.apply(scope)?;
+    let verify = LedgerVerify { job: Some(job.name.clone()), ..LedgerVerify::default() };
+    for page in verify.pages(|verify| verify.apply(scope)) {
+        let page = page?;
         if !page.faults.is_empty() {
             return Err(unsound(listed(page.faults.iter().map(|fault| &fault.message))));
-        }
-        verify.cursor = page.next_cursor;
-        if verify.cursor.is_none() {
-            break;
         }
     }
     scope.change(Target::Id(job.id), |book| {

@@ -118,7 +118,7 @@ impl Envelope {
     pub fn apply(&self, store: Store) -> Result<Reply> {
         self.context.request_id.iter().try_for_each(|id| check_name("request_id", id))?;
         check_label("client.actor", self.context.client.actor.as_ref())?;
-        let witness = Witness::new(self.context.evidence.as_ref());
+        let witness = Witness::new(&self.context);
         let result = self.request.apply(&mut Scope { store, context: &self.context, witness: &witness });
         witness.into_needs().map_or(result, Err)
     }

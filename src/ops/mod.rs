@@ -15,6 +15,7 @@ mod finish;
 mod inspect;
 mod matching;
 mod outputs;
+mod paging;
 mod payloads;
 mod query;
 mod reconcile;
@@ -41,6 +42,8 @@ pub use finish::{CallAttach, CallFinish, Finished};
 pub use inspect::{
     CallGet, CallHistory, EventPage, JobCharter, JobEvents, JobGet, JobInfo, JobLine, JobList, JobPage, Relaunch,
 };
+pub use paging::Paged;
+use paging::{bad_cursor, page_size, parse_cursor};
 pub use query::{CallPage, CallQuery};
 pub use reconcile::{Reconciled, RunReconcile};
 pub use reports::{JobPacket, JobSummary, RenderedPacket};
@@ -51,7 +54,7 @@ pub use table::{Access, Method, Op, Reply, Request};
 pub use transcript::{Repaired, TranscriptFormat, TranscriptRepair};
 pub use verify::{ChainHead, Fault, LedgerVerify, Verified};
 
-use crate::limits::{ARGUMENT_DEPTH, NAME_BYTES, PAGE_ROWS, TEXT_BYTES, VALUE_BYTES};
+use crate::limits::{ARGUMENT_DEPTH, NAME_BYTES, TEXT_BYTES, VALUE_BYTES};
 use crate::{Code, Error, Json, Result};
 
 /// Names are printed everywhere, so they hold nothing that could drive a terminal.
@@ -95,19 +98,4 @@ fn check_value(member: &str, value: &Json) -> Result<()> {
             .hint("flatten it, or pass it as a string"));
     }
     Ok(())
-}
-
-fn page_size(limit: Option<u32>) -> Result<usize> {
-    match limit {
-        Some(0) => Err(Error::invalid("`limit` must be at least 1")),
-        _ => Ok(limit.map_or(PAGE_ROWS, |limit| PAGE_ROWS.min(limit as usize))),
-    }
-}
-
-fn parse_cursor<T: std::str::FromStr>(cursor: Option<&String>) -> Result<Option<T>> {
-    cursor.map(|cursor| cursor.parse().map_err(|_| bad_cursor())).transpose()
-}
-
-fn bad_cursor() -> Error {
-    Error::invalid("`cursor` is not one that this operation returned").hint("pass `next_cursor` back unchanged")
 }

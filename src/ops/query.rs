@@ -26,6 +26,7 @@ pub struct CallQuery {
     pub tool: Option<String>,
     /// The harness's own id for the call.
     pub call_id: Option<String>,
+    pub call_id_prefix: Option<String>,
     pub status: Option<CallStatus>,
     pub effect: Option<Effect>,
     /// An age (`2h`), a date or a time, in UTC unless it has an offset.
@@ -113,6 +114,7 @@ impl CallQuery {
     fn search(&self, scope: &mut Scope) -> Result<Search<'_>> {
         check_label("text", self.text.as_ref())?;
         self.call_id.iter().try_for_each(|id| check_name("call_id", id))?;
+        self.call_id_prefix.iter().try_for_each(|prefix| check_name("call_id_prefix", prefix))?;
         self.tool.iter().try_for_each(|tool| check_name("tool", tool))?;
         let now = scope.store.now()?;
         let time = |text: &Option<String>| {
@@ -127,6 +129,7 @@ impl CallQuery {
             status: self.status.filter(|status| status.is_finished()),
             tool: self.tool.as_deref().filter(|_| tool_glob.is_none()),
             call_id: self.call_id.as_deref(),
+            call_id_prefix: self.call_id_prefix.as_deref(),
             effect: self.effect,
             writes: self.writes,
             since: time(&self.since)?,

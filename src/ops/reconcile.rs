@@ -217,7 +217,7 @@ impl RunReconcile {
                         call.notes
                             .processes
                             .into_iter()
-                            .find(|process| book.witness.liveness(process) == Liveness::Alive),
+                            .find(|process| book.witness.liveness(process, &book.run) == Liveness::Alive),
                     );
                 }
             }

@@ -137,3 +137,32 @@ operations! {
     "blob.get" BlobGet -> Blob, ReadExact;
     "ledger.verify" LedgerVerify -> Verified, Read;
 }
+
+impl Method {
+    /// A typo in the policy stops only these: never the recording of an outcome, nor an auditor.
+    pub fn follows_policy(self) -> bool {
+        matches!(self, Self::RunStart | Self::CallBegin | Self::RunReconcile)
+    }
+}
+
+impl Request {
+    /// The run that sends it.
+    pub fn run_id(&self) -> Option<&str> {
+        Some(match self {
+            Self::CallBegin(op) => &op.run_id,
+            Self::CallFinish(op) => &op.run_id,
+            Self::CallAttach(op) => &op.run_id,
+            Self::RunUpdate(op) => &op.run_id,
+            Self::RunCheckpoint(op) => &op.run_id,
+            Self::RunInterrupt(op) => &op.run_id,
+            Self::RunReconcile(op) => &op.run_id,
+            Self::RunEnd(op) => &op.run_id,
+            _ => return None,
+        })
+    }
+
+    /// The run that sends it, if it begins or finishes a call.
+    pub fn calling_run(&self) -> Option<&str> {
+        self.run_id().filter(|_| matches!(self, Self::CallBegin(_) | Self::CallFinish(_)))
+    }
+}

@@ -6,23 +6,27 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use crate::model::{Content, Evidence, Input, Key, Liveness, Need, ProbeReport, Process};
+use super::Context;
+use crate::model::{Content, Evidence, Input, Key, Liveness, Need, ProbeReport, Process, Run};
 use crate::{Code, Error};
 
 pub struct Witness<'a> {
     /// Absent for a caller that cannot gather any.
     evidence: Option<&'a Evidence>,
+    /// A service's own look at a process.
+    sees: Option<fn(&Process) -> Liveness>,
     inputs: HashMap<Input, bool>,
     probes: HashMap<(Key, u32), &'a ProbeReport>,
     needs: RefCell<Vec<Need>>,
 }
 
 impl<'a> Witness<'a> {
-    pub fn new(evidence: Option<&'a Evidence>) -> Self {
+    pub fn new(context: &'a Context) -> Self {
+        let (evidence, sees) = (context.evidence.as_ref(), context.authority.sees);
         let inputs = evidence.iter().flat_map(|evidence| &evidence.inputs).copied().collect();
         let probes = evidence.into_iter().flat_map(|evidence| &evidence.probes);
         let probes = probes.map(|report| ((report.idempotency_key, report.attempt), report)).collect();
-        Self { evidence, inputs, probes, needs: RefCell::default() }
+        Self { evidence, sees, inputs, probes, needs: RefCell::default() }
     }
 
     pub fn need(&self, need: Need) {
@@ -31,12 +35,16 @@ impl<'a> Witness<'a> {
         }
     }
 
-    pub fn liveness(&self, process: &Process) -> Liveness {
+    /// `run` is the job's latest.
+    pub fn liveness(&self, process: &Process, run: &Run) -> Liveness {
         let known = self.evidence.and_then(|evidence| evidence.processes.iter().find(|(other, _)| other == process));
         if known.is_none() {
             self.need(Need::Liveness(process.clone()));
         }
-        known.map_or(Liveness::Unknown, |&(_, liveness)| liveness)
+        match (known.map_or(Liveness::Unknown, |&(_, liveness)| liveness), self.sees) {
+            (Liveness::Unknown, Some(sees)) if run.notes.lease.is_none() => sees(process),
+            (known, _) => known,
+        }
     }
 
     pub fn probe(&self, key: Key, attempt: u32) -> Option<&'a ProbeReport> {

@@ -59,6 +59,7 @@ pub struct CallFilter<'a> {
     pub status: Option<CallStatus>,
     pub tool: Option<&'a str>,
     pub call_id: Option<&'a str>,
+    pub call_id_prefix: Option<&'a str>,
     pub effect: Option<Effect>,
     pub writes: bool,
     pub since: Option<Time>,
@@ -72,6 +73,9 @@ impl Store<'_> {
     }
 
     pub fn call_by_key(&mut self, job: i64, key: &Key) -> Result<Option<Call>> {
+        if let Some(call) = self.recall(|recent| &mut recent.new_calls, &(job, *key)) {
+            return Ok(Some(Call { stored_as: Some((call.status, call.effect)), ..call }));
+        }
         let sql = select!("WHERE key_prefix = ?1 AND idempotency_key = ?2 AND id >> 32 = ?3");
         self.one(sql, params![key.prefix(), key.to_string(), job], decode)
     }
@@ -120,6 +124,8 @@ impl Store<'_> {
             ("shelf =", Value::from(filter.unfinished.then(|| shelf(job, false)))),
             ("tool =", filter.tool.into()),
             ("call_id =", filter.call_id.into()),
+            ("call_id >=", filter.call_id_prefix.into()),
+            ("call_id <=", filter.call_id_prefix.map(|prefix| format!("{prefix}{}", char::MAX)).into()),
             ("effect =", filter.effect.into()),
             ("started_at >=", filter.since.into()),
             ("started_at <", filter.until.into()),
@@ -191,12 +197,14 @@ impl Store<'_> {
             call.occurrence,
         ];
         if call.stored_as.is_some() {
+            self.forget(|recent| &mut recent.new_calls, &(job, call.key));
             let sql =
                 "UPDATE tool_calls SET run_id = ?2, run = ?3, status = ?4, effect = ?5, attempt = ?6, call_id = ?7,
                        started_at = ?8, finished_at = ?9, args_event = ?10, begin_event = ?11, outcome_event = ?12,
                        last_event = ?13, facts = ?14, notes = ?15, shelf = ?16 WHERE id = ?1";
             return self.sql.write(sql, &values[..16]);
         }
+        self.remember(|recent| &mut recent.new_calls, (job, call.key), call);
         let sql = "INSERT INTO tool_calls (id, run_id, run, status, effect, attempt, call_id, started_at, finished_at,
                    args_event, begin_event, outcome_event, last_event, facts, notes, shelf, fingerprint, idempotency_key,
                    key_prefix, tool, occurrence)
@@ -205,6 +213,7 @@ impl Store<'_> {
     }
 
     pub fn save_call_notes(&mut self, job: i64, call: &Call) -> Result<()> {
+        self.forget(|recent| &mut recent.new_calls, &(job, call.key));
         self.sql.write(
             "UPDATE tool_calls SET notes = ?2 WHERE id = ?1",
             params![row_id(job, call.seq), Value::json(&call.notes)],
@@ -212,10 +221,12 @@ impl Store<'_> {
     }
 
     pub fn save_fingerprint(&mut self, job: i64, seq: Seq, fingerprint: &Half) -> Result<()> {
+        self.forget_all(|recent| &mut recent.new_calls);
         self.sql.write("UPDATE tool_calls SET fingerprint = ?2 WHERE id = ?1", params![row_id(job, seq), fingerprint])
     }
 
     pub fn remove_call(&mut self, job: i64, seq: Seq) -> Result<()> {
+        self.forget_all(|recent| &mut recent.new_calls);
         self.sql.write("DELETE FROM tool_calls WHERE id = ?1", params![row_id(job, seq)])
     }
 }

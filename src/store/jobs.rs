@@ -28,11 +28,18 @@ impl Store<'_> {
     }
 
     pub fn job_of_run(&mut self, run_id: &str, lock: bool) -> Result<Option<Job>> {
-        self.job_where(select!("WHERE id = (SELECT id >> 32 FROM runs WHERE run_id = ?1)"), params![run_id], lock)
+        let run_id = run_id.to_owned();
+        if let Some(id) = self.recall(|recent| &mut recent.job_of_run, &run_id) {
+            return self.job_by_id(id, lock);
+        }
+        let sql = select!("WHERE id = (SELECT id >> 32 FROM runs WHERE run_id = ?1)");
+        let job = self.job_where(sql, params![&run_id], lock)?;
+        Ok(job.inspect(|job| self.remember(|recent| &mut recent.job_of_run, run_id, &job.id)))
     }
 
     pub fn job_by_id(&mut self, id: i64, lock: bool) -> Result<Option<Job>> {
-        self.job_where(select!("WHERE id = ?1"), params![id], lock)
+        let load = |store: &mut Self| store.job_where(select!("WHERE id = ?1"), params![id], lock);
+        self.recall_or_load(|recent| &mut recent.jobs, id, load)
     }
 
     /// Jobs in that order of creation, starting at `from`. With `open`, only those whose run has not ended.
@@ -64,6 +71,7 @@ impl Store<'_> {
     }
 
     pub fn save_job(&mut self, job: &Job) -> Result<()> {
+        self.remember(|recent| &mut recent.jobs, job.id, job);
         let sql = "UPDATE jobs SET status = ?2, updated_at = ?3, state = ?4 WHERE id = ?1";
         self.sql.write(sql, params![job.id, job.status, job.updated_at, Value::json(&job.state)])
     }

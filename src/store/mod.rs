@@ -4,16 +4,18 @@ mod blobs;
 mod calls;
 mod checkpoints;
 mod events;
-mod gather;
 mod jobs;
 mod migrate;
+mod recent;
 mod runs;
 mod scratch;
 pub mod sqlite;
 pub mod tokens;
 mod value;
+mod vfs;
 
 pub use calls::{CallFilter, Order};
+pub use recent::Recent;
 pub(crate) use value::params;
 pub use value::{Column, Row, Value};
 
@@ -31,6 +33,15 @@ pub trait Sql: Send {
     fn read(&mut self, sql: &str, params: &[Value], each: &mut dyn FnMut(&mut Row) -> Result<bool>) -> Result<()>;
     /// The time by the clock that all users of this database share.
     fn now(&mut self) -> Result<Time>;
+    /// Present only while the driver knows that nobody else has changed these rows.
+    fn recent(&mut self) -> Option<&mut Recent> {
+        None
+    }
+    /// Undoes all that followed the savepoint of that name.
+    fn roll_back_to(&mut self, savepoint: &str) -> Result<()> {
+        self.recent().map(std::mem::take);
+        self.write(&format!("ROLLBACK TO {savepoint}"), &[])
+    }
 }
 
 /// See [`Sql`].

@@ -23,7 +23,12 @@ fn decode(row: &mut Row) -> Result<Run> {
 
 impl Store<'_> {
     pub fn run(&mut self, job: i64, no: RunNo) -> Result<Option<Run>> {
-        self.one(select!("WHERE id = ?1"), params![row_id(job, no)], decode)
+        let id = row_id(job, no);
+        self.recall_or_load(
+            |recent| &mut recent.runs,
+            id,
+            |store| store.one(select!("WHERE id = ?1"), params![id], decode),
+        )
     }
 
     pub fn run_by_id(&mut self, run_id: &str) -> Result<Option<Run>> {
@@ -45,6 +50,7 @@ impl Store<'_> {
     }
 
     pub fn save_run(&mut self, job: &Job, run: &Run) -> Result<()> {
+        self.forget(|recent| &mut recent.runs, &row_id(job.id, run.no));
         self.sql.write(
             "INSERT INTO runs (id, run_id, job, status, started_at, ended_at, last_event, facts, notes)
              VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)

@@ -7,7 +7,9 @@ use crate::model::Half;
 impl Store<'_> {
     /// Absent if the job never used the tool.
     pub fn narrowing(&mut self, job: i64, tool: &str) -> Result<Option<i64>> {
-        self.one("SELECT narrowing FROM tools WHERE job_id = ?1 AND tool = ?2", params![job, tool], |row| row.take())
+        let sql = "SELECT narrowing FROM tools WHERE job_id = ?1 AND tool = ?2";
+        let load = |store: &mut Self| store.one(sql, params![job, tool], |row| row.take());
+        self.recall_or_load(|recent| &mut recent.narrowings, (job, tool.to_owned()), load)
     }
 
     pub fn narrowings(&mut self, job: i64) -> Result<Vec<(String, i64)>> {
@@ -16,6 +18,7 @@ impl Store<'_> {
     }
 
     pub fn save_narrowing(&mut self, job: i64, tool: &str, narrowing: i64) -> Result<()> {
+        self.forget(|recent| &mut recent.narrowings, &(job, tool.to_owned()));
         let sql = "INSERT INTO tools (job_id, tool, narrowing) VALUES (?1, ?2, ?3)
                    ON CONFLICT (job_id, tool) DO UPDATE SET narrowing = ?3";
         self.sql.write(sql, params![job, tool, narrowing])

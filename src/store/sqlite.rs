@@ -9,7 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{Row, Sql, Value, gather, migrate};
+use super::{Recent, Row, Sql, Value, migrate, vfs};
 use crate::error::Doing;
 use crate::model::Time;
 use crate::{Code, Error, Result};
@@ -23,14 +23,23 @@ pub struct Sqlite {
     connection: Connection,
     /// Commits wait for the disk.
     synced: bool,
+    recent: Recent,
+    /// SQLite's count of other connections' commits, in the write transaction that is open.
+    version: Option<i64>,
+    /// The same, if the last write transaction was committed.
+    committed_version: Option<i64>,
 }
 
 impl Sqlite {
+    fn new(connection: Connection) -> Self {
+        Self { connection, synced: true, recent: Recent::default(), version: None, committed_version: None }
+    }
+
     pub fn in_memory() -> Result<Self> {
         let mut connection = Connection::open_in_memory()?;
         connection.set_prepared_statement_cache_capacity(128);
         migrate::apply(&mut connection)?;
-        Ok(Self { connection, synced: true })
+        Ok(Self::new(connection))
     }
 
     /// Opens the ledger, creating or migrating it as needed.
@@ -50,7 +59,7 @@ impl Sqlite {
 
     fn connect(path: &Path) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut connection = Connection::open_with_flags_and_vfs(path, flags, gather::vfs())?;
+        let mut connection = Connection::open_with_flags_and_vfs(path, flags, vfs::name())?;
         // Otherwise a statement with `LIMIT ?` is planned anew for each value that is bound to it.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.busy_handler(Some(wait_while_busy))?;
@@ -66,12 +75,12 @@ impl Sqlite {
         }
         connection.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 16777216; PRAGMA trusted_schema = OFF; PRAGMA temp_store = MEMORY",
+             PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 33554432; PRAGMA trusted_schema = OFF; PRAGMA temp_store = MEMORY",
         )?;
         if !migrate::is_current(version) {
             migrate::apply(&mut connection)?;
         }
-        Ok(Self { connection, synced: true })
+        Ok(Self::new(connection))
     }
 
     /// Runs a statement that takes no parameters, such as `ROLLBACK`.
@@ -94,11 +103,34 @@ impl Sqlite {
             })?;
             self.synced = synced;
         }
-        self.run("BEGIN IMMEDIATE")
+        self.run("BEGIN IMMEDIATE")?;
+        let version =
+            self.connection.prepare_cached("PRAGMA data_version").and_then(|mut it| it.query_one([], |row| row.get(0)));
+        self.version = version.ok();
+        if self.committed_version.take().is_none_or(|committed| Some(committed) != self.version) {
+            self.recent = Recent::default();
+        }
+        Ok(())
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        if self.synced { gather::during(|| self.run("COMMIT")) } else { self.run("COMMIT") }
+        let version = self.version.take();
+        if self.synced { vfs::gathering(|| self.run("COMMIT")) } else { self.run("COMMIT") }?;
+        self.committed_version = version;
+        Ok(())
+    }
+
+    /// Ends the transaction, if one is open. If even that fails, the next one says so.
+    pub fn roll_back(&mut self) {
+        self.version = None;
+        if self.in_transaction() {
+            _ = self.run("ROLLBACK");
+        }
+    }
+
+    /// How many rows it has changed since it was opened.
+    pub fn changes(&self) -> u64 {
+        self.connection.total_changes()
     }
 
     /// For a process that lives for one request: folding the log on close would cost it three
@@ -110,14 +142,26 @@ impl Sqlite {
         Ok(())
     }
 
+    /// Copies what it can of the log into the file, holding up nobody. Returns how many frames the log holds.
+    pub fn fold_log(&mut self) -> Result<u64> {
+        let fold = || self.connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |row| row.get(1));
+        let frames: i64 = vfs::paced(fold)?;
+        Ok(frames.try_into().unwrap_or(0))
+    }
+
     /// Rewrites the file without its free space, and empties the log: erased text is then in neither.
     pub fn compact(&mut self) -> Result<()> {
         // The new copy is as large as the ledger, so it must not be built in memory.
-        self.connection.execute_batch("PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY")?;
-        let blocked: bool = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
-        if blocked {
-            return Err(Error::new(Code::Busy, "a reader keeps the erased text in the ledger's log")
-                .hint("close other programs that read the ledger, then run the command again"));
+        let rewritten = self.connection.execute_batch("PRAGMA temp_store = FILE; VACUUM");
+        rewritten.and(self.connection.execute_batch("PRAGMA temp_store = MEMORY"))?;
+        let deadline = Instant::now() + BUSY_LIMIT;
+        // SQLite waits for readers by itself, but not for a connection that is folding the log.
+        while self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+            if Instant::now() >= deadline {
+                return Err(Error::new(Code::Busy, "a reader keeps the erased text in the ledger's log")
+                    .hint("close other programs that read the ledger, then run the command again"));
+            }
+            pause();
         }
         Ok(())
     }
@@ -238,6 +282,10 @@ impl Sql for Sqlite {
 
     fn now(&mut self) -> Result<Time> {
         Ok(Time::now())
+    }
+
+    fn recent(&mut self) -> Option<&mut Recent> {
+        self.version.map(|_| &mut self.recent)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::model::{CallStatus, Digest, Effect, EventType, Half, RunStatus, Time};
 use crate::{Error, Result};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Value<'a> {
     Null,
     Integer(i64),

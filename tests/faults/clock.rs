@@ -45,7 +45,7 @@ impl Database for JumpingDatabase {
         unreachable!("the test does no chores")
     }
 
-    fn groups_jobs(&self) -> bool {
+    fn has_one_writer(&self) -> bool {
         false
     }
 }

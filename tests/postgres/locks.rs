@@ -53,7 +53,7 @@ fn times_come_from_the_databases_clock() {
 fn of_processes_that_start_a_new_job_at_once_one_wins() {
     let database = Database::new();
     let space = database.space();
-    space.ledger(&["status"]).exits(0);
+    space.start(json!({ "job": "first" }));
     let mut harnesses: Vec<_> = (0..6).map(|_| space.rpc()).collect();
     let (held, start) = (database.hold("LOCK jobs"), json!({ "job": space.job }));
     let mut refusals: Vec<_> = scope(|threads| {

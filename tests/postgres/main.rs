@@ -7,6 +7,7 @@ mod support;
 #[path = "../service/rig.rs"]
 mod rig;
 
+mod groups;
 mod locks;
 mod nodes;
 mod opening;

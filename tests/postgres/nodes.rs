@@ -9,15 +9,20 @@ use crate::rig::Service;
 use crate::server::{Database, Server, send};
 use crate::support::{Space, actions, merged, until};
 
+/// `parameters` are added to the database's address.
+pub fn node(database: &Database, parameters: &str) -> Service {
+    let token = database.space().ledger(&["token", "create", "--role", "operator"]).exits(0).stdout;
+    let mut node = Service::start(&["--db", &format!("{}{parameters}", database.url)]);
+    node.space.env.push(("LEDGER_DB".to_owned(), database.url.clone()));
+    node.operator = token.trim().to_owned();
+    node
+}
+
 /// Two nodes, which know the same operator.
 fn nodes(database: &Database) -> [Service; 2] {
-    let token = database.space().ledger(&["token", "create", "--role", "operator"]).exits(0).stdout;
-    [(); 2].map(|()| {
-        let mut node = Service::start(&["--db", &database.url]);
-        node.space.env.push(("LEDGER_DB".to_owned(), database.url.clone()));
-        node.operator = token.trim().to_owned();
-        node
-    })
+    let [first, mut second] = [(); 2].map(|()| node(database, ""));
+    second.operator.clone_from(&first.operator);
+    [first, second]
 }
 
 #[test]

@@ -104,9 +104,35 @@ fn the_library_works_inside_any_async_runtime() {
     let database = Database::new();
     for (number, mut builder) in [Builder::new_current_thread(), Builder::new_multi_thread()].into_iter().enumerate() {
         builder.build().unwrap().block_on(async {
-            let client = Client::new(std::sync::Arc::new(postgres::open(&database.url, Lifespan::Process).unwrap()));
+            let client = Client::new(std::sync::Arc::new(
+                postgres::open(&database.url, Lifespan::Process, true).unwrap().unwrap(),
+            ));
             client.call(tool_ledger::RunStart::new(format!("job-{number}"))).unwrap();
         });
     }
     assert_eq!(database.sql("SELECT count(*) FROM runs"), "2");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn looking_at_an_empty_database_creates_nothing_and_verifies_nothing() {
+    let database = Database::new();
+    database.space().ledger(&["status"]).exits(0).says("no jobs yet");
+    database.space().ledger(&["verify"]).exits(1).says("holds no ledger");
+    assert_eq!(database.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"), "0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_migration_that_is_killed_halfway_leaves_nothing_and_is_made_again() {
+    let database = Database::new();
+    let space = database.space();
+    // The migration waits here, at its last table.
+    let held = database.hold("CREATE TABLE tokens ()");
+    let mut first = space.background(&["run", "job", "--", "true"]);
+    database.await_waiters(1);
+    first.kill();
+    drop(held);
+    space.ledger(&["run", "job", "--", "true"]).exits(0);
+    space.ledger(&["verify"]).exits(0);
 }

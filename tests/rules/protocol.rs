@@ -102,3 +102,30 @@ fn a_typo_in_the_policy_stops_new_calls_but_not_the_recording_of_an_outcome() {
         assert_eq!(run.execute(&call(spelling, none()))["effect"], "once");
     }
 }
+
+#[test]
+fn what_a_process_remembers_of_a_job_yields_to_another_process_and_to_a_rollback() {
+    let space = Space::new();
+    let mut first = space.start(json!({}));
+    let call = json!({ "tool": "send", "args": 1 });
+    let begun = first.execute(&call);
+    let finish =
+        json!({ "run_id": first.run_id(), "idempotency_key": begun["idempotency_key"], "status": "succeeded" });
+    space.rpc().ask("call.finish", finish).unwrap();
+    assert_eq!(first.finish(&begun, "failed", json!({}))["status"], "succeeded");
+
+    // A finish asks for its files only after it has written, so its first try is rolled back: alone, then in a batch.
+    space.write("made", "x");
+    let finishes = [2, 3, 4].map(|number| {
+        let key = first.execute(&json!({ "tool": "make", "args": number }))["idempotency_key"].take();
+        let params =
+            json!({ "run_id": first.run_id(), "idempotency_key": key, "status": "succeeded", "outputs": ["made"] });
+        format!("{}\n", json!({ "jsonrpc": "2.0", "id": 1, "method": "call.finish", "params": params }))
+    });
+    for batch in [&finishes[..1], &finishes[1..]] {
+        first.write(batch.concat().as_bytes());
+        batch.iter().for_each(|_| assert!(first.read_line().contains(r#""status":"succeeded""#)));
+    }
+    assert_eq!(space.calls(Some("succeeded")).len(), 4);
+    space.ledger(&["verify", &space.job]).exits(0);
+}

@@ -2,6 +2,7 @@
 
 mod clients;
 mod limits;
+mod log;
 mod protocol;
 mod rig;
 mod roles;

@@ -74,9 +74,9 @@ impl CheckpointCommand {
 }
 
 fn list(client: &Client, job: String, format: Format) -> Result<()> {
-    let (mut request, mut list) = (CheckpointList { job, ..CheckpointList::default() }, JsonList::new("checkpoints"));
-    loop {
-        let page = client.call(request.clone())?;
+    let mut list = JsonList::new("checkpoints");
+    for page in client.pages(CheckpointList { job, ..CheckpointList::default() }) {
+        let page = page?;
         if format == Format::Json {
             page.checkpoints.iter().for_each(|checkpoint| list.item(checkpoint));
         } else {
@@ -91,10 +91,6 @@ fn list(client: &Client, job: String, format: Format) -> Result<()> {
                 ]
             });
             table::print(["CHECKPOINT", "TAKEN", "RUN", "STATE", "LABEL"], 4, rows);
-        }
-        request.cursor = page.next_cursor;
-        if request.cursor.is_none() {
-            break;
         }
     }
     if format == Format::Json {

@@ -43,10 +43,11 @@ impl StatusArgs {
 
     fn list_jobs(&self, client: &Client) -> Result<()> {
         let all = self.all || self.format == Format::Json;
-        let (mut request, mut list) =
-            (JobList { limit: (!all).then_some(RECENT_JOBS), ..JobList::default() }, JsonList::new("jobs"));
-        loop {
-            let page = client.call(request.clone())?;
+        let request = JobList { limit: (!all).then_some(RECENT_JOBS), ..JobList::default() };
+        let (mut list, mut has_more) = (JsonList::new("jobs"), false);
+        for page in client.pages(request).take(if all { usize::MAX } else { 1 }) {
+            let page = page?;
+            has_more = page.next_cursor.is_some();
             match self.format {
                 Format::Json => page.jobs.iter().for_each(|job| list.item(job)),
                 Format::Text if page.jobs.is_empty() => {
@@ -65,14 +66,10 @@ impl StatusArgs {
                     table::print(["JOB", "STATUS", "RUNS", "UPDATED", "CALLS"], 4, rows);
                 }
             }
-            request.cursor = page.next_cursor;
-            if request.cursor.is_none() || !all {
-                break;
-            }
         }
         match self.format {
             Format::Json => list.end(None),
-            Format::Text if request.cursor.is_some() => out::line("Older jobs are left out; --all lists them."),
+            Format::Text if has_more => out::line("Older jobs are left out; --all lists them."),
             Format::Text => {}
         }
         Ok(())
@@ -188,9 +185,9 @@ pub struct EventsArgs {
 impl EventsArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
         let client = options.open(Use::Looking)?;
-        let (mut request, mut list) = (JobEvents { job: self.job, ..JobEvents::default() }, JsonList::new("events"));
-        loop {
-            let page = client.call(request.clone())?;
+        let mut list = JsonList::new("events");
+        for page in client.pages(JobEvents { job: self.job, ..JobEvents::default() }) {
+            let page = page?;
             if self.format == Format::Json {
                 page.events.iter().for_each(|event| list.item(event));
             } else {
@@ -206,10 +203,6 @@ impl EventsArgs {
                     ]
                 });
                 table::print(["SEQ", "AT", "TYPE", "CALL", "DETAIL"], 4, rows);
-            }
-            request.cursor = page.next_cursor;
-            if request.cursor.is_none() {
-                break;
             }
         }
         if self.format == Format::Json {

@@ -91,11 +91,11 @@ impl Remote {
         let patience = methods().map(|method| self.patience(method)).max().unwrap_or(PATIENCE);
         let answers = self.insist(patience, || {
             let BatchAnswers { answers } = self.parsed(self.http.post(wire::BATCH, body.text(), false)?)?;
-            match answers.last() {
-                None => Err(self.http.unreadable("it is empty")),
-                Some(BatchAnswer::Error(error)) if may_pass(error) => Err(error.clone()),
-                Some(_) => Ok(answers),
-            }
+            let passing = answers.iter().find_map(|answer| match answer {
+                BatchAnswer::Error(error) if may_pass(error) => Some(error.clone()),
+                _ => None,
+            });
+            passing.or_else(|| answers.is_empty().then(|| self.http.unreadable("it is empty"))).map_or(Ok(answers), Err)
         })?;
         let reply = |(method, answer)| match answer {
             BatchAnswer::Result(result) => self.reply(method, result.text()),

@@ -2,10 +2,12 @@
 
 mod address;
 mod chores;
+mod dialect;
+mod draft;
 mod errors;
+mod group;
 mod link;
 mod pool;
-mod rehearsal;
 mod schema;
 mod session;
 mod statements;
@@ -15,14 +17,17 @@ mod values;
 use std::time::{Duration, Instant};
 
 use address::Address;
+use draft::Guesses;
 use pool::Pool;
-use rehearsal::Memory;
 use session::{Purpose, Session};
+use statements::Form;
 
-use super::{Chore, Database, Engine, Lifespan, Weight, Work};
+use super::{Chore, Database, Engine, GroupWork, Lifespan, Weight, Work};
 use crate::{Code, Error, Result};
 
 const READERS: u32 = 4;
+/// While one group waits for its commit, the other is made ready.
+pub const GROUPS_AT_ONCE: u32 = 2;
 /// How long to wait for a server that does not answer at first: the address may simply be wrong.
 const PATIENCE_AT_OPEN: Duration = Duration::from_secs(3);
 /// How long to wait for a server that has gone away, as in a restart.
@@ -35,26 +40,29 @@ struct PostgresDatabase {
     writers: Pool,
     /// Apart from the writers, so that long queries never take all the connections.
     readers: Option<Pool>,
+    /// Apart too, so that requests which wait for one locked job never hold up the calls of others.
+    groups: Option<Pool>,
     patience: Duration,
-    memory: Memory,
+    guesses: Guesses,
 }
 
-/// Opens the ledger at a `postgres://` address, creating or migrating its tables as needed.
-pub fn open(url: &str, lifespan: Lifespan) -> Result<Engine> {
+/// Opens the ledger at a `postgres://` address, migrating its tables as needed. `None` if there is none, and none may be created.
+pub fn open(url: &str, lifespan: Lifespan, may_create: bool) -> Result<Option<Engine>> {
     let address = Address::parse(url)?;
     let connect = || Session::connect(&address).map_err(|error| Failure::passing_if(Code::Unavailable, error));
     let first = persist(PATIENCE_AT_OPEN, connect)
-        .and_then(|mut session| schema::migrate(&mut session).map(|()| session))
+        .and_then(|mut session| schema::migrate(&mut session, may_create).map(|exists| exists.then_some(session)))
         .map_err(|error| address.blame(error))?;
+    let Some(first) = first else { return Ok(None) };
     let pooled = matches!(lifespan, Lifespan::Process | Lifespan::Service);
     let writers = if pooled { Pool::shared(address.pool_size) } else { Pool::single() };
     writers.with_slot(|slot| {
         *slot = Some(first);
         Ok(())
     })?;
-    let readers = pooled.then(|| Pool::shared(READERS));
+    let [readers, groups] = [READERS, GROUPS_AT_ONCE].map(|size| pooled.then(|| Pool::shared(size)));
     let patience = if lifespan == Lifespan::Service { PATIENCE_OF_SERVICE } else { PATIENCE };
-    Ok(Engine::new(PostgresDatabase { address, writers, readers, patience, memory: Memory::default() }))
+    Ok(Some(Engine::new(PostgresDatabase { address, writers, readers, groups, patience, guesses: Guesses::default() })))
 }
 
 enum Failure {
@@ -108,6 +116,19 @@ impl PostgresDatabase {
         })
     }
 
+    fn run_repeatably<T>(
+        &self,
+        pool: &Pool,
+        purpose: Purpose,
+        mut work: impl FnMut(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        self.with_session(pool, |session| {
+            let result = session.begin(purpose).and_then(|()| work(session));
+            result
+                .map_err(|error| if session.may_try_again() { Failure::Passing(error) } else { Failure::Final(error) })
+        })
+    }
+
     /// For work that cannot be repeated: it starts only once the connection has proved alive.
     fn run_once<T>(&self, purpose: Purpose, mut work: impl FnMut(&mut Session) -> Result<T>) -> Result<T> {
         let pool = self.readers.as_ref().filter(|_| purpose != Purpose::HeavyWrite).unwrap_or(&self.writers);
@@ -123,14 +144,19 @@ impl Database for PostgresDatabase {
         if weight == Weight::Heavy {
             return self.run_once(Purpose::HeavyWrite, |session| work(session).and_then(|_| session.commit()));
         }
-        self.with_session(&self.writers, |session| {
-            let result = session
-                .begin(Purpose::Write)
-                .and_then(|()| session.run_rehearsed(&self.memory, work))
-                .and_then(|_| session.commit());
-            result
-                .map_err(|error| if session.may_try_again() { Failure::Passing(error) } else { Failure::Final(error) })
+        self.run_repeatably(&self.writers, Purpose::Write, |session| {
+            let drafted = group::run(session, &self.guesses, Form::Single, 1, &mut |_, sql| work(sql))?.remove(0);
+            drafted.unwrap_or_else(|| work(session).map(drop)).and_then(|()| session.commit())
         })
+    }
+
+    fn write_unrelated(&self, size: usize, work: GroupWork) -> Vec<Option<Result<()>>> {
+        let ends = self.run_repeatably(self.groups.as_ref().unwrap_or(&self.writers), Purpose::GroupWrite, |session| {
+            let ends = group::run(session, &self.guesses, Form::Set, size, work)?;
+            session.commit().map(|()| ends)
+        });
+        // Any other fault was reported by the server, which rolled back. Alone, it meets only the one at fault.
+        ends.unwrap_or_else(|error| vec![(error.code == Code::Unavailable).then_some(Err(error)); size])
     }
 
     fn read(&self, work: Work) -> Result<()> {
@@ -147,7 +173,7 @@ impl Database for PostgresDatabase {
         }
     }
 
-    fn groups_jobs(&self) -> bool {
+    fn has_one_writer(&self) -> bool {
         false
     }
 }

@@ -38,9 +38,12 @@ pub fn require_current(session: &mut Session) -> Result<()> {
     if version(session)? == MIGRATIONS.len() { Ok(()) } else { Err(Error::damaged("its tables are gone")) }
 }
 
-pub fn migrate(session: &mut Session) -> Result<()> {
-    if version(session)? == MIGRATIONS.len() {
-        return Ok(());
+/// Returns whether there is a ledger now.
+pub fn migrate(session: &mut Session, may_create: bool) -> Result<bool> {
+    match version(session)? {
+        0 if !may_create => return Ok(false),
+        current if current == MIGRATIONS.len() => return Ok(true),
+        _ => {}
     }
     session.begin(Purpose::HeavyWrite)?;
     session.script(&format!("SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))?;
@@ -48,5 +51,5 @@ pub fn migrate(session: &mut Session) -> Result<()> {
     for (done, migration) in MIGRATIONS.iter().enumerate().skip(version(session)?) {
         session.script(&format!("{migration}; UPDATE ledger_format SET version = {}", done + 1))?;
     }
-    session.commit()
+    session.commit().map(|()| true)
 }

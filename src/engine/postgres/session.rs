@@ -1,20 +1,19 @@
 //! One connection and its transaction. Writes are queued, and leave together with the next read or the commit.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, maybe_done};
-use futures_util::{FutureExt, TryFutureExt};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Row, SimpleQueryMessage, Statement};
+use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::address::Address;
 use super::errors;
 use super::link::{Answer, Link};
-use super::rehearsal::Query;
-use super::statements::Opening;
+use super::statements::Prepared;
 use crate::model::Time;
 use crate::{Code, Error, Result};
 
@@ -35,6 +34,8 @@ pub const CLOCK: &str = "CAST(floor(date_part('epoch', clock_timestamp()) * 1000
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Purpose {
     Write,
+    /// For several jobs, none of which may keep the others waiting.
+    GroupWrite,
     HeavyWrite,
     Read,
     /// Outside any transaction.
@@ -46,14 +47,11 @@ type Request<T> = BoxFuture<'static, Answer<T>>;
 pub struct Session {
     // In this order: the link closes politely only after the client and all that shares it.
     queued: VecDeque<Request<()>>,
-    /// Reads that nobody has asked for yet. They are in line behind all that is queued.
-    ahead: VecDeque<(Query, Request<Vec<Row>>)>,
     pub client: Arc<Client>,
-    pub statements: HashMap<String, Statement>,
+    pub prepared: Prepared,
     link: Link,
     queued_bytes: usize,
     transaction: Transaction,
-    pub opening: Option<Opening>,
     /// When the transaction took its snapshot, or its latest lock.
     pub now: Option<Time>,
 }
@@ -75,11 +73,9 @@ impl Session {
         let (client, link) = Link::connect(address)?;
         let mut session = Self {
             queued: VecDeque::new(),
-            ahead: VecDeque::new(),
-            opening: None,
             now: None,
             client: client.into(),
-            statements: HashMap::new(),
+            prepared: Prepared::default(),
             link,
             queued_bytes: 0,
             transaction: Transaction::default(),
@@ -88,7 +84,7 @@ impl Session {
         Ok(session)
     }
 
-    /// Only for [`Purpose::Write`] does it return before the server has answered.
+    /// Only for a write that is not heavy does it return before the server has answered.
     pub fn begin(&mut self, purpose: Purpose) -> Result<()> {
         self.transaction = Transaction { open: purpose != Purpose::Vacuum, ..Transaction::default() };
         self.now = None;
@@ -96,6 +92,7 @@ impl Session {
         let unhurried = "SET LOCAL idle_in_transaction_session_timeout = '1h'";
         let start = match purpose {
             Purpose::Write => return self.queue_script("BEGIN"),
+            Purpose::GroupWrite => return self.queue_script("BEGIN; SET LOCAL lock_timeout = '100ms'"),
             Purpose::HeavyWrite => format!("BEGIN; {unhurried};"),
             Purpose::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {unhurried};"),
             Purpose::Vacuum => String::new(),
@@ -131,7 +128,6 @@ impl Session {
     /// Rolls back what is still open. Gives the session back if it is fit for more.
     pub fn reset(mut self) -> Option<Self> {
         self.queued.clear();
-        self.ahead.clear();
         let ended = std::mem::take(&mut self.transaction);
         // After a failover, a new connection may lead to the server that does take writes.
         if ended.failure.is_some_and(|error| error.code == Code::ReadOnly) {
@@ -175,27 +171,17 @@ impl Session {
     }
 
     pub fn queue(&mut self, bytes: usize, request: Request<()>) -> Result<()> {
-        self.forgo_reads_ahead();
         let request = self.line_up(request)?;
         self.queued.push_back(request);
         self.queued_bytes += bytes;
         if self.queued.len() > QUEUE_STATEMENTS || self.queued_bytes > QUEUE_BYTES { self.flush() } else { Ok(()) }
     }
 
-    pub fn send_ahead(&mut self, query: Query, request: Request<Vec<Row>>) -> Result<()> {
-        self.line_up(request).map(|request| self.ahead.push_back((query, request)))
-    }
-
-    /// The rows, if this very query is next in line. So reads still run in the order that they are asked in.
-    pub fn sent_ahead(&mut self, query: &Query) -> Result<Option<Vec<Row>>> {
-        let Some((_, request)) = self.ahead.pop_front_if(|(next, _)| next == query) else { return Ok(None) };
+    /// One round trip for the queue and all these requests.
+    pub fn ask_all<T: Send>(&mut self, requests: Vec<Request<T>>) -> Result<Vec<T>> {
+        let in_line: Vec<_> = requests.into_iter().map(|request| self.line_up(request)).collect::<Result<_>>()?;
         self.flush()?;
-        self.wait(request).map(Some)
-    }
-
-    /// Anything else that is sent makes their rows stale. Their errors still count.
-    fn forgo_reads_ahead(&mut self) {
-        self.queued.extend(self.ahead.drain(..).map(|(_, request)| request.map_ok(drop).boxed()));
+        in_line.into_iter().map(|request| self.wait(request)).collect()
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -209,7 +195,6 @@ impl Session {
     /// One round trip for the queue and this request.
     pub fn ask<T: Send>(&mut self, request: impl Future<Output = Answer<T>> + Send) -> Result<T> {
         self.check()?;
-        self.forgo_reads_ahead();
         let mut request = pin!(maybe_done(request));
         request.as_mut().now_or_never();
         self.flush()?;
@@ -238,7 +223,6 @@ impl Session {
             self.link.abandon();
         }
         self.queued.clear();
-        self.ahead.clear();
         self.transaction.failure.insert(error).clone()
     }
 }

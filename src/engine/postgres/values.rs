@@ -16,6 +16,8 @@ pub enum Owned {
     Integer(i64),
     Text(String),
     Bytes(Vec<u8>),
+    /// One parameter of a statement that is sent for a set of rows.
+    Array(Vec<Self>),
 }
 
 impl Owned {
@@ -30,7 +32,7 @@ impl Owned {
 
     pub fn value(&self) -> Value<'_> {
         match self {
-            Self::Null => Value::Null,
+            Self::Null | Self::Array(_) => Value::Null,
             Self::Integer(number) => Value::Integer(*number),
             Self::Text(text) => text.into(),
             Self::Bytes(bytes) => Value::Bytes(bytes),
@@ -42,6 +44,7 @@ impl Owned {
             Self::Null | Self::Integer(_) => size_of::<i64>(),
             Self::Text(text) => text.len(),
             Self::Bytes(bytes) => bytes.len(),
+            Self::Array(values) => values.iter().map(Self::size).sum(),
         }
     }
 }
@@ -53,6 +56,7 @@ impl ToSql for Owned {
             Self::Integer(number) => number.to_sql_checked(kind, out),
             Self::Text(text) => text.to_sql_checked(kind, out),
             Self::Bytes(bytes) => bytes.to_sql_checked(kind, out),
+            Self::Array(values) => values.to_sql_checked(kind, out),
         }
     }
 

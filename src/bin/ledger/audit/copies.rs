@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use tool_ledger::client::PrivateFile;
 use tool_ledger::client::Use;
-use tool_ledger::client::files::PrivateFile;
 use tool_ledger::engine::Chore;
 use tool_ledger::error::Doing;
 use tool_ledger::model::RunStatus;

@@ -68,15 +68,8 @@ impl PruneArgs {
 }
 
 fn job_names(client: &Client) -> Result<Vec<String>> {
-    let (mut request, mut names) = (JobList::default(), Vec::new());
-    loop {
-        let page = client.call(request.clone())?;
-        names.extend(page.jobs.into_iter().map(|job| job.job));
-        request.cursor = page.next_cursor;
-        if request.cursor.is_none() {
-            return Ok(names);
-        }
-    }
+    let pages: Vec<_> = client.pages(JobList::default()).collect::<Result<_>>()?;
+    Ok(pages.into_iter().flat_map(|page| page.jobs).map(|job| job.job).collect())
 }
 
 #[derive(clap::Args)]

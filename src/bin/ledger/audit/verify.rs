@@ -41,22 +41,17 @@ impl VerifyArgs {
         };
         let mut faults: Vec<Fault> =
             structural.into_iter().map(|fault| of_ledger(format!("the file is corrupted: {fault}"))).collect();
-        let mut request = LedgerVerify { job: self.job, heads: self.head.clone(), cursor: None };
-        let (mut jobs, mut unlisted) = (Vec::new(), 0);
-        loop {
-            let page = client.call(request.clone())?;
+        let (mut jobs, mut unlisted, mut missing_heads) = (Vec::new(), 0, self.head.clone());
+        for page in client.pages(LedgerVerify { job: self.job, heads: self.head.clone(), cursor: None }) {
+            let page = page?;
             bar.inc(page.events);
             jobs.extend(page.jobs);
             faults.extend(page.faults);
             unlisted += faults.drain(faults.len().min(LISTED_FAULTS)..).count();
-            request.heads.retain(|head| !page.found.contains(head));
-            request.cursor = page.next_cursor;
-            if request.cursor.is_none() {
-                break;
-            }
+            missing_heads.retain(|head| !page.found.contains(head));
         }
         bar.finish_and_clear();
-        faults.extend(request.heads.iter().map(|head| {
+        faults.extend(missing_heads.iter().map(|head| {
             of_ledger(format!("the head {head} is in no chain: its job was removed, rolled back or rewritten"))
         }));
         if self.format == Format::Json {

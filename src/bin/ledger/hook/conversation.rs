@@ -210,10 +210,7 @@ impl<'a> Conversation<'a> {
 
     pub fn all(&self, query: CallQuery) -> Result<Vec<CallView>> {
         let mut calls = Vec::new();
-        self.client.each_page(query, |page| {
-            calls.extend(page);
-            Ok(true)
-        })?;
+        self.client.pages(query).try_for_each(|page| page.map(|page| calls.extend(page.calls)))?;
         Ok(calls)
     }
 

@@ -209,12 +209,15 @@ fn find_twin(client: &Client, job: &str, status: CallStatus, call: &ToolCall, as
             limit: Some(COMPARED),
             ..CallQuery::default()
         };
-        let (mut twin, mut compared) = (None, 0);
-        client.each_page(query, |calls| {
+        let mut compared = 0;
+        for page in client.pages(query) {
+            let calls = page?.calls;
             compared += calls.len();
-            twin = calls.into_iter().find(|other| identify(&other.tool, other.args.text(), &ask.terms) == sought);
-            Ok(twin.is_none() && (compares_all || compared < COMPARED as usize))
-        })?;
-        Ok(twin)
+            let twin = calls.into_iter().find(|other| identify(&other.tool, other.args.text(), &ask.terms) == sought);
+            if twin.is_some() || !compares_all && compared >= COMPARED as usize {
+                return Ok(twin);
+            }
+        }
+        Ok(None)
     })
 }

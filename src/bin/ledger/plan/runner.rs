@@ -97,16 +97,15 @@ fn latest_versions(job: &Job) -> Result<HashMap<String, Key>> {
         max_value_chars: Some(0),
         ..CallQuery::default()
     };
-    job.client.each_page(query, |calls| {
-        for call in calls.into_iter().filter(|call| call.attempt > 0) {
+    for page in job.client.pages(query) {
+        for call in page?.calls.into_iter().filter(|call| call.attempt > 0) {
             let version = (call.started_at, call.idempotency_key);
             latest
                 .entry(call.tool)
                 .and_modify(|known: &mut (_, _)| *known = if known.0 > version.0 { *known } else { version })
                 .or_insert(version);
         }
-        Ok(true)
-    })?;
+    }
     Ok(latest.into_iter().map(|(tool, (_, key))| (tool, key)).collect())
 }
 

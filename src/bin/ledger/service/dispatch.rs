@@ -1,10 +1,13 @@
 //! Takes requests to the engine, in lanes, so that a query never stands in front of a write.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tool_ledger::engine::postgres::GROUPS_AT_ONCE;
 use tool_ledger::engine::{Backend, Engine};
 use tool_ledger::ops::{Envelope, Reply};
 use tool_ledger::{Code, Error, Result};
@@ -29,8 +32,14 @@ pub enum Lane {
 /// One caller's writes, waiting for the next commit.
 struct Order {
     envelopes: Vec<Envelope>,
-    answer: oneshot::Sender<Replies>,
-    _place: OwnedSemaphorePermit,
+    answer: oneshot::Sender<Answer>,
+    place: OwnedSemaphorePermit,
+}
+
+enum Answer {
+    Replies(Replies),
+    /// It would have held up the others, and has left nothing.
+    SendAlone(Vec<Envelope>),
 }
 
 struct Queue {
@@ -40,8 +49,8 @@ struct Queue {
 
 pub struct Dispatcher {
     engine: Arc<Engine>,
-    /// Present where the store has one writer, so that all who wait share its next commit.
-    orders: Option<mpsc::Sender<Order>>,
+    /// All who wait here share the next commit.
+    orders: mpsc::Sender<Order>,
     reads: Queue,
     writes: Queue,
     max_queue: usize,
@@ -49,34 +58,41 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// Also returns the writer's thread, which ends once this is dropped.
+    /// Also returns the writers' threads, which end once this is dropped.
     pub fn start(
         engine: &Arc<Engine>,
         metrics: &Arc<Metrics>,
         max_queue: u32,
         timeout: Duration,
-    ) -> (Self, Option<JoinHandle<()>>) {
+    ) -> (Self, Vec<JoinHandle<()>>) {
         let (orders, waiting) = mpsc::channel();
-        let writer = engine.groups_jobs().then(|| {
-            let (engine, metrics) = (Arc::clone(engine), Arc::clone(metrics));
-            std::thread::spawn(move || write_in_groups(&engine, &metrics, &waiting))
-        });
+        let waiting = Arc::new(Mutex::new(waiting));
+        let start_writer = |_| {
+            let (engine, metrics, waiting) = (Arc::clone(engine), Arc::clone(metrics), Arc::clone(&waiting));
+            let commit = if engine.has_one_writer() { commit_in_order } else { commit_unrelated };
+            std::thread::spawn(move || {
+                std::iter::from_fn(|| next_group(&waiting.lock())).for_each(|group| commit(&engine, &metrics, group));
+            })
+        };
+        let writers = (0..if engine.has_one_writer() { 1 } else { GROUPS_AT_ONCE }).map(start_writer).collect();
         let max_queue = max_queue as usize;
         let queue = |at_once| Queue { places: Semaphore::new(max_queue).into(), turns: Semaphore::new(at_once).into() };
         let (reads, writes) = (queue(READS_AT_ONCE), queue(WRITES_AT_ONCE));
-        let orders = writer.is_some().then_some(orders);
-        (Self { engine: Arc::clone(engine), orders, reads, writes, max_queue, timeout }, writer)
+        (Self { engine: Arc::clone(engine), orders, reads, writes, max_queue, timeout }, writers)
     }
 
     /// Commits the writes in order, stopping after one that must be sent again.
-    pub async fn write(&self, envelopes: Vec<Envelope>) -> Result<Replies> {
-        let Some(orders) = &self.orders else {
-            return self.run(Lane::Write, move |engine| Ok(send_all(engine, &envelopes))).await;
-        };
-        let (answer, answered) = oneshot::channel();
-        // If the writer is gone, so is the order, and waiting for its answer says so.
-        _ = orders.send(Order { envelopes, answer, _place: self.take_place(Lane::Write)? });
-        answered.await.map_err(|_| panicked())
+    pub async fn write(&self, mut envelopes: Vec<Envelope>) -> Result<Replies> {
+        if self.engine.has_one_writer() || matches!(&envelopes[..], [one] if one.request.calling_run().is_some()) {
+            let (answer, answered) = oneshot::channel();
+            // If the writers are gone, so is the order, and waiting for its answer says so.
+            _ = self.orders.send(Order { envelopes, answer, place: self.take_place(Lane::Write)? });
+            match answered.await.map_err(|_| panicked())? {
+                Answer::Replies(replies) => return Ok(replies),
+                Answer::SendAlone(returned) => envelopes = returned,
+            }
+        }
+        self.run(Lane::Write, move |engine| Ok(send_all(engine, &envelopes))).await
     }
 
     /// Runs work on a thread of its own, once the lane has room.
@@ -135,34 +151,55 @@ fn is_sent_again(reply: &Result<Reply>) -> bool {
 
 fn send_all(engine: &Engine, envelopes: &[Envelope]) -> Replies {
     let mut replies = Replies::new();
-    while replies.len() < envelopes.len() && !replies.last().is_some_and(is_sent_again) {
+    while replies.len() < envelopes.len() && !replies.iter().any(is_sent_again) {
         replies.extend(engine.send(&envelopes[replies.len()..]));
     }
     replies
 }
 
-fn write_in_groups(engine: &Engine, metrics: &Metrics, waiting: &mpsc::Receiver<Order>) {
-    while let Ok(first) = waiting.recv() {
-        let (mut envelopes, mut callers) = (Vec::new(), Vec::new());
-        // One whose caller has given up is dropped: nobody would act on its `execute`.
-        for mut order in std::iter::once(first).chain(waiting.try_iter()).filter(|order| !order.answer.is_closed()) {
-            envelopes.append(&mut order.envelopes);
-            callers.push((envelopes.len(), order));
-            if envelopes.len() >= GROUP_REQUESTS {
-                break;
-            }
+impl Order {
+    fn answer(self, answer: Answer) {
+        drop(self.place);
+        _ = self.answer.send(answer);
+    }
+}
+
+/// Waits for an order, and takes those behind it too.
+fn next_group(waiting: &mpsc::Receiver<Order>) -> Option<Vec<Order>> {
+    let (mut group, mut requests) = (Vec::new(), 0);
+    // One whose caller has given up is dropped: nobody would act on its `execute`.
+    for order in std::iter::once(waiting.recv().ok()?).chain(waiting.try_iter()).filter(|it| !it.answer.is_closed()) {
+        requests += order.envelopes.len();
+        group.push(order);
+        if requests >= GROUP_REQUESTS {
+            break;
         }
-        let (mut start, mut committed) = (0, std::collections::VecDeque::new());
-        for (end, Order { answer, _place: place, .. }) in callers {
-            // The engine stops early only after a request that needs evidence, which ends its caller's share.
-            if committed.is_empty() {
-                committed.extend(engine.send(&envelopes[start..]));
-                metrics.committed(committed.len());
-            }
-            let replies = committed.drain(..committed.len().min(end - start)).collect();
-            drop(place);
-            _ = answer.send(replies);
-            start = end;
+    }
+    Some(group)
+}
+
+fn commit_in_order(engine: &Engine, metrics: &Metrics, mut group: Vec<Order>) {
+    let sizes: Vec<usize> = group.iter().map(|order| order.envelopes.len()).collect();
+    let envelopes: Vec<Envelope> = group.iter_mut().flat_map(|order| order.envelopes.drain(..)).collect();
+    let (mut start, mut committed) = (0, std::collections::VecDeque::new());
+    for (order, size) in group.into_iter().zip(sizes) {
+        // The engine stops early only after a request that needs evidence, which ends its caller's share.
+        if committed.is_empty() {
+            committed.extend(engine.send(&envelopes[start..]));
+            metrics.committed(committed.len());
         }
+        order.answer(Answer::Replies(committed.drain(..committed.len().min(size)).collect()));
+        start += size;
+    }
+}
+
+/// Each order holds one request.
+fn commit_unrelated(engine: &Engine, metrics: &Metrics, mut group: Vec<Order>) {
+    let envelopes: Vec<Envelope> = group.iter_mut().flat_map(|order| order.envelopes.drain(..)).collect();
+    // The writer outlives a panic. Dropping the orders tells their callers of it.
+    let Ok(replies) = catch_unwind(AssertUnwindSafe(|| engine.send_unrelated(&envelopes))) else { return };
+    metrics.committed(replies.iter().flatten().count());
+    for ((order, envelope), reply) in group.into_iter().zip(envelopes).zip(replies) {
+        order.answer(reply.map_or_else(|| Answer::SendAlone(vec![envelope]), |reply| Answer::Replies(vec![reply])));
     }
 }

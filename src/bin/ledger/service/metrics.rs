@@ -50,7 +50,7 @@ impl Metrics {
         registry.register("turned_away", "Requests whose token was not accepted", all.turned_away.clone());
         registry.register("verdicts", "Answers to call.begin, with the reason for a hold", all.verdicts.clone());
         registry.register("decisions", "Decisions of starts, reconciliations and resolves", all.decisions.clone());
-        registry.register("commit_requests", "Requests that shared one SQLite commit", all.group_size.clone());
+        registry.register("commit_requests", "Requests that shared one commit", all.group_size.clone());
         registry.register("queue_depth", "Requests under way or waiting", all.queue_depth.clone());
         all
     }

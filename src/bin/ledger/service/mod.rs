@@ -78,14 +78,14 @@ impl ServeArgs {
         let first_token = token::for_first_start(&engine)?;
 
         let (timeout, metrics) = (Duration::from_secs(self.timeout), Arc::new(metrics::Metrics::new()));
-        let (dispatcher, writer) = dispatch::Dispatcher::start(&engine, &metrics, self.max_queue, timeout);
+        let (dispatcher, writers) = dispatch::Dispatcher::start(&engine, &metrics, self.max_queue, timeout);
         let gate = auth::Gate::new(&engine, address.port(), self.behind_tls_proxy);
         let bodies = bodies::Bodies::new(self.max_body as usize, timeout);
         let routes = routes(Service { dispatcher, gate, bodies, policy, metrics });
         listen::serve(listener, routes, timeout, || self.announce(address, first_token))
             .doing("serving on", &self.listen)?;
-        // It ends with its queue. The engine then closes here, outside the runtime.
-        _ = writer.map(std::thread::JoinHandle::join);
+        // They end with their queue. The engine then closes here, outside the runtime.
+        writers.into_iter().for_each(|writer| _ = writer.join());
         Ok(0)
     }
 

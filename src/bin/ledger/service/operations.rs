@@ -63,8 +63,7 @@ impl Service {
     /// Checks the caller's role, and adds what only the service may say.
     fn authorize(&self, token: &Token, mut envelope: Envelope) -> Result<Envelope> {
         permit::request(token, &envelope.request)?;
-        // A typo in the policy must stop calls, but not the recording of an outcome.
-        let ruled = matches!(envelope.request.method(), Method::RunStart | Method::CallBegin | Method::RunReconcile);
+        let ruled = envelope.request.method().follows_policy();
         envelope.context.authority = Authority {
             sees: Some(tool_ledger::client::process::liveness),
             policy: if ruled { self.policy.rules()? } else { Arc::default() },

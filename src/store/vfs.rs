@@ -1,12 +1,9 @@
-//! Hands the log frames of one synced commit to the kernel in one write.
-//!
-//! SQLite makes two system calls for each page. This layer over its default VFS holds them back
-//! until the sync, which SQLite asks for before anyone can see the commit. A write that a kill cuts
-//! short is caught by the frames' checksums, as after a power cut. At all other times the layer
-//! passes every call straight through.
+//! A layer over SQLite's default VFS that changes when bytes reach the kernel and the disk, in two cases.
+//! At all other times it passes every call straight through.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use rusqlite::ffi::{self, SQLITE_OK, sqlite3_file, sqlite3_io_methods, sqlite3_vfs};
@@ -14,26 +11,32 @@ use rusqlite::ffi::{self, SQLITE_OK, sqlite3_file, sqlite3_io_methods, sqlite3_v
 const NAME: &CStr = c"tool-ledger";
 /// The default VFS takes less than 128 KiB in one write.
 const MAX_BYTES: usize = 96 * 1024;
+const PAGES_PER_SYNC: u32 = 64;
 
 /// The writes held back on this thread.
 #[derive(Default)]
 struct Held {
     gathering: bool,
-    /// Offsets with their bytes. SQLite writes a frame's page before the header that precedes it.
-    writes: Vec<(i64, Vec<u8>)>,
-    bytes: usize,
+    /// Offsets, each with its part of `bytes`. SQLite writes a frame's page before the header that precedes it.
+    writes: Vec<(i64, Range<usize>)>,
+    bytes: Vec<u8>,
+    in_order: Vec<u8>,
 }
 
 thread_local! {
     static HELD: RefCell<Held> = RefCell::default();
+    /// While this thread is paced: the pages that it has written since its last sync.
+    static UNSYNCED_PAGES: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
 /// The default VFS's methods for a log file, and this layer's.
-static METHODS: OnceLock<[sqlite3_io_methods; 2]> = OnceLock::new();
+static LOG_METHODS: OnceLock<[sqlite3_io_methods; 2]> = OnceLock::new();
+/// The same for a ledger's file.
+static MAIN_METHODS: OnceLock<[sqlite3_io_methods; 2]> = OnceLock::new();
 static DEFAULT_VFS: OnceLock<usize> = OnceLock::new();
 
 /// The name under which to open a connection.
-pub fn vfs() -> &'static CStr {
+pub fn name() -> &'static CStr {
     // SAFETY: the default VFS lives as long as the process, and so does the leaked copy.
     DEFAULT_VFS.get_or_init(|| unsafe {
         let default = ffi::sqlite3_vfs_find(std::ptr::null());
@@ -44,21 +47,34 @@ pub fn vfs() -> &'static CStr {
     NAME
 }
 
-/// Runs a `COMMIT` under `synchronous = FULL`, gathering its writes.
-pub fn during<T>(commit: impl FnOnce() -> T) -> T {
+/// Runs a `COMMIT` under `synchronous = FULL`, and hands its log frames to the kernel in one write.
+///
+/// SQLite makes two system calls for each page. They are held back until the sync, which it asks for
+/// before anyone can see the commit. A write that a kill cuts short is caught by the frames'
+/// checksums, as after a power cut.
+pub fn gathering<T>(commit: impl FnOnce() -> T) -> T {
     HELD.with_borrow_mut(|held| held.gathering = true);
     let result = commit();
     // Bytes are left only if the commit failed before its sync. The lock is gone, so they must never be written.
     HELD.with_borrow_mut(|held| {
         held.gathering = false;
         held.writes.clear();
-        held.bytes = 0;
+        held.bytes.clear();
     });
     result
 }
 
+/// Syncs the ledger's file every few pages while `fold` copies the log into it. One sync of them all
+/// would keep the disk, and so every commit, busy for many milliseconds.
+pub fn paced<T>(fold: impl FnOnce() -> T) -> T {
+    UNSYNCED_PAGES.set(Some(0));
+    let result = fold();
+    UNSYNCED_PAGES.set(None);
+    result
+}
+
 fn inner() -> &'static sqlite3_io_methods {
-    &METHODS.get().expect("set before any file uses the layer")[0]
+    &LOG_METHODS.get().expect("set before any file uses the layer")[0]
 }
 
 unsafe extern "C" fn open(
@@ -75,36 +91,53 @@ unsafe extern "C" fn open(
         if status == SQLITE_OK && flags & ffi::SQLITE_OPEN_WAL != 0 {
             let own = *(*file).pMethods;
             let layer = sqlite3_io_methods { xWrite: Some(write), xRead: Some(read), xSync: Some(sync), ..own };
-            (*file).pMethods = &METHODS.get_or_init(|| [own, layer])[1];
+            (*file).pMethods = &LOG_METHODS.get_or_init(|| [own, layer])[1];
+        } else if status == SQLITE_OK && flags & ffi::SQLITE_OPEN_MAIN_DB != 0 {
+            let own = *(*file).pMethods;
+            let layer = sqlite3_io_methods { xWrite: Some(write_page), ..own };
+            (*file).pMethods = &MAIN_METHODS.get_or_init(|| [own, layer])[1];
         }
         status
     }
 }
 
+unsafe extern "C" fn write_page(file: *mut sqlite3_file, data: *const c_void, length: c_int, offset: i64) -> c_int {
+    let own = &MAIN_METHODS.wait()[0];
+    UNSYNCED_PAGES.set(UNSYNCED_PAGES.get().map(|pages| (pages + 1) % PAGES_PER_SYNC));
+    // SAFETY: the arguments are SQLite's own, passed on unchanged.
+    let status = match own.xWrite.map(|write| unsafe { write(file, data, length, offset) }) {
+        Some(SQLITE_OK) if UNSYNCED_PAGES.get() == Some(0) => {
+            own.xSync.map(|sync| unsafe { sync(file, ffi::SQLITE_SYNC_NORMAL) })
+        }
+        status => status,
+    };
+    status.unwrap_or(ffi::SQLITE_IOERR)
+}
+
 impl Held {
     /// One commit writes to one log, so `file` is the one that the bytes were meant for.
     unsafe fn flush(&mut self, file: *mut sqlite3_file) -> c_int {
-        let mut writes = std::mem::take(&mut self.writes);
-        self.bytes = 0;
-        writes.sort_by_key(|&(offset, _)| offset);
-        for run in writes.chunk_by(|(offset, bytes), (next, _)| offset + bytes.len() as i64 == *next) {
-            let bytes = run.iter().map(|(_, bytes)| &bytes[..]).collect::<Vec<_>>().concat();
+        self.writes.sort_by_key(|&(offset, _)| offset);
+        let write_run = |run: &[(i64, Range<usize>)]| {
+            self.in_order.clear();
+            run.iter().for_each(|(_, part)| self.in_order.extend_from_slice(&self.bytes[part.clone()]));
+            let (data, length) = (self.in_order.as_ptr().cast(), self.in_order.len() as c_int);
             // SAFETY: the caller passes an open log file, and the bytes outlive the call.
-            let status = inner()
-                .xWrite
-                .map(|write| unsafe { write(file, bytes.as_ptr().cast(), bytes.len() as c_int, run[0].0) });
-            if status != Some(SQLITE_OK) {
-                return status.unwrap_or(ffi::SQLITE_IOERR);
-            }
-        }
-        SQLITE_OK
+            inner().xWrite.map_or(ffi::SQLITE_IOERR, |write| unsafe { write(file, data, length, run[0].0) })
+        };
+        let runs = self.writes.chunk_by(|(offset, part), (next, _)| offset + part.len() as i64 == *next);
+        let failed = runs.map(write_run).find(|&status| status != SQLITE_OK);
+        self.writes.clear();
+        self.bytes.clear();
+        failed.unwrap_or(SQLITE_OK)
     }
 
     /// Writes that overlap must keep their order, so they never wait together.
     fn has_room(&self, offset: i64, length: usize) -> bool {
-        let is_apart =
-            |(other, bytes): &(i64, Vec<u8>)| other + bytes.len() as i64 <= offset || offset + length as i64 <= *other;
-        self.bytes + length <= MAX_BYTES && self.writes.iter().all(is_apart)
+        let is_apart = |(other, part): &(i64, Range<usize>)| {
+            other + part.len() as i64 <= offset || offset + length as i64 <= *other
+        };
+        self.bytes.len() + length <= MAX_BYTES && self.writes.iter().all(is_apart)
     }
 }
 
@@ -117,8 +150,9 @@ unsafe extern "C" fn write(file: *mut sqlite3_file, data: *const c_void, length:
         }
         let bytes = std::slice::from_raw_parts(data.cast(), length as usize);
         let status = if held.has_room(offset, bytes.len()) { SQLITE_OK } else { held.flush(file) };
-        held.writes.push((offset, bytes.to_vec()));
-        held.bytes += bytes.len();
+        let start = held.bytes.len();
+        held.writes.push((offset, start..start + bytes.len()));
+        held.bytes.extend_from_slice(bytes);
         Some(status)
     });
     gathered

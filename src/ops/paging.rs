@@ -1,0 +1,45 @@
+//! Operations whose answer comes in pages.
+
+use super::{CallQuery, CheckpointList, JobEvents, JobList, LedgerVerify, Op};
+use crate::limits::PAGE_ROWS;
+use crate::{Error, Result};
+
+pub trait Paged: Op + Clone {
+    /// The request for the page after that one, if there is any.
+    fn after(self, page: &Self::Reply) -> Option<Self>;
+
+    /// Asks for each page as it is needed, and ends after an error.
+    fn pages(self, mut ask: impl FnMut(Self) -> Result<Self::Reply>) -> impl Iterator<Item = Result<Self::Reply>> {
+        let mut next = Some(self);
+        std::iter::from_fn(move || {
+            let request = next.take()?;
+            Some(ask(request.clone()).inspect(|page| next = request.after(page)))
+        })
+    }
+}
+
+macro_rules! paged {
+    ($($op:ty),*) => {$(
+        impl Paged for $op {
+            fn after(self, page: &Self::Reply) -> Option<Self> {
+                Some(Self { cursor: Some(page.next_cursor.clone()?), ..self })
+            }
+        }
+    )*};
+}
+paged!(CallQuery, CheckpointList, JobEvents, JobList, LedgerVerify);
+
+pub(super) fn page_size(limit: Option<u32>) -> Result<usize> {
+    match limit {
+        Some(0) => Err(Error::invalid("`limit` must be at least 1")),
+        _ => Ok(limit.map_or(PAGE_ROWS, |limit| PAGE_ROWS.min(limit as usize))),
+    }
+}
+
+pub(super) fn parse_cursor<T: std::str::FromStr>(cursor: Option<&String>) -> Result<Option<T>> {
+    cursor.map(|cursor| cursor.parse().map_err(|_| bad_cursor())).transpose()
+}
+
+pub(super) fn bad_cursor() -> Error {
+    Error::invalid("`cursor` is not one that this operation returned").hint("pass `next_cursor` back unchanged")
+}
