@@ -95,6 +95,21 @@ def test_the_frameworks_own_timeout_is_in_doubt(statuses, framework, option):
     assert statuses() == ["in_doubt"] and "held" in shown[1]
 
 
+@pytest.mark.parametrize("framework", ["middleware", "tool_node"])
+@pytest.mark.parametrize(("handling", "told"), [(True, "no answer"), ("sorry", "sorry"), (lambda _: "own", "own")])
+def test_a_timeout_that_a_langchain_tool_handles_itself_is_in_doubt(statuses, framework, handling, told):
+    from langchain_core.tools import StructuredTool, ToolException
+
+    def send(name: str) -> str:
+        """Sends a message."""
+        raise ToolException("no answer") from (TimeoutError() if name == "slow" else None)
+
+    tool = StructuredTool.from_function(send, handle_tool_error=handling)
+    with pytest.raises(tool_ledger.Refused), tool_ledger.run("job"):
+        shown = getattr(agents, framework)([["refused"], ["slow"], ["slow"]], tool)
+    assert statuses() == ["failed", "in_doubt"] and shown[:2] == [told, told] and "held" in shown[2]
+
+
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_decorated_tool_is_recorded_once_under_its_rule(ledger, framework):
     keys = []

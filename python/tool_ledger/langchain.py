@@ -15,13 +15,13 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 from langchain_core.tracers.context import register_configure_hook
 from langgraph import prebuilt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from ._call import Call, current_call
+from ._call import Call, current_call, executing
 from ._model_call import ModelCall, with_notice
 
 __all__ = ["LedgerMiddleware", "ToolNode"]
@@ -47,8 +47,27 @@ _watch: ContextVar[BaseCallbackHandler | None] = ContextVar("tool_ledger.langcha
 register_configure_hook(_watch, inheritable=False)
 
 
+class _ErrorHandler:
+    """Stands in for a tool's `handle_tool_error`, which swallows a `ToolException` before any callback sees it."""
+
+    def __init__(self, handling: bool | str | Callable[[ToolException], Any]) -> None:
+        self._handling = handling
+
+    def __call__(self, error: ToolException) -> Any:
+        if call := executing.get():
+            call._swallowed = error
+        if callable(self._handling):
+            return self._handling(error)
+        if isinstance(self._handling, str):
+            return self._handling
+        return error.args[0] if error.args else "Tool execution error"
+
+
 @contextmanager
-def _watching() -> Iterator[None]:
+def _watching(tool: BaseTool | None) -> Iterator[None]:
+    # On the tool itself: a copy would lose what the tool keeps in its fields.
+    if tool and tool.handle_tool_error and not isinstance(tool.handle_tool_error, _ErrorHandler):
+        tool.handle_tool_error = _ErrorHandler(tool.handle_tool_error)
     token = _watch.set(_ErrorWatch())
     try:
         yield
@@ -107,7 +126,7 @@ class _Call(ModelCall[Result]):
 
 def _record(request: ToolCallRequest, handler: Handler) -> Result:
     def body() -> Result:
-        with _watching():
+        with _watching(request.tool):
             return handler(request)
 
     return _Call(request).perform(body)
@@ -115,7 +134,7 @@ def _record(request: ToolCallRequest, handler: Handler) -> Result:
 
 async def _record_async(request: ToolCallRequest, handler: AsyncHandler) -> Result:
     async def body() -> Result:
-        with _watching():
+        with _watching(request.tool):
             return await handler(request)
 
     return await _Call(request).perform_async(body)
