@@ -39,3 +39,16 @@ python_env() {
     "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
     PATH=$folder/bin:$PATH
 }
+
+# start_service ROLE: serves a new ledger in $folder at $url until the shell exits, and gives a $token of that role.
+start_service() {
+    folder=$(mktemp -d)
+    unset LEDGER_DB LEDGER_POLICY
+    export LEDGER_HOME=$folder/.ledger
+    token=$("$TARGET/debug/ledger" token create --role "$1")
+    mkfifo "$folder/announced"
+    "$TARGET/debug/ledger" serve --listen 127.0.0.1:0 >"$folder/announced" &
+    trap "kill $!; wait $!; rm -r '$folder'" EXIT
+    exec 3<"$folder/announced"
+    read -r _ _ url <&3
+}

@@ -15,15 +15,7 @@ cargo build --locked --quiet
 
 # The recorded events again, with the ledger behind a service and an agent's token.
 (
-    folder=$(mktemp -d)
-    unset LEDGER_DB LEDGER_POLICY
-    export LEDGER_HOME=$folder/.ledger
-    token=$("$TARGET/debug/ledger" token create --role agent)
-    mkfifo "$folder/announced"
-    "$TARGET/debug/ledger" serve --listen 127.0.0.1:0 >"$folder/announced" &
-    trap "kill $!; wait $!; rm -r '$folder'" EXIT
-    exec 3<"$folder/announced"
-    read -r _ _ url <&3
+    start_service agent
     TEST_LEDGER_DB=$url TEST_LEDGER_TOKEN=$token cargo test --locked --test hooks -- crashes:: outcomes::
 )
 

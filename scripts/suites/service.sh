@@ -4,17 +4,8 @@ need_rust
 command -v openssl >/dev/null || apt_install openssl
 cargo test --locked --test service -- --ignored
 
-folder=$(mktemp -d)
-export LEDGER_HOME=$folder/.ledger
-unset LEDGER_DB LEDGER_POLICY
+start_service operator
 ledger=$TARGET/debug/ledger
-token=$("$ledger" token create --role operator)
-mkfifo "$folder/announced"
-"$ledger" serve --listen 127.0.0.1:0 >"$folder/announced" &
-service=$!
-trap 'kill $service; wait $service; rm -r "$folder"' EXIT
-exec 3<"$folder/announced"
-read -r _ _ url <&3
 
 # First, since Python cannot read some of the deeply nested results that the other suite leaves.
 # The fuzzer often tries the name 0, so that job gives it real answers to check.

@@ -1,10 +1,14 @@
 //! Power loss, failing disks and jumping clocks. scripts/campaigns/faults.sh runs the long form.
 
 mod clock;
+#[allow(dead_code, reason = "the other tests use the rest")]
+#[path = "../support/dice.rs"]
+mod dice;
 mod disk;
 
 use std::path::Path;
 
+use dice::setting;
 use disk::{Disk, Entry};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -20,10 +24,6 @@ pub enum Promise {
     Finished(u32),
     Checkpoints(usize),
     Decisions(usize),
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 /// Calls, checkpoints, decisions, replays, a prune and a close. It stops at the first error.

@@ -2,6 +2,7 @@
 
 mod bundles;
 mod erasure;
+mod kills;
 mod opening;
 mod schemas;
 #[path = "../support/mod.rs"]

@@ -3,6 +3,7 @@
 mod agent;
 mod crashes;
 mod faults;
+mod fuzz;
 mod install;
 mod outcomes;
 #[path = "../support/mod.rs"]

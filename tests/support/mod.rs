@@ -4,6 +4,8 @@
 //! `TEST_LEDGER_TOKEN`), which makes the tests of the rules a conformance suite.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub mod dice;
+
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
