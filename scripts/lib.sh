@@ -40,6 +40,11 @@ python_env() {
     PATH=$folder/bin:$PATH
 }
 
+need_browser() {
+    [ -n "${CHROMIUM:-}" ] || command -v chromium >/dev/null || apt_install --no-install-recommends chromium fonts-dejavu-core
+    python_env page -r tests/page/requirements.txt
+}
+
 # start_service ROLE: serves a new ledger in $folder at $url until the shell exits, and gives a $token of that role.
 start_service() {
     folder=$(mktemp -d)

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
+
+from rig import Peer, peak_mib, record
 
 LEDGER, FOLDER = sys.argv[1], Path(sys.argv[2])
 
@@ -25,34 +26,12 @@ def run(*argv: str, env: dict[str, str] | None = None) -> tuple[float, float]:
     return (time.perf_counter() - began) * 1000, peak
 
 
-def peak_mib(pid: int) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM")), 0.0)
-
-
 def row(work: str, figure: str) -> None:
     print(f"| {work} | {figure} |", flush=True)
 
 
-class Rpc:
-    def __init__(self) -> None:
-        self.process = subprocess.Popen([LEDGER, "rpc"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-    def ask(self, method: str, **params: Any) -> Any:
-        assert self.process.stdin and self.process.stdout
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        self.process.stdin.write(json.dumps(request).encode() + b"\n")
-        self.process.stdin.flush()
-        return json.loads(self.process.stdout.readline())["result"]
-
-    def call(self, run_id: str, number: int, result_bytes: int) -> None:
-        key = self.ask("call.begin", run_id=run_id, tool="tool", args=[number, os.urandom(95).hex()])["idempotency_key"]
-        result = os.urandom(result_bytes // 2).hex()
-        self.ask("call.finish", run_id=run_id, idempotency_key=key, status="succeeded", result=result)
-
-
-def time_exec(rpc: Rpc) -> dict[str, str]:
-    env = {**os.environ, "LEDGER_RUN_ID": rpc.ask("run.start", job=f"exec-{time.time()}")["run_id"]}
+def time_exec(rpc: Peer) -> dict[str, str]:
+    env = {**os.environ, "LEDGER_RUN_ID": rpc.ask("run.start", {"job": f"exec-{time.time()}"})["run_id"]}
     added = [run(LEDGER, "exec", "--", "true", env=env)[0] - run("true", env=env)[0] for _ in range(300)]
     row("`ledger exec -- true`, over bare `true`", f"{statistics.median(added):.1f} ms")
     return env
@@ -67,17 +46,15 @@ def time_plan() -> None:
 
 
 def small() -> None:
-    rpc = Rpc()
-    run_id = rpc.ask("run.start", job="rpc")["run_id"]
-    for calls, size, label in [(10_000, 1024, "1 KiB"), (50, 1 << 20, "1 MiB")]:
-        began = time.perf_counter()
-        for number in range(calls):
-            rpc.call(run_id, number, size)
-        rate = calls / (time.perf_counter() - began)
-        rpc.ask("job.packet", job="rpc")
-        rpc.ask("run.end", run_id=run_id, status="succeeded")
-        row(f"`ledger rpc`, results of {label}", f"{rate:.0f} calls/s, peak {peak_mib(rpc.process.pid):.0f} MiB")
-        run_id = rpc.ask("run.start", job="rpc", mode="clean")["run_id"]
+    rpc = Peer([LEDGER, "rpc"], Path())
+    run_id, calls = rpc.ask("run.start", {"job": "rpc"})["run_id"], 10_000
+    began = time.perf_counter()
+    for number in range(calls):
+        record(rpc.ask, run_id, [number, os.urandom(95).hex()], os.urandom(512).hex())
+    rate = calls / (time.perf_counter() - began)
+    rpc.ask("job.packet", {"job": "rpc"})
+    rpc.ask("run.end", {"run_id": run_id, "status": "succeeded"})
+    row("`ledger rpc` from a plain Python loop", f"{rate:.0f} calls/s, peak {peak_mib(rpc.process.pid):.0f} MiB")
     env = time_exec(rpc)
     took, peak = run(LEDGER, "exec", "--", "head", "-c", "1000000000", "/dev/urandom", env={**env, "WATCH_MEMORY": "1"})
     row("`ledger exec` with 1 GB of output", f"{took / 1000:.1f} s, peak {peak:.0f} MiB")
@@ -101,7 +78,7 @@ def large() -> None:
     for words in ["verify filled-3", "export filled-3 -o -"]:
         took, peak = run(LEDGER, *words.split(), env={**os.environ, "WATCH_MEMORY": "1"})
         row(f"`ledger {words}` (100,000 calls)", f"{took / 1000:.1f} s, peak {peak:.0f} MiB")
-    time_exec(Rpc())
+    time_exec(Peer([LEDGER, "rpc"], Path()))
 
 
 if __name__ == "__main__":

@@ -3,16 +3,14 @@
 Usage: mcp_latency.py LEDGER FOLDER. The cases take turns, so that all meet the same noise.
 """
 
-import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+
+from rig import Peer, milliseconds
 
 ROUNDS, CALLS_PER_ROUND = 20, 50
 OTHER_JOBS, CALLS_PER_JOB = 2000, 10
@@ -27,33 +25,9 @@ for line in sys.stdin:
 """
 
 
-class Peer:
-    def __init__(self, command: list[str], folder: Path) -> None:
-        (folder / ".ledger").mkdir(parents=True, exist_ok=True)
-        environment = {"PATH": os.environ["PATH"]}
-        self.process = subprocess.Popen(
-            command, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
-        self.sent = 0
-
-    def ask_all(self, method: str, each: list[dict[str, Any]]) -> list[Any]:
-        assert self.process.stdin and self.process.stdout
-        requests = [
-            {"jsonrpc": "2.0", "id": self.sent + n, "method": method, "params": params} for n, params in enumerate(each)
-        ]
-        self.sent += len(each)
-        self.process.stdin.write("".join(json.dumps(request) + "\n" for request in requests).encode())
-        self.process.stdin.flush()
-        results = [json.loads(self.process.stdout.readline())["result"] for _ in each]
-        assert not any(result.get("isError") for result in results), results
-        return results
-
-    def ask(self, method: str, params: dict[str, Any]) -> Any:
-        return self.ask_all(method, [params])[0]
-
-    def call(self, tool: str) -> None:
-        meta = {"claudecode/toolUseId": f"toolu_{self.sent}"}
-        self.ask("tools/call", {"name": tool, "arguments": {"n": self.sent}, "_meta": meta})
+def call(peer: Peer, tool: str) -> None:
+    meta = {"claudecode/toolUseId": f"toolu_{peer.sent}"}
+    peer.ask("tools/call", {"name": tool, "arguments": {"n": peer.sent}, "_meta": meta})
 
 
 def fill(ledger: str, folder: Path) -> None:
@@ -80,20 +54,17 @@ def measure(ledger: str, folder: Path) -> dict[str, list[float]]:
             os.fsync(log)
 
     cases: dict[str, Callable[[], object]] = {
-        "a call with no proxy": lambda: direct.call("send"),
+        "a call with no proxy": lambda: call(direct, "send"),
         "a message that only passes through": lambda: empty.ask("ping", {}),
-        "a read": lambda: empty.call("look"),
-        "a write": lambda: empty.call("send"),
-        f"a write, with {OTHER_JOBS * CALLS_PER_JOB:,} calls in {OTHER_JOBS:,} other jobs": lambda: full.call("send"),
-        "a call with no proxy, and two bare syncs": lambda: (direct.call("send"), sync_twice()),
+        "a read": lambda: call(empty, "look"),
+        "a write": lambda: call(empty, "send"),
+        f"a write, with {OTHER_JOBS * CALLS_PER_JOB:,} calls in {OTHER_JOBS:,} other jobs": lambda: call(full, "send"),
+        "a call with no proxy, and two bare syncs": lambda: (call(direct, "send"), sync_twice()),
     }
     times: dict[str, list[float]] = {name: [] for name in cases}
     for _ in range(ROUNDS):
         for name, case in cases.items():
-            for _ in range(CALLS_PER_ROUND):
-                began = time.perf_counter()
-                case()
-                times[name].append((time.perf_counter() - began) * 1000)
+            times[name] += (milliseconds(case) for _ in range(CALLS_PER_ROUND))
     for peer in (direct, empty, full):
         peer.process.communicate()
     return times

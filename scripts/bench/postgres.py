@@ -3,23 +3,23 @@
 A call is a no-op tool with 200 bytes of arguments and a random result of 1 KiB.
 """
 
-import contextlib
 import json
 import os
 import selectors
 import socket
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import psycopg
 from dbos import DBOS
+from rig import serving
 
 JOBS = 32
 SECONDS = 3.0
@@ -101,29 +101,6 @@ def run_dbos() -> list[float]:
         return [latency for job in jobs for latency in job]
 
 
-@contextlib.contextmanager
-def serving(binary: str, address: str) -> Iterator[tuple[int, str]]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-        ledger = [binary, "--db", address]
-        token = subprocess.check_output([*ledger, "token", "create", "--role", "agent"], cwd=folder, text=True)
-        serve = [*ledger, "serve", "--listen", f"127.0.0.1:{port}"]
-        with subprocess.Popen(serve, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as service:
-            try:
-                while not accepts(port):
-                    assert service.poll() is None, "the service did not start"
-                    time.sleep(0.02)
-                yield port, token.strip()
-            finally:
-                service.terminate()
-
-
-def accepts(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 def main(binary: str, address: str, rounds: str = "5") -> None:
     with psycopg.connect(address, autocommit=True) as admin:
         admin.execute("CREATE DATABASE dbos")
@@ -131,7 +108,8 @@ def main(binary: str, address: str, rounds: str = "5") -> None:
     dbos_address = address.rsplit("/", 1)[0] + "/dbos"
     DBOS(config={"name": "bench", "system_database_url": dbos_address, "sys_db_pool_size": JOBS, "log_level": "ERROR"})
     DBOS.launch()
-    with serving(binary, address) as (port, token):
+    with tempfile.TemporaryDirectory() as folder, serving([binary, "--db", address], Path(folder)) as service:
+        port, token = int(service.address.split(":")[1]), service.token
         systems = {
             "DBOS 3.9, in process": run_dbos,
             "`ledger serve`, over HTTP": lambda: run_ledger(port, token, False),

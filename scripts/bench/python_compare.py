@@ -23,15 +23,39 @@ NAMES = {
 }
 
 
-def scenario(peer, name, calls, folder):
+def scenario(peer, name, calls, folder, wrapper=()):
     """Its seconds. A sequential run ends in its own `kill -9`."""
     (folder / ".ledger").mkdir(parents=True, exist_ok=True, mode=0o700)
     environment = {key: value for key, value in os.environ.items() if key == "LEDGER_BIN" or "LEDGER_" not in key}
-    command = [sys.executable, workload.__file__, peer, name, str(calls)]
+    command = [*wrapper, sys.executable, workload.__file__, peer, name, str(calls)]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=150)
     if done.returncode != (-9 if name == "sequential" else 0):
         sys.exit(f"{peer} failed in the scenario {name}:\n{done.stderr}")
     return float(done.stdout.split()[0])
+
+
+def tracing_syncs(log):
+    return ["strace", "--quiet=all", "-f", "-e", "trace=fsync,fdatasync", "-e", "signal=none", "-o", str(log)]
+
+
+def syncs_in(log):
+    return log.read_text().count("sync(")
+
+
+def syncs_per_call(peer, folder):
+    """Less those of a start, in a run of its own: tracing slows it."""
+    for name in ("start", "sequential"):
+        scenario(peer, name, CALLS, folder / name, tracing_syncs(folder / f"{name}.log"))
+    return (syncs_in(folder / "sequential.log") - syncs_in(folder / "start.log")) / CALLS
+
+
+def syncs_per_call_of_restate(restate, folder):
+    log = folder / "restate.log"
+    with subprocess.Popen([*tracing_syncs(log), "-p", str(restate.server.pid)]) as tracer:
+        time.sleep(1)
+        restate.job(calls=CALLS)
+        tracer.terminate()
+    return syncs_in(log) / CALLS
 
 
 def effects_in(folder):
@@ -78,11 +102,11 @@ def print_tables(best):
         return max(rate(peer, way) for way in ("threads", "tasks") if way in best[peer])
 
     print("| System | 1 job, calls/s | 32 jobs, calls/s | Resume after 1,000 calls, s ", end="")
-    print("| Import and first call, ms | Effects of a write killed by `kill -9` |\n|---|--:|--:|--:|--:|--:|")
+    print("| Import and first call, ms | Syncs a call | Effects of a write killed by `kill -9` |\n|---|" + "--:|" * 6)
     for peer, name in NAMES.items():
         start = f"{best[peer]['start'] * 1000:,.0f}" if "start" in best[peer] else "a server"
         speeds = f"{rate(peer, 'sequential'):,.0f} | {concurrent(peer):,.0f} | {best[peer]['resume']:.3f}"
-        print(f"| {name} | {speeds} | {start} | {best[peer]['effects']} |")
+        print(f"| {name} | {speeds} | {start} | {best[peer]['syncs']:.1f} | {best[peer]['effects']} |")
     fastest = max(("dbos", "langgraph", "restate"), key=lambda peer: rate(peer, "sequential"))
     print("\n| tool-ledger's | Against | Ratio |\n|---|---|--:|")
     for what, peer, ratio in [
@@ -107,6 +131,9 @@ def main(tools, folder, rounds):
                 figures = measure_restate(restate, place) if peer == "restate" else measure(peer, place)
                 for name, figure in figures.items():
                     best[peer][name] = (max if name == "effects" else min)(figure, best[peer].get(name, figure))
+        best["restate"]["syncs"] = syncs_per_call_of_restate(restate, folder)
+    for peer in NAMES.keys() - {"restate"}:
+        best[peer]["syncs"] = syncs_per_call(peer, folder / f"{peer}-syncs")
     shutil.rmtree(folder)
     print_tables(best)
 

@@ -3,7 +3,6 @@
 Usage: service.py LEDGER TOOLS FOLDER
 """
 
-import contextlib
 import json
 import os
 import statistics
@@ -11,40 +10,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import restate_peer
+from rig import Service, peak_mib, serving
 
 ROUNDS, JOBS, CALLS, PEER_CALLS = 5, 32, 250, 80
 Figures = dict[str, float]
 
 
-def peak_mib(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-
-class Service:
-    def __init__(self, generator: Path, address: str, token: str, pid: int) -> None:
-        self.generator, self.address, self.token, self.pid = generator, address, token, pid
-
-    def load(self, jobs: int, calls: int, *more: str) -> Figures:
-        command = [self.generator, self.address, str(jobs), str(calls), *more]
-        return json.loads(subprocess.check_output(command, env={"LEDGER_TOKEN": self.token}))
-
-
-@contextlib.contextmanager
-def serving(ledger: str, generator: Path, folder: Path) -> Iterator[Service]:
-    env = {"LEDGER_HOME": str(folder / ".ledger")}
-    create = [ledger, "token", "create", "--role", "agent"]
-    token = subprocess.check_output(create, env=env, text=True, stderr=subprocess.DEVNULL).strip()
-    serve = [ledger, "serve", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(serve, env=env, text=True, stdout=subprocess.PIPE) as process:
-        try:
-            yield Service(generator, process.stdout.readline().split("//")[1].strip(), token, process.pid)
-        finally:
-            process.kill()
+def load(tools: Path, service: Service, jobs: int, calls: int, *more: str) -> Figures:
+    command = [tools / "service-load", service.address, str(jobs), str(calls), *more]
+    return json.loads(subprocess.check_output(command, env={"LEDGER_TOKEN": service.token}))
 
 
 def restate_load(peer: restate_peer.Restate) -> Figures:
@@ -60,16 +38,16 @@ def medians(rounds: list[Figures]) -> Figures:
 
 def main(ledger: str, tools: Path, folder: Path) -> None:
     with (
-        serving(ledger, tools / "service-load", folder) as service,
+        serving([ledger], folder) as service,
         restate_peer.Restate(restate_peer.install(tools), folder / "restate") as peer,
     ):
         loads = {
             f"Restate {restate_peer.VERSION}, {JOBS} jobs": lambda: restate_load(peer),
-            f"`ledger serve`, {JOBS} jobs": lambda: service.load(JOBS, CALLS),
-            "the same, beside a search of every call": lambda: service.load(JOBS, CALLS, "query"),
-            "`ledger serve`, 1 job": lambda: service.load(1, 500),
+            f"`ledger serve`, {JOBS} jobs": lambda: load(tools, service, JOBS, CALLS),
+            "the same, beside a search of every call": lambda: load(tools, service, JOBS, CALLS, "query"),
+            "`ledger serve`, 1 job": lambda: load(tools, service, 1, 500),
         }
-        rounds = [{name: load() for name, load in loads.items()} for _ in range(ROUNDS)]
+        rounds = [{name: run() for name, run in loads.items()} for _ in range(ROUNDS)]
         memory = peak_mib(service.pid), peak_mib(peer.server.pid), peak_mib(peer.service.pid)
     rows = {name: medians([one[name] for one in rounds]) for name in loads}
     baseline = next(iter(rows.values()))["calls_per_s"]
