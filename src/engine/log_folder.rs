@@ -10,12 +10,13 @@ use std::thread::JoinHandle;
 use crate::Result;
 use crate::store::sqlite::Sqlite;
 
-/// About 400 calls.
-const CHANGES_PER_FOLD: u64 = 3000;
-const FULL_LOG_FRAMES: u64 = 24_000;
+/// Some 1,600 small calls. The longer the log, the more of its pages are copied only once.
+const FRAMES_PER_FOLD: u64 = 32_000;
+/// Each copies what was written during the one before.
+const PASSES: usize = 4;
 
 pub struct LogFolder {
-    changes_at_last_fold: u64,
+    frames_at_last_fold: u64,
     caught_up: Receiver<()>,
     /// Absent only while it is dropped.
     thread: Option<(SyncSender<()>, JoinHandle<()>)>,
@@ -23,32 +24,32 @@ pub struct LogFolder {
 
 impl LogFolder {
     pub fn start(path: &Path, writer: &mut Sqlite) -> Result<Self> {
-        // Only if the thread falls far behind.
-        writer.run(&format!("PRAGMA wal_autocheckpoint = {}", 2 * FULL_LOG_FRAMES))?;
-        let ((nudge, nudges), (report, caught_up)) = (sync_channel(0), sync_channel(1));
+        // The writer folds it all itself only if the thread falls far behind.
+        writer.run(&format!("PRAGMA wal_autocheckpoint = {}", 4 * FRAMES_PER_FOLD))?;
+        writer.run(&format!("PRAGMA journal_size_limit = {}", 3 * 1024 * FRAMES_PER_FOLD))?;
+        let ((nudge, nudges), (report, caught_up)) = (sync_channel(1), sync_channel(1));
         let mut db = Sqlite::open(path)?;
         // A fold that fails loses nothing: the log keeps it all, and the next one tries again.
         let fold = move |()| {
-            if db.fold_log().is_ok_and(|frames| frames >= FULL_LOG_FRAMES) {
-                // Once more, for what was written meanwhile.
-                _ = db.fold_log();
-                _ = report.try_send(());
-            }
+            (0..PASSES).for_each(|_| _ = db.fold_log_gently());
+            _ = report.try_send(());
         };
         let thread = std::thread::spawn(move || nudges.into_iter().for_each(fold));
-        Ok(Self { changes_at_last_fold: 0, caught_up, thread: Some((nudge, thread)) })
+        Ok(Self { frames_at_last_fold: 0, caught_up, thread: Some((nudge, thread)) })
     }
 
     /// Called after each commit.
     pub fn follow(&mut self, writer: &mut Sqlite) {
         if self.caught_up.try_recv().is_ok() {
             _ = writer.run("PRAGMA wal_checkpoint(PASSIVE)");
-        } else if writer.changes() < self.changes_at_last_fold + CHANGES_PER_FOLD {
-            return;
-        } else if let Some((nudge, _)) = &self.thread {
-            _ = nudge.try_send(());
         }
-        self.changes_at_last_fold = writer.changes();
+        let Ok(frames) = writer.frames_in_log() else { return };
+        if frames < self.frames_at_last_fold {
+            self.frames_at_last_fold = 0;
+        } else if frames >= self.frames_at_last_fold + FRAMES_PER_FOLD {
+            self.frames_at_last_fold = frames;
+            self.thread.iter().for_each(|(nudge, _)| _ = nudge.try_send(()));
+        }
     }
 }
 

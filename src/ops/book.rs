@@ -40,6 +40,8 @@ pub struct Book<'a> {
     /// The latest run is running and has a live owner.
     live: bool,
     stored_events: Seq,
+    /// Of the params of a request that has an id.
+    params_digest: Option<Half>,
 }
 
 impl Scope<'_> {
@@ -87,7 +89,17 @@ impl Scope<'_> {
         let owner = || run.notes.owner.as_ref().map_or(Liveness::Unknown, |owner| self.witness.liveness(owner, &run));
         let live = run.no > 0 && run.status == RunStatus::Running && run.has_live_owner(owner(), now);
         let (context, witness, stored_events) = (self.context, self.witness, job.state.events);
-        Ok(Book { store: self.store.reborrow(), context, witness, job, run, now, live, stored_events })
+        Ok(Book {
+            store: self.store.reborrow(),
+            context,
+            witness,
+            job,
+            run,
+            now,
+            live,
+            stored_events,
+            params_digest: None,
+        })
     }
 
     pub fn view_of(&mut self, target: Target) -> Result<Book<'_>> {
@@ -343,9 +355,10 @@ impl Book<'_> {
         self.store.save_job(&self.job)
     }
 
-    fn request<O: Op>(&self, op: &O) -> Option<(String, Half)> {
+    fn request<O: Op>(&mut self, op: &O) -> Option<(String, Half)> {
         let id = self.context.request_id.as_ref()?;
-        Some((format!("{id} {}", O::METHOD), Digest::of(Json::plain(op).text()).half()))
+        let params = *self.params_digest.get_or_insert_with(|| Digest::of(Json::plain(op).text()).half());
+        Some((format!("{id} {}", O::METHOD), params))
     }
 
     pub fn first_answer<O: Op, T: DeserializeOwned>(&mut self, op: &O) -> Result<Option<T>> {

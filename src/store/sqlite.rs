@@ -75,7 +75,7 @@ impl Sqlite {
         }
         connection.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 33554432; PRAGMA trusted_schema = OFF; PRAGMA temp_store = MEMORY",
+             PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 16777216; PRAGMA trusted_schema = OFF; PRAGMA temp_store = MEMORY",
         )?;
         if !migrate::is_current(version) {
             migrate::apply(&mut connection)?;
@@ -128,11 +128,6 @@ impl Sqlite {
         }
     }
 
-    /// How many rows it has changed since it was opened.
-    pub fn changes(&self) -> u64 {
-        self.connection.total_changes()
-    }
-
     /// For a process that lives for one request: folding the log on close would cost it three
     /// more syncs. The next process must read the log, so a long one is folded all the same.
     pub fn keep_short_log_on_close(&self, path: &Path) -> Result<()> {
@@ -142,11 +137,14 @@ impl Sqlite {
         Ok(())
     }
 
-    /// Copies what it can of the log into the file, holding up nobody. Returns how many frames the log holds.
-    pub fn fold_log(&mut self) -> Result<u64> {
-        let fold = || self.connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |row| row.get(1));
-        let frames: i64 = vfs::paced(fold)?;
-        Ok(frames.try_into().unwrap_or(0))
+    pub fn frames_in_log(&mut self) -> Result<u64> {
+        let mut statement = self.connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
+        Ok(statement.query_one([], |row| row.get::<_, i64>(1))?.try_into().unwrap_or(0))
+    }
+
+    /// Copies what it can of the log into the file, holding up nobody.
+    pub fn fold_log_gently(&mut self) -> Result<()> {
+        vfs::paced(|| self.run("PRAGMA wal_checkpoint(PASSIVE)"))
     }
 
     /// Rewrites the file without its free space, and empties the log: erased text is then in neither.
