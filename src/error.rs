@@ -20,6 +20,11 @@ word_enum! {
 }
 
 impl Code {
+    /// Whether the same request may succeed if it is sent again later.
+    pub fn may_pass(self) -> bool {
+        matches!(self, Self::Busy | Self::Unavailable)
+    }
+
     /// Whether the ledger declined by its rules, as opposed to bad input or a fault.
     pub fn is_refusal(self) -> bool {
         use Code::*;

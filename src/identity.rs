@@ -30,6 +30,13 @@ fn key_values<'a>(args: &'a str, terms: &Terms) -> Option<Vec<&'a str>> {
     values.collect::<Option<Vec<_>>>().filter(|values| !values.is_empty())
 }
 
+/// Whether stored arguments show all that `terms` go by. They do not where a field lies inside a concealed secret.
+pub fn can_be_known(stored: &str, terms: &Terms) -> bool {
+    let paths = terms.key_fields.iter().chain(&terms.ignore_fields);
+    let mut outer_paths = paths.flat_map(|path| path.match_indices('.').map(|(dot, _)| &path[..dot]));
+    !outer_paths.any(|outer| member_at(stored, outer).is_some_and(canonical::is_concealed))
+}
+
 /// The fields that count under `terms` and differ between two calls.
 pub fn differences(old: &str, new: &str, terms: &Terms) -> Vec<String> {
     let by_key_fields = key_values(old, terms).and(key_values(new, terms)).is_some();

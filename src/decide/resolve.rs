@@ -1,7 +1,7 @@
 //! Which decisions a person or a model may make.
 
-use crate::model::{Action, Call, CallStatus, RunNo};
-use crate::report::text::listed;
+use crate::model::{Action, Call, CallStatus, Key, RunNo};
+use crate::report::text::{listed, one_line};
 use crate::{Code, Error, Result};
 
 pub fn allowed_actions(call: &Call, live_run: Option<RunNo>) -> &'static [Action] {
@@ -28,4 +28,13 @@ pub fn check(call: &Call, live_run: Option<RunNo>, action: Action) -> Result<()>
     };
     Err(Error::new(Code::WrongStatus, format!("call {} is {status}, so `{action}` does not apply", call.key.short()))
         .hint(hint))
+}
+
+/// Whether the action clears a call to execute that was denied, or skipped while it awaited approval.
+pub fn amounts_to_approval(call: &Call, action: Action) -> bool {
+    action == Action::Invalidate && (call.facts.denied || call.attempt == 0)
+}
+
+pub fn not_running(run_id: &str, key: &Key) -> Error {
+    Error::new(Code::WrongStatus, format!("run {} is not running call {}", one_line(run_id, 80), key.short()))
 }

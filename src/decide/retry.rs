@@ -14,7 +14,10 @@ pub struct Review {
 impl Review {
     /// A failure after which the job went on to act was handled, perhaps by a fallback that paid.
     pub fn is_due(&self, failure: &Call, succeeded_later: bool) -> bool {
-        let handled = self.last_begin_with_effect > failure.outcome_event;
+        // One that a decision settled afterwards had let its caller go on at some point after its begin.
+        let settled_later = failure.facts.decision > Some(failure.begin_event);
+        let known_since = if settled_later { Some(failure.begin_event) } else { failure.outcome_event };
+        let handled = self.last_begin_with_effect > known_since;
         let unhandled = (self.follows_failed_run || failure.notes.retry_due) && !handled;
         !failure.facts.denied && (unhandled || self.retry_failed && !succeeded_later)
     }

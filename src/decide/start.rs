@@ -1,6 +1,7 @@
 //! Whether a run may start, and whether it resumes.
 
 use crate::model::{FailureClass, IfDone, Key, Lineage, Mode, Run, RunStatus, Style};
+use crate::report::mask;
 use crate::report::text::{listed, one_line};
 use crate::report::voice::Voice;
 use crate::{Code, Error, Result};
@@ -122,7 +123,11 @@ pub fn admit_resume(wish: &Wish, previous: &Run, lineage: &Lineage, obstacles: O
         }
     }
     if let Some(failure) = previous.facts.failure.as_ref().filter(|_| previous.status == RunStatus::Failed) {
-        let cause = format!("the last run failed with class {}: {}", failure.class, one_line(&failure.message, 300));
+        let cause = format!(
+            "the last run failed with class {}: {}",
+            failure.class,
+            one_line(&mask::text(&failure.message), 300)
+        );
         match (failure.class, failure.retryable) {
             (FailureClass::Workspace, _) if may_redo => admission.redo = Some(cause),
             (FailureClass::Graph | FailureClass::Workspace, _) | (FailureClass::Execution, Some(false)) => {

@@ -41,7 +41,7 @@ impl LogFolder {
     /// Called after each commit.
     pub fn follow(&mut self, writer: &mut Sqlite) {
         if self.caught_up.try_recv().is_ok() {
-            _ = writer.run("PRAGMA wal_checkpoint(PASSIVE)");
+            _ = writer.fold_log();
         }
         let Ok(frames) = writer.frames_in_log() else { return };
         if frames < self.frames_at_last_fold {

@@ -17,8 +17,8 @@ use crate::{Code, Result};
 
 /// Where a client sends its requests: a database, or a service in front of one. It takes plain data.
 pub trait Backend: Send + Sync {
-    /// Answers the requests in order, in as few commits as it can. It answers at least one, and
-    /// none that may depend on one that needs evidence.
+    /// Answers the requests in order, in as few commits as it can. It stops after the first that
+    /// needs evidence, and always answers at least one.
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>>;
     /// Whether it may send a request twice, so that each write needs a `request_id`.
     fn resends(&self) -> bool {
@@ -57,13 +57,21 @@ pub type Work<'a> = &'a mut dyn FnMut(&mut (dyn Sql + 'static)) -> Result<bool>;
 /// The work of several, each known by its index.
 pub type GroupWork<'a> = &'a mut dyn FnMut(usize, &mut (dyn Sql + 'static)) -> Result<bool>;
 
+/// Whose requests a group holds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Senders {
+    /// None may overtake another: those after one that is left out, or needs evidence, are left out too.
+    One,
+    Many,
+}
+
 /// A store's transactions.
 pub trait Database: Send + Sync {
     /// Commits the work, or rolls it back on an error. Unless heavy, it may be run again after a rollback.
     fn write(&self, weight: Weight, work: Work) -> Result<()>;
-    /// Commits in one transaction those of `size` works, in any order, that need not wait for a lock.
+    /// Commits in one transaction those of `size` works that need not wait for a lock, nor for one another.
     /// Says how each ended: `None` if it left nothing, and is to be written alone.
-    fn write_unrelated(&self, size: usize, _work: GroupWork) -> Vec<Option<Result<()>>> {
+    fn write_group(&self, size: usize, _: Senders, _: GroupWork) -> Vec<Option<Result<()>>> {
         vec![None; size]
     }
     /// Runs the work once, on one snapshot, without holding up writers.
@@ -81,7 +89,7 @@ impl Engine {
         Self(Box::new(database))
     }
 
-    /// Whether any batch of writes shares one commit. If not, see [`Engine::send_unrelated`].
+    /// Whether any batch of writes shares one commit. If not, see [`Engine::send_group`].
     pub fn has_one_writer(&self) -> bool {
         self.0.has_one_writer()
     }
@@ -103,10 +111,10 @@ impl Engine {
         Ok(value.expect("a transaction that succeeds has run its work"))
     }
 
-    /// One commit for requests whose order does not matter. `None` for each that must be sent alone instead.
-    pub fn send_unrelated(&self, batch: &[Envelope]) -> Vec<Option<Result<Reply>>> {
+    /// One commit for the calls of several jobs. `None` for each that must be sent alone instead.
+    pub fn send_group(&self, batch: &[Envelope], senders: Senders) -> Vec<Option<Result<Reply>>> {
         let mut replies = vec![None; batch.len()];
-        let ends = self.0.write_unrelated(batch.len(), &mut |index, sql| {
+        let ends = self.0.write_group(batch.len(), senders, &mut |index, sql| {
             let mut must_sync = false;
             replies[index] = Some(batch[index].apply(Store::new(sql, &mut must_sync))?);
             Ok(must_sync)
@@ -152,19 +160,19 @@ impl Engine {
 
 impl Backend for Engine {
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>> {
-        let access = |envelope: &Envelope| envelope.request.method().access();
-        let writes = batch
-            .iter()
-            .take_while(|envelope| matches!(access(envelope), Access::Write | Access::WriteLightly))
-            .count();
+        let writes = batch.iter().take_while(|one| one.request.method().access().may_share_commit()).count();
         if writes > 1 && self.0.has_one_writer() {
             return self.send_together(&batch[..writes]).unwrap_or_else(|error| vec![Err(error); writes]);
         }
         let mut runs = HashSet::new();
-        let unrelated = batch.iter().take_while(|one| one.request.calling_run().is_some_and(|run| runs.insert(run)));
-        if let unrelated @ [_, _, ..] = &batch[..unrelated.count()] {
-            let replies = self.send_unrelated(unrelated).into_iter().zip(unrelated);
-            return replies.map(|(reply, envelope)| reply.unwrap_or_else(|| self.send_alone(envelope))).collect();
+        let calls =
+            batch.iter().take_while(|one| one.request.calling_run().is_some_and(|run| runs.insert(run))).count();
+        if calls > 1 {
+            let replies: Vec<_> =
+                self.send_group(&batch[..calls], Senders::One).into_iter().map_while(|reply| reply).collect();
+            if !replies.is_empty() {
+                return replies;
+            }
         }
         batch.iter().take(1).map(|envelope| self.send_alone(envelope)).collect()
     }

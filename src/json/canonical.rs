@@ -36,6 +36,10 @@ fn digest_from<'a>(all: &'a str, first: Token<'a>, tokens: &mut Tokens<'a>, igno
     Digest(hasher.finalize().into())
 }
 
+pub fn is_concealed(value: &str) -> bool {
+    concealed(value).is_some()
+}
+
 fn concealed(text: &str) -> Option<Digest> {
     let (hex, rest) = text.strip_prefix(SECRET_OPENER)?.split_at_checked(64)?;
     rest.starts_with("\"}").then(|| hex.parse().ok())?

@@ -180,6 +180,9 @@ pub struct CallNotes {
     /// What a command read from stdin or, until it ends, what it was first offered.
     #[serde(skip_serializing_if = "is_default")]
     pub input: Option<Input>,
+    /// The fingerprint of the last begin that matched it only through its loose fields.
+    #[serde(skip_serializing_if = "is_default")]
+    pub loosely_asked_as: Option<Half>,
 }
 
 impl Call {
@@ -195,6 +198,10 @@ impl Call {
 
     pub fn is_running_in(&self, run: RunNo) -> bool {
         self.status == CallStatus::Running && self.run == run
+    }
+
+    pub fn is_running_for(&self, run_id: &str) -> bool {
+        self.status == CallStatus::Running && self.run_id == run_id
     }
 
     /// Whether it may have happened, given the job's live run.

@@ -60,6 +60,11 @@ pub struct Lineage {
     #[serde(skip_serializing_if = "is_default")]
     pub loose_calls: Vec<Seq>,
     #[serde(skip_serializing_if = "is_default")]
+    pub denied_calls: Vec<Seq>,
+    /// For each tool and program, a write whose stored arguments are too little for today's policy to know it by.
+    #[serde(skip_serializing_if = "is_default")]
+    pub opaque_calls: Vec<Seq>,
+    #[serde(skip_serializing_if = "is_default")]
     pub cost_micros: i64,
     /// Time spent in the runs that have ended.
     #[serde(skip_serializing_if = "is_default")]

@@ -113,7 +113,7 @@ impl Book<'_> {
         };
         let missing = verdict::missing_fields(outcome.result.as_ref().map_or("null", Json::text), &ask.terms.require);
         if call.status == CallStatus::Succeeded && !missing.is_empty() {
-            return Ok(Err(format!("its receipt lacks {}", listed(missing))));
+            return Ok(Err(format!("its receipt lacks {}, which an adopted result needs too", listed(missing))));
         }
         self.mark(call, &[Mark::Asked, Mark::Seen, Mark::Replayed])?;
         Ok(Ok(self.replayed(call, outcome, ask.style)))

@@ -40,6 +40,8 @@ pub struct Book<'a> {
     /// The latest run is running and has a live owner.
     live: bool,
     stored_events: Seq,
+    /// Something in the job's row has changed without an event.
+    pub(super) header_changed: bool,
     /// Of the params of a request that has an id.
     params_digest: Option<Half>,
 }
@@ -98,6 +100,7 @@ impl Scope<'_> {
             now,
             live,
             stored_events,
+            header_changed: false,
             params_digest: None,
         })
     }
@@ -348,10 +351,11 @@ impl Book<'_> {
         if self.run.notes.lease.is_some() {
             self.store.require_sync();
         }
-        if self.job.state.events == self.stored_events {
+        if self.job.state.events != self.stored_events {
+            self.job.updated_at = self.now;
+        } else if !self.header_changed {
             return Ok(());
         }
-        self.job.updated_at = self.now;
         self.store.save_job(&self.job)
     }
 

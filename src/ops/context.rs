@@ -55,8 +55,8 @@ pub struct Authority {
     pub policy: Policy,
     /// The token's name.
     pub actor: Option<String>,
-    /// The caller may not see secrets, so a search must not betray them either.
-    pub masked_only: bool,
+    /// The caller may neither see secrets nor approve calls, by any way round: a search, or an `invalidate`.
+    pub restricted: bool,
     /// Looks at a process on the service's own machine. It is asked only about runs with no lease,
     /// which no remote caller can start.
     pub sees: Option<fn(&Process) -> Liveness>,

@@ -34,10 +34,32 @@ impl Book<'_> {
             let view = self.call_view(call, Showing::BRIEF)?;
             return Ok(Finding::Hold(Begun::hold(call, HoldReason::InDoubt, self.voice().tool_held(&view)).into()));
         }
+        if let Some(from) = self.opaque_relative(&family)? {
+            return Ok(Finding::Resembles(Divergence { from, fields: vec!["*".to_owned()] }));
+        }
         match ask.style {
             Style::Replay => self.nearest_unclaimed(ask, &family),
             Style::Continue => self.warn_once(ask, &family, cut_off),
         }
+    }
+
+    /// Notes that any new write of the call's family may be that call, since they can no longer be compared.
+    pub(super) fn note_opaque(&mut self, call: &Call) -> Result<()> {
+        let family = Family { tool: &call.tool, program: call.facts.program.as_deref() };
+        if family.holds(call) && call.attempt > 0 && self.opaque_relative(&family)?.is_none() {
+            self.job.state.lineage.opaque_calls.push(call.seq);
+            self.header_changed = true;
+        }
+        Ok(())
+    }
+
+    fn opaque_relative(&mut self, family: &Family) -> Result<Option<Seq>> {
+        for seq in self.lineage().opaque_calls.clone() {
+            if family.holds(&self.call(seq)?) {
+                return Ok(Some(seq));
+            }
+        }
+        Ok(None)
     }
 
     fn cut_off_relatives(&mut self, family: &Family) -> Result<Vec<Call>> {

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use super::outputs::check_paths;
 use super::payloads::command_chunks;
 use super::reconcile::Settlement;
-use super::{Book, Scope, Target, check_label, sought};
+use super::{Book, Scope, Target, sought};
 use crate::decide::finish::{self, Consequence, Report};
+use crate::decide::resolve::not_running;
+use crate::limits::NAME_BYTES;
 use crate::model::*;
-use crate::report::text::one_line;
 use crate::store::{CallFilter, Order};
 use crate::{Code, Error, Json, Result};
 
@@ -59,7 +60,6 @@ impl From<&Call> for Finished {
 
 impl CallFinish {
     pub(super) fn apply(&self, scope: &mut Scope) -> Result<Finished> {
-        check_label("external_id", self.external_id.as_ref())?;
         check_paths(&self.outputs)?;
         scope.change_once(Target::Run(&self.run_id), self, |book| {
             let run = if book.run.run_id == self.run_id { book.run.no } else { book.run_named(&self.run_id)?.no };
@@ -167,7 +167,9 @@ impl CallFinish {
         if in_lineage {
             book.job.state.lineage.cost_micros = book.lineage().cost_micros.saturating_add(cost);
         }
-        call.facts.external_id = self.external_id.clone().or(call.facts.external_id.take());
+        // It comes from the tool's answer, so it must not cost the outcome its record.
+        let external_id = self.external_id.as_deref().map(|id| id[..id.floor_char_boundary(NAME_BYTES)].to_owned());
+        call.facts.external_id = external_id.or(call.facts.external_id.take());
         match consequence {
             Consequence::Outcome => take_outcome(book, call, report.ending),
             Consequence::Deferred => call.facts.late_success = Some(event),
@@ -235,13 +237,8 @@ impl CallAttach {
     pub(super) fn apply(&self, scope: &mut Scope) -> Result<Finished> {
         let job = scope.find_job(Target::Run(&self.run_id), true)?;
         let call = scope.store.call_by_key(job.id, &self.idempotency_key)?;
-        let Some(mut call) = call.filter(|call| call.status == CallStatus::Running && call.run_id == self.run_id)
-        else {
-            return Err(Error::new(
-                Code::WrongStatus,
-                format!("run {} is not running call {}", one_line(&self.run_id, 80), self.idempotency_key.short()),
-            ));
-        };
+        let running = call.filter(|call| call.is_running_for(&self.run_id));
+        let mut call = running.ok_or_else(|| not_running(&self.run_id, &self.idempotency_key))?;
         call.notes.input = self.input.or(call.notes.input);
         if let Some(process) = self.process.clone().filter(|process| !call.notes.processes.contains(process)) {
             call.notes.processes.truncate(3);

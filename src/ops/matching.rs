@@ -8,8 +8,9 @@ use crate::decide::verdict::{self, Matching, is_seen};
 use crate::identity::{self, Identity};
 use crate::json::canonical::{self, within};
 use crate::limits::PAGE_ROWS;
-use crate::model::{Call, CallStatus, Digest, Half, Mark, Memory, Seq, Style};
+use crate::model::{Call, CallStatus, Digest, Effect, Half, Mark, Memory, Seq, Style};
 use crate::policy::{self, Subject, Terms};
+use crate::report::mask;
 use crate::report::text::{listed, one_line};
 use crate::store::{CallFilter, Store};
 use crate::{Code, Error, Json, Result};
@@ -94,13 +95,13 @@ impl Book<'_> {
         while let calls @ [.., last] = &self.calls(filter.clone(), PAGE_ROWS)?[..] {
             filter.after = last.seq;
             for call in calls.iter().filter(|call| call.facts.caller_key.is_none()) {
-                if let Ok(args) = self.value(call.args_event)? {
+                let known_by = self.value(call.args_event)?.ok().and_then(|args| {
                     let terms = Terms::of(&Subject::new(tool, &args, call.facts.exec), &policies, None);
-                    self.store.save_fingerprint(
-                        self.job.id,
-                        call.seq,
-                        &self.fingerprint(tool, &args, &terms).half(),
-                    )?;
+                    identity::can_be_known(&args, &terms).then(|| self.fingerprint(tool, &args, &terms).half())
+                });
+                match known_by {
+                    Some(fingerprint) => self.store.save_fingerprint(self.job.id, call.seq, &fingerprint)?,
+                    None => self.note_opaque(call)?,
                 }
             }
         }
@@ -157,7 +158,24 @@ impl Book<'_> {
                 None => self.forgotten_match(ask, writes)?,
             },
         };
-        if exact.is_some() || ask.begin.key.is_some() { Ok(exact) } else { self.loose_match(ask) }
+        if exact.is_some() || ask.begin.key.is_some() {
+            return Ok(exact);
+        }
+        self.denied_match(ask)?.map_or_else(|| self.loose_match(ask), |denied| Ok(Some(denied)))
+    }
+
+    /// Asking again does not get round a denial. Under a rule with `approval`, a person is asked anew instead.
+    fn denied_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
+        if ask.last_occurrence.is_none() || ask.terms.approval {
+            return Ok(None);
+        }
+        for seq in self.lineage().denied_calls.clone() {
+            let call = self.store.call(self.job.id, seq)?;
+            if let Some(call) = call.filter(|call| call.facts.denied && call.fingerprint == ask.fingerprint.half()) {
+                return Ok(Some(call));
+            }
+        }
+        Ok(None)
     }
 
     fn unique_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
@@ -173,7 +191,7 @@ impl Book<'_> {
             let fields = listed(identity::differences(&stored, ask.args.text(), &ask.terms));
             let message = format!(
                 "key `{}` belongs to call {}, whose arguments differ in: {fields}",
-                one_line(key, 100),
+                one_line(&mask::text(key), 100),
                 call.key.short()
             );
             return Err(Error::new(Code::KeyConflict, message)
@@ -214,12 +232,17 @@ impl Book<'_> {
     /// A call that the decision `same` has freed in just the fields that differ.
     fn loose_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
         for seq in self.lineage().loose_calls.clone() {
-            let call = self.call(seq)?;
+            let mut call = self.call(seq)?;
+            // Asked for again in the very words that have just matched it, a `once` call is still that call.
+            if call.effect == Effect::Once && call.notes.loosely_asked_as == Some(ask.fingerprint.half()) {
+                return Ok(Some(call));
+            }
             if call.tool != ask.begin.tool || is_seen(&call, &ask.memory) || call.is_running_in(self.run.no) {
                 continue;
             }
             let is_loose = |field: &String| call.facts.loose_fields.iter().any(|loose| within(field, loose));
             if self.differing_fields(ask, &call)?.iter().all(is_loose) {
+                call.notes.loosely_asked_as = Some(ask.fingerprint.half());
                 return Ok(Some(call));
             }
         }

@@ -218,7 +218,7 @@ impl Search<'_> {
             && self.tool_glob.as_ref().is_none_or(|glob| glob.matches(&call.tool))
             && self.run.is_none_or(|run| call.run == run || call.notes.marks.made_in(Mark::Executed, run));
         let Some(needle) = self.needle.as_ref().filter(|_| by_columns) else { return Ok(by_columns) };
-        let view = book.call_view(call, Showing { reveal: !book.context.authority.masked_only, max_chars: None })?;
+        let view = book.call_view(call, Showing { reveal: !book.context.authority.restricted, max_chars: None })?;
         let holds = |text: &str| text.to_lowercase().contains(needle);
         let labels = [Some(&view.tool), view.key.as_ref(), view.call_id.as_ref(), view.external_id.as_ref()];
         let in_value = |value: &Json| {

@@ -55,6 +55,13 @@ impl CallResolve {
                     format!("call {} belongs to a lineage that a clean start has closed", key.short()),
                 ));
             }
+            if book.context.authority.restricted && resolve::amounts_to_approval(&call, self.action) {
+                let message = format!("call {} was never approved, so only an operator may release it", key.short());
+                return Err(Error::new(Code::Forbidden, message).hint("ask an operator to do it"));
+            }
+            if self.action == Action::Deny {
+                book.job.state.lineage.denied_calls.push(call.seq);
+            }
             let settlement = self.settlement(&call)?;
             let diverged = call.facts.diverged.clone();
             if self.action == Action::Approve {
@@ -135,9 +142,8 @@ impl CallRelease {
         check_text("reason", Some(&self.reason))?;
         scope.change_once(Target::Run(&self.run_id), self, |book| {
             let mut call = book.call_by_key(&self.idempotency_key)?;
-            if call.status != CallStatus::Running || call.run_id != self.run_id {
-                let message = format!("run {} is not running call {}", self.run_id, call.key.short());
-                return Err(Error::new(Code::WrongStatus, message));
+            if !call.is_running_for(&self.run_id) {
+                return Err(resolve::not_running(&self.run_id, &call.key));
             }
             match call.facts.late_success {
                 Some(late) => book.decide(&mut call, late_ruling(Action::Adopt), Settlement::Event(late)),

@@ -130,7 +130,8 @@ impl RunEnd {
         }
         let Some(first) = left.first().filter(|_| succeeded) else { return Ok(()) };
         let calls = listed(left.iter().map(|call| format!("{} {} ({})", call.tool, call.key.short(), call.status)));
-        let owed = "make each owed call, or skip them all with skip_owed (--skip-owed)";
+        let owed = "make each owed call, which for one behind a checkpoint takes a resume from the start (--from start); \
+                    or skip them all with skip_owed (--skip-owed)";
         let hint = match left.iter().find(|call| call.is_cut_off(book.live_run())) {
             Some(call) => {
                 format!("settle each call in doubt with `{}`", book.voice().resolve(&call.key, "adopt|rerun|fail|skip"))

@@ -23,6 +23,10 @@ pub enum Access {
 }
 
 impl Access {
+    pub fn may_share_commit(self) -> bool {
+        matches!(self, Self::Write | Self::WriteLightly)
+    }
+
     pub fn only_reads(self) -> bool {
         matches!(self, Self::Read | Self::ReadExact)
     }

@@ -54,6 +54,7 @@ pub struct Command {
 /// One program with its arguments.
 #[derive(Debug)]
 pub struct Part {
+    pub words: Vec<String>,
     pub line: String,
     pub program: String,
     pub harmless: bool,
@@ -119,8 +120,9 @@ impl Command {
             self.writes_otherwise = true;
             return;
         };
-        // The grammar takes these for white space or a word's end, where a shell does not.
-        let misread = line.contains("\\\n") || line.contains(|c: char| c.is_control() && c != '\n' && c != '\t');
+        // The grammar can take these for white space, a comment or plain text, where a shell does not.
+        let misread = ["\\\n", "\\ #", "\\\t", "$(", "`"].iter().any(|odd| line.contains(odd))
+            || line.contains(|c: char| c.is_control() && c != '\n' && c != '\t');
         self.writes_otherwise |= tree.root_node().has_error() || misread;
         let mut pending = vec![tree.root_node()];
         while let Some(node) = pending.pop() {
@@ -139,8 +141,11 @@ impl Command {
         let mut cursor = node.walk();
         let name = node.child_by_field_name("name");
         let nodes: Vec<Node> = name.into_iter().chain(node.children_by_field_name("argument", &mut cursor)).collect();
-        // Two nodes that touch are one word to the shell.
-        self.writes_otherwise |= nodes.windows(2).any(|pair| pair[0].end_byte() == pair[1].start_byte());
+        // To the shell, two nodes that touch are one word, and a line break between or in them ends the command.
+        let is_blank = |gap: &str| !gap.is_empty() && !gap.contains('\n');
+        let is_one_word = |node: &Node| shlex::split(&line[node.byte_range()]).is_some_and(|words| words.len() == 1);
+        self.writes_otherwise |= !nodes.iter().all(is_one_word)
+            || !nodes.windows(2).all(|pair| is_blank(&line[pair[0].end_byte()..pair[1].start_byte()]));
         let words: Vec<Word> = nodes.iter().map(|node| literal(&line[node.byte_range()])).collect();
         let shown =
             nodes.iter().zip(&words).map(|(node, word)| word.clone().unwrap_or(line[node.byte_range()].to_owned()));
@@ -151,6 +156,7 @@ impl Command {
         match inner_line(words).filter(|_| nesting < MAX_NESTED_SHELLS) {
             Some(line) => self.add_line(line, nesting + 1),
             None => self.parts.push(Part {
+                words: shown.to_vec(),
                 line: shown.join(" "),
                 program: base_name(shown.first().map_or("", String::as_str)).to_owned(),
                 harmless: harmless::allows(words),
@@ -290,6 +296,9 @@ mod tests {
             "echo ${x:=$(rm y)}",
             "ls \r# ; rm x",
             "test -v 'a[$(rm x)]'",
+            "echo == deploy ==\n./deploy.sh",
+            "echo \"paid: $ $(./pay.sh)\"",
+            "echo \\ #; touch x",
         ] {
             assert!(!Command::of_line(line).is_harmless(), "{line}");
         }

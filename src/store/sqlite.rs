@@ -142,9 +142,14 @@ impl Sqlite {
         Ok(statement.query_one([], |row| row.get::<_, i64>(1))?.try_into().unwrap_or(0))
     }
 
-    /// Copies what it can of the log into the file, holding up nobody.
+    /// Copies what it can of the log into the file, waiting for nobody.
+    pub fn fold_log(&mut self) -> Result<()> {
+        self.run("PRAGMA wal_checkpoint(PASSIVE)")
+    }
+
+    /// The same, leaving the disk free for others' commits in between.
     pub fn fold_log_gently(&mut self) -> Result<()> {
-        vfs::paced(|| self.run("PRAGMA wal_checkpoint(PASSIVE)"))
+        vfs::paced(|| self.fold_log())
     }
 
     /// Rewrites the file without its free space, and empties the log: erased text is then in neither.

@@ -270,3 +270,16 @@ fn a_description_tells_calls_of_other_tools_apart() {
     agent.allow(second);
     assert!(agent.before(&first).unwrap().contains(RECEIPT));
 }
+
+#[test]
+fn an_exit_by_signal_during_background_work_is_a_crash() {
+    for (in_subagent, why) in [(false, DOUBT), (true, RECEIPT)] {
+        let mut agent = Agent::start("claude");
+        let call = merged(agent.shell(PAY), json!({ "agent_id": in_subagent.then_some("a1") }));
+        agent.allow(call.clone());
+        agent.send(if in_subagent { "PostToolUse" } else { "PostToolUse.background" }, call);
+        agent.send("SessionEnd", json!({ "reason": "other" }));
+        assert!(agent.resume().unwrap().contains(PACKET));
+        agent.denied(PAY, why);
+    }
+}

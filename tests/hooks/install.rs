@@ -92,3 +92,27 @@ fn settings_that_cannot_be_understood_are_left_alone() {
     space.ledger(&["hook", "uninstall", "codex"]).exits(0);
     assert!(!space.path(".codex").exists());
 }
+
+#[test]
+fn what_the_person_added_to_a_hook_is_not_dropped() {
+    let space = space();
+    for (command, why) in [
+        ("ledger hook claude && ./notify.sh", "another command"),
+        ("ledger hook claude --db other.db", "--db"),
+        ("LEDGER_HOME=/x ledger hook claude", "LEDGER_HOME"),
+    ] {
+        let settings = json!({ "hooks": { "Stop": [{ "hooks": [{ "type": "command", "command": command }] }] } });
+        space.write(".claude/settings.json", settings.to_string());
+        space.ledger(&["hook", "install", "claude"]).exits(2).says(why);
+        space.ledger(&["hook", "uninstall", "claude"]);
+        assert_eq!(space.read(".claude/settings.json").contains(command), command.contains("notify"));
+    }
+}
+
+#[test]
+fn a_link_to_settings_that_do_not_exist_yet_stays_a_link() {
+    let space = space();
+    space.sh("mkdir .claude; ln -s ../dotfiles/claude.json .claude/settings.json").exits(0);
+    space.ledger(&["hook", "install", "claude"]).exits(0);
+    assert!(space.path(".claude/settings.json").is_symlink() && space.read("dotfiles/claude.json").contains("Stop"));
+}

@@ -202,6 +202,8 @@ fn an_approval_is_the_persons_and_outlasts_an_exit() {
     let reason = agent.denied(PAY, "a person must approve");
     let command = reason.lines().find_map(|line| line.trim().strip_prefix("To allow it:")).unwrap();
     agent.denied(command, "Only a person");
+    agent.denied("ledger resolve --reason ok 3f9a approve", "Only a person");
+    agent.begin("ledger resolve 3f9a skip --reason 'no need to approve'");
     agent.begin("cd sub && ledger query --status in_doubt | head");
     let tool = agent.call("mcp__files__ledger_resolve", json!({}));
     agent.allow(tool);
@@ -210,4 +212,24 @@ fn an_approval_is_the_persons_and_outlasts_an_exit() {
     agent.space.sh(command).exits(0);
     assert_eq!(agent.resume(), None);
     agent.run(PAY);
+}
+
+#[test]
+fn a_read_whose_start_went_unrecorded_does_not_settle_another_command() {
+    let mut agent = Agent::start("gemini");
+    agent.begin(PAY);
+    let read = agent.shell("ls");
+    agent.succeed(&read);
+    assert_eq!(agent.statuses(), ["running", "succeeded"]);
+}
+
+#[test]
+fn a_secret_late_in_a_timeouts_message_is_masked() {
+    let mut agent = Agent::start("claude");
+    let call = agent.call("mcp__db__load", json!({}));
+    agent.allow(call.clone());
+    let error = format!("Request timed out {}postgres://bob:{}@db/x", "x ".repeat(118), "hunter2".repeat(9));
+    agent.send("PostToolUseFailure.mcp", merged(call, json!({ "error": error })));
+    assert_eq!(agent.statuses(), ["in_doubt"]);
+    assert!(!agent.column("error")[0].to_string().contains("hunter2"));
 }

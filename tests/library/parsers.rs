@@ -93,6 +93,13 @@ fn shell_line() -> impl Strategy<Value = String> {
         "\r",
         "$",
         "--output=x",
+        " == ",
+        " =~ ",
+        "\\ ",
+        "$ ",
+        "\ntouch x",
+        ";touch x",
+        "$(touch x)",
     ];
     (select(vec!["ls", "echo ", "sort", "find .", "cat ", "sh -c "]), prop::collection::vec(select(pieces), 0..7))
         .prop_map(|(start, rest)| format!("{start}{}", rest.concat()))

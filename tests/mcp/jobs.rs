@@ -175,3 +175,27 @@ fn an_agents_token_is_enough_to_find_calls_that_hold_secrets() {
     one.quiet();
     assert!(text(&Rig::with(&space, &[]).answered(call)).contains("may or may not"));
 }
+
+#[test]
+fn under_hooks_a_write_that_ended_after_the_harness_gave_up_is_not_repeated() {
+    for harness in ["claude", "codex"] {
+        let space = Space::sqlite();
+        let before = |id: &str| {
+            let payload = json!({
+                "hook_event_name": "PreToolUse", "session_id": "s1", "cwd": space.path(""),
+                "tool_name": "mcp__mail__send", "tool_input": { "to": "ana" }, "tool_use_id": id,
+            });
+            space.write("event", payload.to_string());
+            let stdin = std::fs::File::open(space.path("event")).unwrap();
+            Done::of(space.command(&["hook", harness]).stdin(stdin)).exits(0).stdout
+        };
+        assert_eq!(before("c1"), "");
+        let mut rig = Rig::with(&space, &[]);
+        let request = rig.start(1, merged(params("send"), json!({ "_meta": { "callId": "c1" } })));
+        rig.cancel(1);
+        rig.quiet();
+        rig.server.reply(&request, said("sent"));
+        rig.quiet();
+        assert!(before("c2").contains("already succeeded"), "{harness}");
+    }
+}

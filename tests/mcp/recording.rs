@@ -124,3 +124,14 @@ fn the_model_cannot_settle_another_jobs_call() {
     assert_eq!(Rig::with(&space, &[]).resolve(&begun, "rerun", json!({}))["isError"], true);
     assert_eq!(statuses(&space), ["in_doubt"]);
 }
+
+#[test]
+fn an_error_that_tells_of_a_timeout_further_on_is_in_doubt() {
+    let space = Space::new();
+    let mut rig = Rig::new(&space);
+    let request = rig.start(1, params("send"));
+    rig.server.send(json!({ "id": request["id"], "error": { "code": -32000, "message": "Connection closed" } }));
+    rig.client.next();
+    rig.executes(params("open"), merged(said("Error executing tool: Request timed out"), json!({ "isError": true })));
+    assert_eq!(statuses(&space), ["in_doubt"; 2]);
+}

@@ -78,16 +78,18 @@ fn a_write_that_the_server_rejects_fails_no_other_of_its_group() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn requests_that_wait_for_one_job_hold_up_no_call_of_another() {
+fn requests_that_wait_for_one_job_hold_up_no_write_of_another() {
     let database = Database::new();
-    let node = node(&database, "?pool_size=1");
+    let node = node(&database, "?pool_size=2");
     let [locked, free] = ["locked", "free"].map(|job| node.in_new_run(&node.operator, json!({ "job": job }), send(1)));
     let held = database.hold("SELECT FROM jobs WHERE job = 'locked' FOR UPDATE");
-    let waiting = node.begin_post(&node.operator, "call.begin", &locked);
+    let waiting = [(); 4].map(|()| node.begin_post(&node.operator, "call.begin", &locked));
+    node.until_queued(4);
     database.await_waiters(1);
+    node.ask("run.update", json!({ "run_id": free["run_id"] }));
     assert_eq!(node.ask("call.begin", free)["verdict"], "execute");
     held.release();
-    assert_eq!(waiting.answer().ok()["verdict"], "execute");
+    waiting.into_iter().for_each(|one| assert_eq!(one.answer().ok()["verdict"], "execute"));
 }
 
 #[test]

@@ -216,3 +216,54 @@ fn a_receipt_without_its_required_fields_is_decided_like_a_cut_off_call() {
     second.resolve(&begun, "adopt", json!({ "result": { "usage": { "cost": 1 } } })).unwrap();
     assert_eq!(second.receipt(&dear)["usage"]["cost"], 1);
 }
+
+#[test]
+fn a_timeout_that_a_fallback_covered_is_not_retried_once_it_is_known_to_have_failed() {
+    let space = Space::new();
+    let (mut first, card) = (space.start(none()), call("card", none()));
+    let begun = first.execute(&card);
+    first.finish(&begun, "in_doubt", none());
+    first.succeed(&call("invoice", none()), 1);
+    first.end("failed").unwrap();
+    first.resolve(&begun, "fail", none()).unwrap();
+    assert_eq!(space.start(none()).begin(&card)["verdict"], "replay");
+}
+
+#[test]
+fn an_overlong_external_id_does_not_cost_an_outcome_its_record() {
+    let space = Space::new();
+    let mut run = space.start(none());
+    let begun = run.execute(&call("send", none()));
+    assert_eq!(run.finish(&begun, "succeeded", json!({ "external_id": "é".repeat(9000) }))["status"], "succeeded");
+    assert_eq!(space.calls(None)[0]["external_id"], "é".repeat(512));
+}
+
+#[test]
+fn a_refusal_masks_the_secrets_that_it_quotes() {
+    let (space, secret) = (Space::new(), format!("ghp_{}", "a1".repeat(15)));
+    let mut run = space.start(none());
+    run.execute(&json!({ "tool": "send", "args": 1, "key": secret }));
+    let conflict = json!({ "run_id": run.run_id(), "tool": "send", "args": 2, "key": secret });
+    let conflict = run.ask_raw("call.begin", &conflict.to_string());
+    run.in_run("run.end", json!({ "status": "failed", "failure": { "class": "graph", "message": secret } })).unwrap();
+    let refusal = run.ask_raw("run.start", &json!({ "job": space.job }).to_string());
+    assert!([conflict, refusal].iter().all(|answer| answer.contains("[masked]") && !answer.contains(&secret)));
+}
+
+#[test]
+fn a_begin_does_not_overtake_the_late_finish_that_was_sent_before_it() {
+    let space = Space::new();
+    space.write("ledger.toml", "[[rule]]\ntool = 'pay'\non_interrupt = 'rerun'");
+    space.write("made", "x");
+    let (mut harness, pay) = (space.start(none()), call("pay", none()));
+    let key = harness.execute(&pay)["idempotency_key"].take();
+    let next = harness.ask("run.start", json!({ "job": space.job, "takeover": true })).unwrap();
+    let finish =
+        json!({ "run_id": harness.run_id(), "idempotency_key": key, "status": "succeeded", "outputs": ["made"] });
+    let begin = crate::support::merged(pay, json!({ "run_id": next["run_id"] }));
+    let line =
+        |method, params| format!("{}\n", json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }));
+    harness.write([line("call.finish", finish), line("call.begin", begin)].concat().as_bytes());
+    let [_, begun] = [harness.read_line(), harness.read_line()];
+    assert!(begun.contains(r#""verdict":"replay""#), "{begun}");
+}

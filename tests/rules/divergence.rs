@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::Space;
+use crate::support::{Harness, Space, merged};
 use crate::{call, none};
 
 fn pay(cents: u32, at: &str) -> Value {
@@ -34,7 +34,7 @@ fn a_hold_lapses_while_a_parallel_caller_waits() {
     first.crash();
     let mut second = space.start(none());
     for (id, call) in [("new", pay(2, "x")), ("old", pay(1, "x"))] {
-        let params = crate::support::merged(call, json!({ "run_id": second.run_id(), "wait_ms": 50_000 }));
+        let params = merged(call, json!({ "run_id": second.run_id(), "wait_ms": 50_000 }));
         second.write(
             format!("{}\n", json!({ "jsonrpc": "2.0", "id": id, "method": "call.begin", "params": params })).as_bytes(),
         );
@@ -89,4 +89,53 @@ fn a_once_call_in_doubt_holds_its_whole_tool_but_for_keyed_calls() {
     run.succeed(&json!({ "tool": "pay", "args": 7, "key": "other" }), 1);
     run.resolve(&begun, "fail", none()).unwrap();
     run.succeed(&pay(7, "x"), 1);
+}
+
+/// A run that has crashed after `pay(1, "x")` with that effect, and the next, in which `pay(1, "y")` has diverged.
+fn diverged(space: &Space, effect: &str) -> (Harness, [Value; 2], Value) {
+    let calls = ["x", "y"].map(|at| merged(pay(1, at), json!({ "effect": effect })));
+    let mut first = space.start(none());
+    first.succeed(&calls[0], "paid");
+    first.crash();
+    let mut second = space.start(none());
+    let held = second.begin(&calls[1]);
+    (second, calls, held)
+}
+
+#[test]
+fn asking_again_does_not_get_round_a_denial() {
+    let space = Space::new();
+    let (mut run, [old, new], held) = diverged(&space, "write");
+    run.resolve(&held, "deny", none()).unwrap();
+    run.receipt(&old);
+    for _ in 0..3 {
+        let answer = run.begin(&new);
+        assert_eq!([&answer["verdict"], &answer["status"]], ["replay", "failed"]);
+    }
+}
+
+#[test]
+fn a_once_call_that_is_the_same_in_new_words_never_executes_in_those_words() {
+    let space = Space::new();
+    let (mut run, [old, new], held) = diverged(&space, "once");
+    run.resolve(&held, "same", none()).unwrap();
+    [&new, &new, &old].into_iter().for_each(|call| assert_eq!(run.receipt(call), "paid"));
+    run.execute(&merged(pay(1, "z"), json!({ "effect": "once" })));
+}
+
+#[test]
+fn a_write_that_a_new_policy_cannot_compare_is_held_not_repeated() {
+    let call = json!({ "tool": "pay", "args": { "card": { "no": 1, "at": 2 } }, "effect": "once" });
+    for rule in ["", "secret_fields = ['card']\nkey_fields = ['card.no']"] {
+        let space = Space::new();
+        space.write("ledger.toml", format!("[[rule]]\ntool = 'pay'\n{rule}"));
+        let mut run = space.start(none());
+        let begun = run.succeed(&call, "paid");
+        if rule.is_empty() {
+            run.ask("call.redact", json!({ "idempotency_key": begun["idempotency_key"] })).unwrap();
+        }
+        space.write("ledger.toml", "[[rule]]\ntool = 'pay'\nignore_fields = ['card.at']");
+        assert_eq!(run.held(&call), "diverged");
+        space.ledger(&["verify", &space.job]).exits(0);
+    }
 }

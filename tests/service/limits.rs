@@ -106,3 +106,34 @@ fn sigterm_answers_what_is_under_way_and_takes_no_more() {
     assert!(!service.space.read("err").contains("not answered"));
     assert_eq!(service.space.json(&["status", "job-1"])["runs"][0]["run_id"], started["run_id"]);
 }
+
+#[test]
+fn outcomes_whose_callers_timed_out_keep_their_share_of_memory_and_are_still_recorded() {
+    let service = Service::start(&["--timeout", "1", "--max-body", "60000000"]);
+    let begin = service.in_new_run(&service.operator, json!({ "job": "j" }), json!({ "tool": "send", "args": 1 }));
+    let key = service.ask("call.begin", begin.clone())["idempotency_key"].take();
+    let stall = service.stall();
+    let _first_in_line = begin_start(&service, 0);
+    service.until_queued(1);
+    let finish = json!({ "run_id": begin["run_id"], "idempotency_key": key, "status": "succeeded" });
+    let padded = format!("{finish}{}", " ".repeat(50_000_000));
+    // The third does not fit into the 128 MiB that all bodies share.
+    for _ in 0..2 {
+        service.post(&service.operator, "call.finish", &padded).refused(503, "unavailable");
+    }
+    service.post(&service.operator, "call.finish", &padded).refused(503, "busy");
+    drop(stall);
+    until("the outcome to be recorded", || service.ask("job.get", json!({ "job": "j" }))["counts"]["succeeded"] == 1);
+}
+
+#[test]
+fn a_writer_that_is_stuck_does_not_keep_the_service_from_stopping() {
+    let mut service = Service::start(&["--timeout", "1"]);
+    let _stall = service.stall();
+    let _pending = begin_start(&service, 0);
+    service.until_queued(1);
+    let began = std::time::Instant::now();
+    service.process.signal(Signal::TERM);
+    assert_eq!(service.process.wait(), 0);
+    assert!(began.elapsed().as_secs() < 40, "it waited out SQLite's lock");
+}

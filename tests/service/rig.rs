@@ -59,7 +59,8 @@ impl Service {
     pub fn open(&self, text: &str) -> Pending {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        stream.write_all(text.as_bytes()).unwrap();
+        // The service may refuse a long request before all of it has been sent.
+        _ = stream.write_all(text.as_bytes());
         Pending(stream)
     }
 

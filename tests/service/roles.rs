@@ -126,3 +126,22 @@ fn a_broken_policy_stops_calls_but_not_outcomes() {
     service.ask("call.finish", finish);
     service.space.ledger(&["serve", "--listen", "127.0.0.1:0"]).exits(2).says("aproval");
 }
+
+#[test]
+fn an_agent_cannot_release_a_call_that_was_denied_or_never_approved() {
+    let service = Service::start(&[]);
+    let space = service.client(&service.token("agent", "bot"));
+    let pay = |cents: u32| json!({ "tool": "pay", "args": cents });
+    let mut run = space.start(json!({}));
+    let paid = run.succeed(&pay(1), 1);
+    run.crash();
+    let mut run = space.start(json!({}));
+    let [denied, skipped] = [2, 3].map(|cents| run.begin(&pay(cents)));
+    service.ask("call.resolve", decision(&denied, "deny"));
+    run.in_run("run.end", json!({ "status": "succeeded", "skip_owed": true })).unwrap();
+    for call in [&denied, &skipped] {
+        assert_eq!(run.resolve(call, "invalidate", json!({})), Err("forbidden".into()));
+    }
+    run.resolve(&paid, "invalidate", json!({})).unwrap();
+    service.ask("call.resolve", decision(&denied, "invalidate"));
+}

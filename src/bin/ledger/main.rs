@@ -19,6 +19,7 @@ mod service;
 mod signals;
 mod status;
 mod table;
+mod unanswered;
 
 use std::process::ExitCode;
 

@@ -68,7 +68,8 @@ pub struct ResumeArgs {
 
 #[derive(clap::Args)]
 pub struct Resuming {
-    /// What the run remembers: start, checkpoint (the latest) or a checkpoint's id [default: start]
+    /// What the run remembers: start, checkpoint (the latest) or a checkpoint's id [default: start;
+    /// for `resume`, checkpoint if the job was started with that]
     #[arg(long, value_name = "CHECKPOINT")]
     pub from: Option<String>,
     /// Execute every failed call again, even one that a later step seemed to handle

@@ -18,7 +18,7 @@ use wire::{Batch, BatchAnswer, BatchAnswers, BatchRequest, Export, Faults};
 use crate::engine::{Backend, Chore};
 use crate::error::Doing;
 use crate::ops::{Access, ChainHead, Context, Envelope, Method, Reply};
-use crate::{Code, Error, Json, Result};
+use crate::{Error, Json, Result};
 
 /// How long a request is sent again: enough for a restart.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -39,10 +39,6 @@ struct Remote {
     has_answered: AtomicBool,
 }
 
-fn may_pass(error: &Error) -> bool {
-    matches!(error.code, Code::Unavailable | Code::Busy)
-}
-
 impl Remote {
     fn patience(&self, method: Method) -> Duration {
         match method {
@@ -56,7 +52,7 @@ impl Remote {
         let (mut pause, mut failing_since) = (FIRST_PAUSE, None);
         loop {
             match attempt() {
-                Err(error) if may_pass(&error) => {
+                Err(error) if error.code.may_pass() => {
                     if failing_since.get_or_insert_with(Instant::now).elapsed() >= patience {
                         return Err(error);
                     }
@@ -91,11 +87,11 @@ impl Remote {
         let patience = methods().map(|method| self.patience(method)).max().unwrap_or(PATIENCE);
         let answers = self.insist(patience, || {
             let BatchAnswers { answers } = self.parsed(self.http.post(wire::BATCH, body.text(), false)?)?;
-            let passing = answers.iter().find_map(|answer| match answer {
-                BatchAnswer::Error(error) if may_pass(error) => Some(error.clone()),
-                _ => None,
-            });
-            passing.or_else(|| answers.is_empty().then(|| self.http.unreadable("it is empty"))).map_or(Ok(answers), Err)
+            match answers.last() {
+                None => Err(self.http.unreadable("it is empty")),
+                Some(BatchAnswer::Error(error)) if error.code.may_pass() => Err(error.clone()),
+                Some(_) => Ok(answers),
+            }
         })?;
         let reply = |(method, answer)| match answer {
             BatchAnswer::Result(result) => self.reply(method, result.text()),
@@ -134,7 +130,8 @@ impl Backend for Remote {
     }
 
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>> {
-        let writes = batch.iter().take(wire::BATCH_REQUESTS).take_while(|one| wire::is_batched(one.request.method()));
+        let writes =
+            batch.iter().take(wire::BATCH_REQUESTS).take_while(|one| one.request.method().access().may_share_commit());
         let mut bytes = 0;
         let requests: Vec<BatchRequest> = writes
             .filter(|_| batch.len() > 1)

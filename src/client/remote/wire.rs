@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ops::{Access, Method};
 use crate::{Error, Json};
 
 pub const BATCH: &str = "/v1/batch";
@@ -18,11 +17,6 @@ pub const HEAD_HEADER: &str = "ledger-head";
 pub const EVENTS_HEADER: &str = "ledger-events";
 
 pub const BATCH_REQUESTS: usize = 256;
-
-/// Whether it may share a commit, and so be part of a batch.
-pub fn is_batched(method: Method) -> bool {
-    matches!(method.access(), Access::Write | Access::WriteLightly)
-}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -120,7 +120,7 @@ fn is_local(config: &Config) -> bool {
 
 fn malformed(why: &str) -> Error {
     Error::invalid(format!("the PostgreSQL address is malformed: {}", one_line(why, 200)))
-        .hint("write postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslrootcert=FILE")
+        .hint("write postgres://USER@HOST:PORT/DATABASE?NAME=VALUE, with the password in $PGPASSWORD")
 }
 
 #[cfg(test)]

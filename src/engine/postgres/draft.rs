@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -74,7 +75,8 @@ impl Draft {
         let (fetched, guesses) = (Arc::clone(fetched), guesses.clone());
         let mut draft =
             Self { fetched, guesses, has_read: false, lacking: Vec::new(), writes: Vec::new(), unfit: false };
-        let result = work(&mut draft);
+        // If it was no guess that made it panic, it does so again alone.
+        let Ok(result) = catch_unwind(AssertUnwindSafe(|| work(&mut draft))) else { return Drafted::Unfit };
         match (draft.lacking.is_empty(), draft.unfit) {
             (false, _) => Drafted::Lacks(draft.lacking),
             (true, true) => Drafted::Unfit,

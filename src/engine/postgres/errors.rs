@@ -3,6 +3,8 @@
 use std::error::Error as _;
 use std::io::ErrorKind;
 
+use tokio_postgres::error::Severity;
+
 use crate::report::text::one_line;
 use crate::{Code, Error};
 
@@ -23,6 +25,8 @@ pub fn translate(error: &tokio_postgres::Error) -> Error {
     let (state, cause) = (report.code().code(), one_line(report.message(), 400));
     let says = |code, what: &str| Error::new(code, format!("{what} ({cause})"));
     match (state.get(..2).unwrap_or_default(), state) {
+        // The server is going down, and a commit that was under way may yet be found on its disk.
+        _ if report.parsed_severity() == Some(Severity::Panic) => unavailable(&cause),
         ("08" | "57", _) | (_, "53300" | "25P03") => unavailable(&cause),
         ("28", _) => says(Code::Unauthorized, "the database refused the login")
             .hint("check the user, the password (in the address or $PGPASSWORD) and the server's pg_hba.conf"),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::draft::{Draft, Drafted, Guesses};
 use super::session::Session;
 use super::statements::{Form, Query, Rows};
-use crate::Result;
-use crate::engine::GroupWork;
+use crate::engine::{GroupWork, Senders};
+use crate::{Code, Result};
 
 /// A replay takes three. What takes more is better off talking to the server as it goes.
 const MAX_ROUNDS: usize = 5;
@@ -19,6 +19,12 @@ struct Member {
     end: Option<Option<Result<Vec<Query>>>>,
 }
 
+impl Member {
+    fn lets_others_follow(&self) -> bool {
+        matches!(&self.end, Some(Some(end)) if end.as_ref().err().is_none_or(|error| error.code != Code::NeedsEvidence))
+    }
+}
+
 /// Queues the writes of those members that it completes, and says how each ended: `None` if it is still to be run.
 ///
 /// In [`Form::Set`] it waits for no job's lock, and leaves out a member whose job is locked.
@@ -26,6 +32,7 @@ pub fn run(
     session: &mut Session,
     guesses: &Guesses,
     form: Form,
+    senders: Senders,
     size: usize,
     work: GroupWork,
 ) -> Result<Vec<Option<Result<()>>>> {
@@ -55,6 +62,10 @@ pub fn run(
         if round == 0 && form == Form::Set {
             leave_out_those_without_a_lock(&mut members);
         }
+    }
+    if senders == Senders::One {
+        let after_a_stop = members.iter_mut().skip_while(|member| member.lets_others_follow()).skip(1);
+        after_a_stop.for_each(|member| member.end = Some(None));
     }
     let mut writes = Vec::new();
     let keep = |member: Member| Some(member.end??.map(|own| writes.push(own.into_iter())));

@@ -22,7 +22,7 @@ use pool::Pool;
 use session::{Purpose, Session};
 use statements::Form;
 
-use super::{Chore, Database, Engine, GroupWork, Lifespan, Weight, Work};
+use super::{Chore, Database, Engine, GroupWork, Lifespan, Senders, Weight, Work};
 use crate::{Code, Error, Result};
 
 const READERS: u32 = 4;
@@ -145,14 +145,15 @@ impl Database for PostgresDatabase {
             return self.run_once(Purpose::HeavyWrite, |session| work(session).and_then(|_| session.commit()));
         }
         self.run_repeatably(&self.writers, Purpose::Write, |session| {
-            let drafted = group::run(session, &self.guesses, Form::Single, 1, &mut |_, sql| work(sql))?.remove(0);
+            let drafted =
+                group::run(session, &self.guesses, Form::Single, Senders::One, 1, &mut |_, sql| work(sql))?.remove(0);
             drafted.unwrap_or_else(|| work(session).map(drop)).and_then(|()| session.commit())
         })
     }
 
-    fn write_unrelated(&self, size: usize, work: GroupWork) -> Vec<Option<Result<()>>> {
+    fn write_group(&self, size: usize, senders: Senders, work: GroupWork) -> Vec<Option<Result<()>>> {
         let ends = self.run_repeatably(self.groups.as_ref().unwrap_or(&self.writers), Purpose::GroupWrite, |session| {
-            let ends = group::run(session, &self.guesses, Form::Set, size, work)?;
+            let ends = group::run(session, &self.guesses, Form::Set, senders, size, work)?;
             session.commit().map(|()| ends)
         });
         // Any other fault was reported by the server, which rolled back. Alone, it meets only the one at fault.

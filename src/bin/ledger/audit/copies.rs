@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::io::{BufReader, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tool_ledger::client::PrivateFile;
@@ -44,8 +44,13 @@ impl ExportArgs {
         let stdout = File::from(std::io::stdout().as_fd().try_clone_to_owned().doing("using", "stdout")?);
         let redirected = stdout.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
         let default = || {
-            format!("{}.bundle.jsonl", self.job.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "_"))
-                .into()
+            format!(
+                "{}.bundle.jsonl",
+                self.job
+                    .replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_")
+                    .trim_start_matches(['.', '-'])
+            )
+            .into()
         };
         let head = match self.output.clone().or_else(|| (!redirected).then(default)).filter(|path| path != "-") {
             Some(path) => {
@@ -54,6 +59,9 @@ impl ExportArgs {
                 let head = export(file.writer())?;
                 file.commit()?;
                 out::line(path.to_string_lossy());
+                if self.output.is_none() && stdout.metadata().is_ok_and(|to| to.file_type().is_fifo()) {
+                    out::say("the pipe got only the bundle's name; `-o -` sends the bundle itself");
+                }
                 head
             }
             None => {
@@ -100,11 +108,8 @@ impl ImportArgs {
         )?;
         bar.finish_and_clear();
         out::line(format!("Imported job {}: {}, head {}", head.job, counted(head.events, "event"), head.head));
-        if let Some(launch) = client
-            .call(JobCharter { job: head.job.clone() })
-            .ok()
-            .filter(|stored| !stored.done)
-            .and_then(|stored| stored.charter.launch)
+        if let Some(launch) =
+            client.call(JobCharter { job: head.job.clone() }).ok().and_then(|stored| stored.charter.launch)
         {
             let launch: crate::run::Launch = launch.read().unwrap_or_default();
             let what = launch.plan.map_or_else(

@@ -19,7 +19,7 @@ use tool_ledger::model::{Digest, output_path};
 use tool_ledger::ops::{CallBegin, HoldReason, JobCharter, RunInterrupt};
 use tool_ledger::policy::shell;
 use tool_ledger::report::{mask, text};
-use tool_ledger::{Effect, Error, Json, Result};
+use tool_ledger::{CallStatus, Effect, Error, Json, Result};
 
 use crate::args::{Options, word};
 use crate::connect::{current_folder, current_run, variable};
@@ -76,7 +76,10 @@ impl ExecArgs {
         let mut stdin = Stdin::inherit(&self.command).map_err(|cause| Error::io("reading stdin", cause))?;
         let ran = self.call(&run_id).and_then(|call| call.run(&client, &mut stdin, &mut Terminal));
         match ran {
-            Ok(Ran::Executed { code, signal, .. }) => {
+            Ok(Ran::Executed { code, signal, status, .. }) => {
+                if status == CallStatus::InDoubt && signal.or(signals::received()).is_none() {
+                    out::say(format!("it exited with {code}, but may have taken effect, so its call is in doubt"));
+                }
                 signal.into_iter().for_each(signals::end_by);
                 Ok(code)
             }

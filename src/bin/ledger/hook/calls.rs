@@ -97,7 +97,11 @@ impl Conversation<'_> {
             return Ok(false);
         }
         match begun.reason {
-            None => Ok(earlier.status != CallStatus::Failed),
+            None => {
+                // Only the proxy learns how an MCP call ended after the harness gave up on it.
+                let is_late = earlier.decision.as_ref().is_some_and(|last| last.rule == "late_finish");
+                Ok(earlier.status != CallStatus::Failed && !(is_late && earlier.tool.starts_with("mcp_")))
+            }
             Some(HoldReason::InDoubt) => {
                 let by_default =
                     earlier.decision.as_ref().is_some_and(|held| matches!(&*held.rule, "effect" | "cut_offs"));
@@ -177,7 +181,8 @@ impl Conversation<'_> {
 
     fn find_open(&self, call: &ToolUse) -> Result<Option<CallView>> {
         let mut open = self.open_calls(Some(&self.label(call)))?;
-        if open.is_empty() && call.id.is_none() {
+        // A read may have gone ahead unrecorded, and must not settle another call.
+        if open.is_empty() && call.id.is_none() && !effects::only_reads(self.harness, call, Some(&self.place)) {
             // Another hook, or the person, may have edited its input.
             open = self.running_here()?;
             open.retain(|open| open.tool == call.tool && !self.is_background(open));

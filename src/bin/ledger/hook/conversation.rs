@@ -161,8 +161,9 @@ impl<'a> Conversation<'a> {
         }
         let running = self.settle_from_transcript(self.running_here()?)?;
         let lost_results =
-            self.notes.has(Note::Interrupted) && (self.notes.has(Note::InScript) || self.notes.has_agents());
-        let stopped = !by_person && (lost_results || running.iter().any(|call| !self.is_background(call)));
+            self.notes.has_agents() || self.notes.has(Note::Interrupted) && self.notes.has(Note::InScript);
+        let stopped = !by_person
+            && (lost_results || running.iter().any(|call| call.effect.is_write() || !self.is_background(call)));
         let end = |status, summary: Option<&str>| {
             let summary = summary.map(Into::into);
             self.client.call(RunEnd { run_id: self.run.run_id.clone(), status, summary, ..RunEnd::default() }).map(drop)

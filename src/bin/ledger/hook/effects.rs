@@ -80,14 +80,15 @@ pub fn own_command(harness: &Harness, call: &ToolUse) -> Option<OwnCommand> {
     }
     let (command, cli) = (Command::of_call(&call.tool, call.input, false)?, Cli::command());
     let words = |part: &Part| -> Vec<String> {
-        let from_subcommand = part.line.split(' ').skip_while(|word| cli.find_subcommand(word).is_none());
-        from_subcommand.take_while(|_| names.contains(&part.program)).map(Into::into).collect()
+        let from_subcommand = part.words.iter().skip_while(|word| cli.find_subcommand(word).is_none());
+        from_subcommand.take_while(|_| names.contains(&part.program)).cloned().collect()
     };
     let acting: Vec<Vec<String>> = command.parts.iter().filter(|part| !part.harmless).map(words).collect();
-    if acting
-        .iter()
-        .any(|words| matches!(&words[..], [verb, _, action, ..] if verb == "resolve" && action == "approve"))
-    {
+    let approves = |words: &Vec<String>| {
+        words.first().is_some_and(|verb| verb == "resolve")
+            && words.windows(2).any(|pair| pair[1] == "approve" && pair[0] != "--reason")
+    };
+    if acting.iter().any(approves) {
         return Some(OwnCommand::Approves);
     }
     let all_own = acting.iter().all(|words| words.first().is_some_and(|verb| OWN.contains(&&**verb)));

@@ -6,6 +6,8 @@ use serde_json::value::RawValue;
 use tool_ledger::json::tokens::{as_text, members};
 use tool_ledger::{Error, Json, Result};
 
+use crate::unanswered::says_unanswered;
+
 /// One event's members, each as the JSON text that it came in.
 pub struct Input<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
@@ -94,12 +96,8 @@ impl Outcome {
         }
     }
 
-    /// A server that did not answer may have acted all the same.
     pub fn of_error(message: &str, report: Json) -> Self {
-        let start = tool_ledger::report::text::cut(message, 300);
-        let lower = start.to_lowercase();
-        let unanswered = ["timed out", "connection closed", "transport closed"].iter().any(|sign| lower.contains(sign));
-        if unanswered { Self::Unknown(start.to_owned()) } else { Self::Failed(report) }
+        if says_unanswered(message) { Self::Unknown(message.to_owned()) } else { Self::Failed(report) }
     }
 }
 

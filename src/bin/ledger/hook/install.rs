@@ -130,6 +130,9 @@ impl Target {
         };
         let before = read(&path)?;
         let mut document = Document::parse(before.clone()).map_err(refusal)?;
+        if let Some(found) = own_handlers(&document, self.harness.harness()).iter().find(|found| found.does_more()) {
+            return Err(refusal(format!("its {} hook runs another command beside the ledger's", found.event)));
+        }
         change(&mut document).map_err(refusal)?;
         let changed = document.text != before;
         if changed {
@@ -154,13 +157,26 @@ fn read(path: &Path) -> Result<String> {
 
 /// Through a symbolic link, such as one into a repository of dotfiles.
 fn write(path: &Path, text: &str) -> Result<()> {
-    let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let not_yet_there =
+        |_| path.read_link().map_or_else(|_| path.to_owned(), |target| path.with_file_name("").join(target));
+    let real = path.canonicalize().unwrap_or_else(not_yet_there);
     real.parent().iter().try_for_each(std::fs::create_dir_all).doing("creating the folder of", path)?;
     let mut file = AtomicWriteFile::open(&real).doing("writing", path)?;
     file.write_all(text.as_bytes()).and_then(|()| file.commit()).doing("writing", path)
 }
 
 fn add_hooks(document: &mut Document, harness: &Harness, command: &str) -> Result<(), String> {
+    // Without it, a resumed conversation would meet another ledger or other rules.
+    let is_dropped = |word: &&String| {
+        word.starts_with("LEDGER_")
+            || ["--db", "--policy"].iter().any(|flag| word.starts_with(flag) && !command.contains(flag))
+    };
+    if let Some(word) = own_handlers(document, harness).iter().flat_map(|found| &found.words).find(is_dropped) {
+        let name = word.split('=').next().unwrap_or(word);
+        return Err(format!(
+            "its hooks have {name}, which this would drop; give that option again, or uninstall them first"
+        ));
+    }
     let handler = |event: &str| {
         let options = (harness.setup.options)(event).map(|(name, value)| (name.to_owned(), value));
         Handler { r#type: "command", command, options: Map::from_iter(options) }
@@ -200,20 +216,28 @@ fn child(
 
 struct Found {
     event: String,
+    words: Vec<String>,
     /// From the handler outward: each value, with the list or object that holds it.
     nest: [(Span, Span); 4],
     /// How many of those hold nothing else.
     sole: usize,
 }
 
+impl Found {
+    fn does_more(&self) -> bool {
+        self.words.iter().any(|word| matches!(&**word, "&&" | "||" | "|" | "&") || word.ends_with(';'))
+    }
+}
+
 fn own_handlers(document: &Document, harness: &Harness) -> Vec<Found> {
     let (root, names, mut found) = (document.root(), own_names(), Vec::new());
-    let is_own = |handler: &Span| {
-        let line = document.member(handler, "command").and_then(|line| shlex::split(&as_text(document.value(&line))?));
-        let words = line.unwrap_or_default();
-        let program = words.iter().find(|word| *word != "exec").map(|program| base_name(program).to_owned());
-        program.is_some_and(|program| names.contains(&program))
-            && words.windows(2).any(|pair| pair == ["hook", harness.name])
+    let words_of_own = |handler: &Span| {
+        let words = shlex::split(&as_text(document.value(&document.member(handler, "command")?))?)?;
+        let sets_variable = |word: &str| word.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
+        let program = words.iter().find(|word| *word != "exec" && !sets_variable(word))?;
+        let is_own = names.iter().any(|name| name == base_name(program))
+            && words.windows(2).any(|pair| pair[0] == "hook" && pair[1].trim_end_matches(';') == harness.name);
+        is_own.then_some(words)
     };
     let Some(hooks) = document.member(&root, "hooks") else { return found };
     let events = document.items(&hooks, b'{').unwrap_or_default();
@@ -223,11 +247,12 @@ fn own_handlers(document: &Document, harness: &Harness) -> Vec<Found> {
             let Some(list) = document.member(&group.value, "hooks") else { continue };
             let handlers = document.items(&list, b'[').unwrap_or_default();
             let sole = [handlers.len(), groups.len(), events.len()].iter().take_while(|&&count| count == 1).count();
-            for handler in handlers.iter().filter(|handler| is_own(&handler.value)) {
+            for (handler, words) in handlers.iter().filter_map(|handler| Some((handler, words_of_own(&handler.value)?)))
+            {
                 let nest =
                     [(&handler.value, &list), (&group.value, &event.value), (&event.value, &hooks), (&hooks, &root)];
                 let nest = nest.map(|(value, holder)| (value.clone(), holder.clone()));
-                found.push(Found { event: event.name.clone(), nest, sole });
+                found.push(Found { event: event.name.clone(), words, nest, sole });
             }
         }
     }

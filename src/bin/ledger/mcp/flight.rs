@@ -141,6 +141,11 @@ impl Proxy {
         let flight = self.flights.remove(index);
         if !flight.record.by_hook || flight.abandoned || self.client_left {
             self.unrecorded.push(flight.finish(outcome));
+            if flight.record.by_hook && flight.abandoned && flight.waiters.is_empty() {
+                // Sent first, so that the outcome is a late one, which the hook knows that the model has not seen.
+                self.unrecorded
+                    .push(flight.finish(&Outcome::without_result(Ending::InDoubt, "the client gave up on it")));
+            }
             _ = self.catch_up().inspect_err(out::complain);
         }
         if flight.is_write && outcome.ending == Ending::Succeeded && !flight.record.by_hook && !flight.doubted {

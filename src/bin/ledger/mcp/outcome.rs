@@ -1,11 +1,14 @@
 //! What a server's response says about a call.
 
+use std::borrow::Cow;
+
 use serde_json::json;
 use tool_ledger::Json;
 use tool_ledger::json::tokens::member;
 use tool_ledger::model::Ending;
 
-use super::message::{Message, given, text_at};
+use super::message::{Message, given, items, text_at};
+use crate::unanswered::says_unanswered;
 
 /// The errors by which SDKs report a timeout and a cancellation.
 const INCONCLUSIVE_CODES: [&str; 2] = ["-32001", "-32800"];
@@ -29,6 +32,10 @@ fn kept(value: &str) -> Json {
     Json::parse(value).unwrap_or_else(|_| Json::string(value))
 }
 
+fn ending_of_error(message: Option<Cow<str>>) -> Ending {
+    if message.is_some_and(|message| says_unanswered(&message)) { Ending::InDoubt } else { Ending::Failed }
+}
+
 impl Outcome {
     pub fn without_result(ending: Ending, message: &str) -> Self {
         Self { ending, value: Err(json!({ "code": super::wire::INTERNAL_ERROR, "message": message }).into()) }
@@ -38,11 +45,16 @@ impl Outcome {
         match (result, error) {
             (_, Some(error)) => {
                 let inconclusive = member(error, "code").is_some_and(|code| INCONCLUSIVE_CODES.contains(&code));
-                Self { ending: if inconclusive { Ending::InDoubt } else { Ending::Failed }, value: Err(kept(error)) }
+                let ending = if inconclusive { Ending::InDoubt } else { ending_of_error(text_at(error, "message")) };
+                Self { ending, value: Err(kept(error)) }
             }
             (Some(result), None) => {
                 let failed = member(result, "isError") == Some("true");
-                Self { ending: if failed { Ending::Failed } else { Ending::Succeeded }, value: Ok(kept(result)) }
+                let said = || items(member(result, "content")).find_map(|block| text_at(block, "text"));
+                Self {
+                    ending: if failed { ending_of_error(said()) } else { Ending::Succeeded },
+                    value: Ok(kept(result)),
+                }
             }
             (None, None) => Self::without_result(Ending::InDoubt, "the server answered with neither result nor error"),
         }

@@ -15,7 +15,7 @@ use tool_ledger::ops::{CallBegin, CallQuery, CallResolve};
 use tool_ledger::policy::Rule;
 use tool_ledger::{Action, CallStatus, Effect, Json, Result};
 
-use super::{Plan, Step};
+use super::Plan;
 use crate::exec::{Channel, CommandArgs, CommandCall, Ran, Sink, Terminal, input_digest, play};
 use crate::job::{Ending, Job, command_in};
 use crate::{out, signals};
@@ -147,28 +147,29 @@ impl Runner<'_> {
         }
     }
 
-    fn say(&self, step: &Step, message: &str) {
-        self.bar.suspend(|| out::say(format!("step {}: {message}", step.id)));
+    fn say(&self, name: &str, message: &str) {
+        self.bar.suspend(|| out::say(format!("step {name}: {message}")));
     }
 
     /// `needs` is absent if one of them was left out.
     fn take_step(&self, position: usize, needs: Option<BTreeMap<String, Digest>>) -> Result<Outcome> {
         let step = &self.plan.steps[position];
         let Some(needs) = needs else {
-            self.say(step, "left out, as a step that it needs was");
+            self.say(&step.id, "left out, as a step that it needs was");
             return Ok(Outcome::LeftOut);
         };
         if let Some(guard) = &step.when {
+            let name = format!("{} (when)", step.id);
             let call = CommandCall {
                 is_guard: true,
-                ..self.call(format!("{} (when)", step.id), guard, &[], needs.clone(), Some(Effect::Read))?
+                ..self.call(name.clone(), guard, &[], needs.clone(), Some(Effect::Read))?
             };
             let ran =
                 call.run_without_input(&self.job.client, &mut StepSink { bar: &self.bar, copy: None, shown: true })?;
-            match self.judge(step, ran) {
+            match self.judge(&name, ran) {
                 Ok(printed) if printed.exit_code == Some(0) => {}
                 Ok(_) => {
-                    self.say(step, "left out: its guard said no");
+                    self.say(&step.id, "left out: its guard said no");
                     return Ok(Outcome::LeftOut);
                 }
                 Err(ending) => return Ok(Outcome::Stopped(ending)),
@@ -197,7 +198,7 @@ impl Runner<'_> {
                 let reason = "another version of the step has run since".to_owned();
                 if begun.effect.is_none_or(Effect::is_write) {
                     self.say(
-                        step,
+                        &step.id,
                         &format!(
                             "held: this write has run before, but {reason}. To run it again: {}",
                             client.voice.resolve(&begun.idempotency_key, "invalidate")
@@ -217,7 +218,7 @@ impl Runner<'_> {
                 play(client, &self.job.started.run_id, printed, &mut StepSink { shown: false, ..sink })?;
             }
         }
-        Ok(self.judge(step, ran).map_or_else(Outcome::Stopped, |printed| Outcome::Produced(product(&printed))))
+        Ok(self.judge(&step.id, ran).map_or_else(Outcome::Stopped, |printed| Outcome::Produced(product(&printed))))
     }
 
     fn call(
@@ -250,14 +251,14 @@ impl Runner<'_> {
     }
 
     /// What the step printed, or why the plan stops at it.
-    fn judge(&self, step: &Step, ran: Ran) -> Result<CommandResult, Ending> {
+    fn judge(&self, name: &str, ran: Ran) -> Result<CommandResult, Ending> {
         let (status, code, printed) = match ran {
             Ran::Held(begun) => {
-                self.say(step, &format!("held: {}", begun.message.unwrap_or_default()));
-                return Err(Ending::Held(format!("step {} waits for a decision", step.id)));
+                self.say(name, &format!("held: {}", begun.message.unwrap_or_default()));
+                return Err(Ending::Held(format!("step {name} waits for a decision")));
             }
             Ran::Replayed { begun, printed, code } => {
-                self.say(step, &begun.notice.unwrap_or_default());
+                self.say(name, &begun.notice.unwrap_or_default());
                 (begun.status.unwrap_or_default(), code, printed)
             }
             Ran::Executed { code, status, printed, .. } => (status, code, printed),
@@ -267,7 +268,7 @@ impl Runner<'_> {
         }
         let doubt = if status == CallStatus::Failed { "" } else { ", and is in doubt" };
         let failure =
-            Failure { message: format!("step {} exited with status {code}{doubt}", step.id), ..Failure::default() };
+            Failure { message: format!("step {name} exited with status {code}{doubt}"), ..Failure::default() };
         Err(Ending::Failed { code: code.max(1), failure })
     }
 }

@@ -1,17 +1,18 @@
 //! Takes requests to the engine, in lanes, so that a query never stands in front of a write.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, mpsc};
+use std::collections::HashMap;
+use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tool_ledger::engine::postgres::GROUPS_AT_ONCE;
-use tool_ledger::engine::{Backend, Engine};
-use tool_ledger::ops::{Envelope, Reply};
+use tool_ledger::engine::{Backend, Engine, Senders};
+use tool_ledger::ops::{Envelope, Method, Reply};
 use tool_ledger::{Code, Error, Result};
 
+use super::bodies::Room;
 use super::metrics::Metrics;
 
 /// One fewer than the store has readers: the last is for checking tokens.
@@ -34,12 +35,14 @@ struct Order {
     envelopes: Vec<Envelope>,
     answer: oneshot::Sender<Answer>,
     place: OwnedSemaphorePermit,
+    /// It goes with the envelopes, which stay even if their caller has left.
+    room: Room,
 }
 
 enum Answer {
     Replies(Replies),
     /// It would have held up the others, and has left nothing.
-    SendAlone(Vec<Envelope>),
+    SendAlone(Vec<Envelope>, Room),
 }
 
 struct Queue {
@@ -51,6 +54,8 @@ pub struct Dispatcher {
     engine: Arc<Engine>,
     /// All who wait here share the next commit.
     orders: mpsc::Sender<Order>,
+    /// A turn for each run whose writes go alone, so that one locked job ties up one connection.
+    runs: Mutex<HashMap<String, Weak<Semaphore>>>,
     reads: Queue,
     writes: Queue,
     max_queue: usize,
@@ -71,28 +76,41 @@ impl Dispatcher {
             let (engine, metrics, waiting) = (Arc::clone(engine), Arc::clone(metrics), Arc::clone(&waiting));
             let commit = if engine.has_one_writer() { commit_in_order } else { commit_unrelated };
             std::thread::spawn(move || {
-                std::iter::from_fn(|| next_group(&waiting.lock())).for_each(|group| commit(&engine, &metrics, group));
+                let groups = std::iter::from_fn(|| next_group(&waiting.lock())).filter(|group| !group.is_empty());
+                groups.for_each(|group| commit(&engine, &metrics, group));
             })
         };
         let writers = (0..if engine.has_one_writer() { 1 } else { GROUPS_AT_ONCE }).map(start_writer).collect();
         let max_queue = max_queue as usize;
         let queue = |at_once| Queue { places: Semaphore::new(max_queue).into(), turns: Semaphore::new(at_once).into() };
         let (reads, writes) = (queue(READS_AT_ONCE), queue(WRITES_AT_ONCE));
-        (Self { engine: Arc::clone(engine), orders, reads, writes, max_queue, timeout }, writers)
+        (
+            Self { engine: Arc::clone(engine), orders, runs: Mutex::default(), reads, writes, max_queue, timeout },
+            writers,
+        )
     }
 
     /// Commits the writes in order, stopping after one that must be sent again.
-    pub async fn write(&self, mut envelopes: Vec<Envelope>) -> Result<Replies> {
+    pub async fn write(&self, mut envelopes: Vec<Envelope>, mut room: Room) -> Result<Replies> {
         if self.engine.has_one_writer() || matches!(&envelopes[..], [one] if one.request.calling_run().is_some()) {
             let (answer, answered) = oneshot::channel();
             // If the writers are gone, so is the order, and waiting for its answer says so.
-            _ = self.orders.send(Order { envelopes, answer, place: self.take_place(Lane::Write)? });
+            _ = self.orders.send(Order { envelopes, answer, room, place: self.take_place(Lane::Write)? });
             match answered.await.map_err(|_| panicked())? {
                 Answer::Replies(replies) => return Ok(replies),
-                Answer::SendAlone(returned) => envelopes = returned,
+                Answer::SendAlone(returned, its_room) => (envelopes, room) = (returned, its_room),
             }
         }
-        self.run(Lane::Write, move |engine| Ok(send_all(engine, &envelopes))).await
+        let place = self.take_place(Lane::Write)?;
+        let turn_of_run =
+            self.turn_of(envelopes.first().and_then(|first| first.request.run_id())).acquire_owned().await;
+        self.run_in_place(Lane::Write, (place, room, turn_of_run), move |engine| Ok(send_all(engine, &envelopes))).await
+    }
+
+    fn turn_of(&self, run_id: Option<&str>) -> Arc<Semaphore> {
+        let (mut runs, new) = (self.runs.lock(), Arc::new(Semaphore::new(1)));
+        runs.retain(|_, turn| turn.strong_count() > 0);
+        run_id.and_then(|id| runs.entry(id.to_owned()).or_insert_with(|| Arc::downgrade(&new)).upgrade()).unwrap_or(new)
     }
 
     /// Runs work on a thread of its own, once the lane has room.
@@ -101,12 +119,20 @@ impl Dispatcher {
         lane: Lane,
         work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let place = self.take_place(lane)?;
+        self.run_in_place(lane, self.take_place(lane)?, work).await
+    }
+
+    /// `held` goes with the work, which goes on even if its caller has left.
+    async fn run_in_place<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        held: impl Send + 'static,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let turn = Arc::clone(&self.queue(lane).turns).acquire_owned().await;
         let engine = Arc::clone(&self.engine);
         off_thread(move || {
-            // Held by the work, which goes on even if its caller has left.
-            let _held = (place, turn);
+            let _held = (held, turn);
             work(&engine)
         })
         .await
@@ -146,29 +172,33 @@ fn panicked() -> Error {
 
 /// Whether the caller will send that request again, so that its later ones must not overtake it.
 fn is_sent_again(reply: &Result<Reply>) -> bool {
-    reply.as_ref().is_err_and(|error| matches!(error.code, Code::NeedsEvidence | Code::Busy | Code::Unavailable))
+    reply.as_ref().is_err_and(|error| error.code == Code::NeedsEvidence || error.code.may_pass())
 }
 
 fn send_all(engine: &Engine, envelopes: &[Envelope]) -> Replies {
     let mut replies = Replies::new();
-    while replies.len() < envelopes.len() && !replies.iter().any(is_sent_again) {
+    while replies.len() < envelopes.len() && !replies.last().is_some_and(is_sent_again) {
         replies.extend(engine.send(&envelopes[replies.len()..]));
     }
     replies
 }
 
 impl Order {
-    fn answer(self, answer: Answer) {
+    /// Nobody would act on the `execute` of a caller that has given up, but an outcome still counts.
+    fn is_wanted(&self) -> bool {
+        !self.answer.is_closed() || self.envelopes.iter().all(|one| one.request.method() == Method::CallFinish)
+    }
+
+    fn answer(self, answer: impl FnOnce(Room) -> Answer) {
         drop(self.place);
-        _ = self.answer.send(answer);
+        _ = self.answer.send(answer(self.room));
     }
 }
 
 /// Waits for an order, and takes those behind it too.
 fn next_group(waiting: &mpsc::Receiver<Order>) -> Option<Vec<Order>> {
     let (mut group, mut requests) = (Vec::new(), 0);
-    // One whose caller has given up is dropped: nobody would act on its `execute`.
-    for order in std::iter::once(waiting.recv().ok()?).chain(waiting.try_iter()).filter(|it| !it.answer.is_closed()) {
+    for order in std::iter::once(waiting.recv().ok()?).chain(waiting.try_iter()).filter(Order::is_wanted) {
         requests += order.envelopes.len();
         group.push(order);
         if requests >= GROUP_REQUESTS {
@@ -188,7 +218,7 @@ fn commit_in_order(engine: &Engine, metrics: &Metrics, mut group: Vec<Order>) {
             committed.extend(engine.send(&envelopes[start..]));
             metrics.committed(committed.len());
         }
-        order.answer(Answer::Replies(committed.drain(..committed.len().min(size)).collect()));
+        order.answer(|_| Answer::Replies(committed.drain(..committed.len().min(size)).collect()));
         start += size;
     }
 }
@@ -196,10 +226,11 @@ fn commit_in_order(engine: &Engine, metrics: &Metrics, mut group: Vec<Order>) {
 /// Each order holds one request.
 fn commit_unrelated(engine: &Engine, metrics: &Metrics, mut group: Vec<Order>) {
     let envelopes: Vec<Envelope> = group.iter_mut().flat_map(|order| order.envelopes.drain(..)).collect();
-    // The writer outlives a panic. Dropping the orders tells their callers of it.
-    let Ok(replies) = catch_unwind(AssertUnwindSafe(|| engine.send_unrelated(&envelopes))) else { return };
+    let replies = engine.send_group(&envelopes, Senders::Many);
     metrics.committed(replies.iter().flatten().count());
     for ((order, envelope), reply) in group.into_iter().zip(envelopes).zip(replies) {
-        order.answer(reply.map_or_else(|| Answer::SendAlone(vec![envelope]), |reply| Answer::Replies(vec![reply])));
+        order.answer(|room| {
+            reply.map_or_else(|| Answer::SendAlone(vec![envelope], room), |reply| Answer::Replies(vec![reply]))
+        });
     }
 }

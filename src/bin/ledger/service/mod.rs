@@ -17,7 +17,8 @@ mod token;
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::routing::{get, post};
@@ -30,6 +31,8 @@ use tool_ledger::{Error, Result};
 
 use crate::args::Options;
 use crate::out;
+
+const LAST_COMMIT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -84,8 +87,11 @@ impl ServeArgs {
         let routes = routes(Service { dispatcher, gate, bodies, policy, metrics });
         listen::serve(listener, routes, timeout, || self.announce(address, first_token))
             .doing("serving on", &self.listen)?;
-        // They end with their queue. The engine then closes here, outside the runtime.
-        writers.into_iter().for_each(|writer| _ = writer.join());
+        // They end with their queue, and the engine then closes here, outside the runtime. One that is stuck is left.
+        let deadline = Instant::now() + LAST_COMMIT;
+        while !writers.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
         Ok(0)
     }
 

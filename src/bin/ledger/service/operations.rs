@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::Uri;
 use serde_json::value::RawValue;
-use tool_ledger::client::remote::wire::{BATCH_REQUESTS, Batch, BatchAnswer, BatchAnswers, is_batched};
+use tool_ledger::client::remote::wire::{BATCH_REQUESTS, Batch, BatchAnswer, BatchAnswers};
 use tool_ledger::engine::Backend;
 use tool_ledger::limits::{MESSAGE_BYTES, VALUE_BYTES};
 use tool_ledger::ops::{Access, Authority, Envelope, Method, Request};
@@ -15,7 +15,7 @@ use tool_ledger::store::tokens::{Role, Token};
 use tool_ledger::{Error, Json, Result};
 
 use super::auth::Caller;
-use super::bodies::parse_json;
+use super::bodies::{Room, parse_json};
 use super::dispatch::Lane;
 use super::problem::{self, Answer, JSON, encode};
 use super::{Service, Shared, permit};
@@ -31,8 +31,8 @@ pub async fn one(State(service): Shared, Caller(token): Caller, uri: Uri, body: 
     let limit = if method == Some(Method::CallFinish) { MESSAGE_BYTES } else { ORDINARY_BYTES };
     let result = async {
         let parse = move |bytes: &[u8]| Envelope::parse(&name, parse_json::<&RawValue>(bytes)?);
-        let (envelope, _room) = service.bodies.read(body, limit, parse).await?;
-        service.perform(service.authorize(&token, envelope)?).await
+        let (envelope, room) = service.bodies.read(body, limit, parse).await?;
+        service.perform(service.authorize(&token, envelope)?, room).await
     };
     let result = result.await;
     service.metrics.answered(method.map_or("unknown", Into::into), result.as_ref().err(), began);
@@ -47,14 +47,15 @@ pub async fn batch(State(service): Shared, Caller(token): Caller, body: Body) ->
 }
 
 fn parse_batch(bytes: &[u8]) -> Result<Vec<Result<Envelope>>> {
-    let Batch { requests } = parse_json(bytes)?;
+    let Batch { requests } =
+        parse_json(bytes).map_err(|error| error.hint(r#"send {"requests": [{"method": …, "params": …}, …]}"#))?;
     if !(1..=BATCH_REQUESTS).contains(&requests.len()) {
         return Err(Error::invalid(format!("a batch holds 1 to {BATCH_REQUESTS} requests")));
     }
     let parse = |method: &str, params: &Json| {
         let envelope = Envelope::parse(method, params.read()?)?;
         let alone = || Error::invalid(format!("{method} cannot be part of a batch")).hint("send it by itself");
-        is_batched(envelope.request.method()).then_some(envelope).ok_or_else(alone)
+        envelope.request.method().access().may_share_commit().then_some(envelope).ok_or_else(alone)
     };
     Ok(requests.iter().map(|request| parse(&request.method, &request.params)).collect())
 }
@@ -68,7 +69,7 @@ impl Service {
             sees: Some(tool_ledger::client::process::liveness),
             policy: if ruled { self.policy.rules()? } else { Arc::default() },
             actor: Some(token.name.clone()),
-            masked_only: token.role != Role::Operator,
+            restricted: token.role != Role::Operator,
         };
         if let Request::RunStart(start) = &mut envelope.request {
             // Even one that names its owner: other machines cannot see that process die.
@@ -78,14 +79,17 @@ impl Service {
     }
 
     /// The result, as JSON.
-    async fn perform(&self, envelope: Envelope) -> Result<Vec<u8>> {
+    async fn perform(&self, envelope: Envelope, room: Room) -> Result<Vec<u8>> {
         let (dispatcher, access) = (&self.dispatcher, envelope.request.method().access());
-        if is_batched(envelope.request.method()) {
-            let reply = dispatcher.in_time(dispatcher.write(vec![envelope])).await?.remove(0)?;
+        if access.may_share_commit() {
+            let reply = dispatcher.in_time(dispatcher.write(vec![envelope], room)).await?.remove(0)?;
             self.metrics.replied(&reply);
             return Ok(encode(&reply));
         }
-        let work = move |engine: &tool_ledger::engine::Engine| Ok(encode(&engine.send(&[envelope]).remove(0)?));
+        let work = move |engine: &tool_ledger::engine::Engine| {
+            let _held = room;
+            Ok(encode(&engine.send(&[envelope]).remove(0)?))
+        };
         match access {
             // Erasing takes as long as there is to erase.
             Access::Administer => dispatcher.run(Lane::Write, work).await,
@@ -95,14 +99,14 @@ impl Service {
 
     /// Answers from the first request on, and ends with the first that is not admitted.
     async fn perform_batch(&self, token: &Token, body: Body, began: Instant) -> Result<Vec<BatchAnswer>> {
-        let (parsed, _room) = self.bodies.read(body, ORDINARY_BYTES, parse_batch).await?;
+        let (parsed, room) = self.bodies.read(body, ORDINARY_BYTES, parse_batch).await?;
         let mut refusal = None;
         let admitted = parsed.into_iter().map(|envelope| self.authorize(token, envelope?));
         let envelopes: Vec<_> = admitted.map_while(|one| one.map_err(|error| refusal = Some(error)).ok()).collect();
         let methods: Vec<Method> = envelopes.iter().map(|envelope| envelope.request.method()).collect();
         let mut replies = Vec::new();
         if !envelopes.is_empty() {
-            replies = self.dispatcher.in_time(self.dispatcher.write(envelopes)).await?;
+            replies = self.dispatcher.in_time(self.dispatcher.write(envelopes, room)).await?;
         }
         for (method, reply) in methods.iter().zip(&replies) {
             self.metrics.answered(method.into(), reply.as_ref().err(), began);
