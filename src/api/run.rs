@@ -99,7 +99,7 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         if !self.ended.load(Ordering::Relaxed) {
-            // If this fails, the run is over already or is found crashed when the process ends.
+            // If this fails, the run is over already, or is ended by this process's next start of the job, or its exit.
             _ = self.end(RunStatus::Crashed, None);
         }
     }

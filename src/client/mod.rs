@@ -13,6 +13,7 @@ pub mod process;
 pub mod remote;
 mod reports;
 mod settings;
+mod unended;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -138,6 +139,7 @@ impl Client {
         context.client.voice.clone_from(&self.voice);
         match request {
             Request::RunStart(start) => {
+                self.end_unended_runs(&start.job)?;
                 if context.client.owner.is_none() {
                     context.client.owner = Some(self.me()?);
                 }
@@ -223,6 +225,7 @@ impl Client {
             }
             result = self.send_once(&envelope);
         }
+        let result = result.inspect_err(|error| self.note_if_unended(&envelope.request, error));
         let result = result.and_then(|reply| self.follow_up(&envelope, reply));
         match &result {
             Ok(Reply::CallBegin(begun)) => tracing::debug!(verdict = %begun.verdict, key = %begun.idempotency_key),

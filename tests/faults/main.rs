@@ -15,7 +15,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use tool_ledger::engine::{Backend, Chore, Engine, Lifespan, SqliteDatabase};
 use tool_ledger::model::{Digest, Time};
 use tool_ledger::ops::{CallQuery, CheckpointList, JobGet, JobPrune, LedgerVerify};
-use tool_ledger::{Action, CallError, CallStatus, Ledger, ToolError};
+use tool_ledger::{Action, CallError, CallStatus, Ledger, RunStart, ToolError};
 
 /// What the ledger has acknowledged.
 #[derive(Debug, Clone, Copy)]
@@ -26,12 +26,14 @@ pub enum Promise {
     Decisions(usize),
 }
 
+const AT_A_START: &str = "it failed at a start";
+
 /// Calls, checkpoints, decisions, replays, a prune and a close. It stops at the first error.
 fn workload(home: &Path, promise: &dyn Fn(Promise)) -> Result<(), CallError> {
     let ledger = Ledger::open(home)?;
     ledger.start("old")?.call("dump", &(), |_| Ok("x".repeat(30_000)))?;
     for (round, calls) in [(1, 6), (2, 12)] {
-        let run = ledger.start("job")?;
+        let run = ledger.start("job").map_err(|error| error.hint(AT_A_START))?;
         for number in 0..calls {
             run.call("put", &number, |_| {
                 promise(Promise::Begun(number));
@@ -124,13 +126,18 @@ fn a_disk_that_fails_at_any_write_lets_no_tool_run_unrecorded() {
     {
         let disk = Disk::new();
         disk.fail_from(failing_from, [rusqlite::ffi::SQLITE_FULL, rusqlite::ffi::SQLITE_IOERR_WRITE][turn % 2]);
-        if let Err(error) = workload(&disk.home(), &|promise| disk.note(promise)) {
-            assert!(error.to_string().contains("the disk"), "{error}");
+        let failure = workload(&disk.home(), &|promise| disk.note(promise)).err().map(|error| error.to_string());
+        if let Some(error) = &failure {
+            assert!(error.contains("the disk"), "{error}");
             errors += 1;
         }
         disk.fail_from(usize::MAX, 0);
         let promises: Vec<Promise> = disk.recording().1.iter().filter_map(Entry::promise).collect();
         assert_eq!(breach(&disk.home(), &promises), None, "failing from operation {failing_from}");
+        // A start whose sync failed may be found in the log all the same, and belongs to this process.
+        let start =
+            RunStart { takeover: failure.is_some_and(|error| error.contains(AT_A_START)), ..RunStart::new("job") };
+        Ledger::open(disk.home()).unwrap().start(start).expect("the same process resumes once the disk is back");
     }
     println!("{errors} disk faults");
     assert!(errors > 5);

@@ -50,7 +50,7 @@ fn calls_that_share_a_commit_each_get_their_own_answer() {
     assert_eq!(begun.remove(2), "not_found");
     together(&mut harness, &finishes(&runs, &begun, Value::from));
     let commits = "SELECT count(DISTINCT xmin::text) FROM events WHERE type IN ('call.begin', 'call.finish')";
-    assert_eq!(database.sql(commits), "2");
+    assert_eq!(database.sql(commits), "3", "the begins before and after the unknown run, and the finishes");
 
     let resumed = start_runs(&mut harness, 6);
     let mut requests = begins(&resumed, 1);
