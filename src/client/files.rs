@@ -1,31 +1,21 @@
-//! Output files on this machine: digesting, storing, watching and restoring them.
+//! Output files on this machine: storing, watching and restoring them.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest as _, Sha256};
 
 use super::Client;
+use super::content::{Stamp, digest_chunks, digest_path, regular_file};
 use crate::error::Doing;
-use crate::limits::{CHUNK_BYTES, OUTPUT_FILE_BYTES};
+use crate::limits::OUTPUT_FILE_BYTES;
 use crate::model::{Bytes, Content, Digest, OutputFile};
 use crate::ops::{Begun, BlobGet, BlobPut, CallBegin, CallFinish, Started};
 use crate::store::sqlite::{folder_of, sync_folder};
 use crate::{Code, Error, Result};
-
-/// Changes whenever a file does.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Stamp([i64; 4]);
-
-impl Stamp {
-    pub fn of(path: &Path) -> Option<Self> {
-        let file = fs::metadata(path).ok()?;
-        Some(Self([file.ino().cast_signed(), file.len().cast_signed(), file.ctime(), file.ctime_nsec()]))
-    }
-}
 
 /// The files that a running call declared, and the recorded ones that it might change.
 pub(super) struct Watched {
@@ -43,52 +33,6 @@ pub(super) fn absolute_workspace(named: Option<&str>) -> Result<Option<String>> 
     let folder = named.unwrap_or(".");
     let path = std::path::absolute(folder).doing("finding the workspace", folder)?;
     Ok(path.to_str().map(str::to_owned))
-}
-
-/// Feeds a reader to `each` in chunks, and returns its digest and length.
-pub fn digest_chunks(mut reader: impl Read, mut each: impl FnMut(Vec<u8>)) -> std::io::Result<(Digest, u64)> {
-    let (mut hasher, mut bytes) = (Sha256::new(), 0);
-    loop {
-        let mut chunk = Vec::new();
-        if (&mut reader).take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? == 0 {
-            return Ok((hasher.into(), bytes));
-        }
-        hasher.update(&chunk);
-        bytes += chunk.len() as u64;
-        each(chunk);
-    }
-}
-
-/// Of a file's content, or of the names and contents in a folder.
-pub fn digest_path(path: &Path) -> Result<Digest> {
-    if !path.is_dir() {
-        let file = regular_file(path).doing("reading", path)?;
-        return Ok(digest_chunks(file, drop).doing("reading", path)?.0);
-    }
-    let mut entries: Vec<_> = fs::read_dir(path).and_then(Iterator::collect).doing("reading", path)?;
-    entries.retain(|entry: &fs::DirEntry| entry.file_name() != ".ledger" && entry.file_name() != ".git");
-    entries.sort_by_key(fs::DirEntry::file_name);
-    let mut hasher = Sha256::new();
-    for entry in entries {
-        let link = fs::read_link(entry.path()).ok().filter(|_| !entry.path().is_file());
-        let digest = link.map_or_else(
-            || digest_path(&entry.path()),
-            |target| Ok(Digest::of(target.as_os_str().as_encoded_bytes())),
-        )?;
-        hasher.update(Digest::of_parts(&[entry.file_name().as_encoded_bytes(), &digest.0]).0);
-    }
-    Ok(hasher.into())
-}
-
-/// Never a pipe or a device, which could block or not end; and never a ledger, since closing it
-/// would drop this process's SQLite locks.
-fn regular_file(path: &Path) -> std::io::Result<File> {
-    let name = path.as_os_str().to_string_lossy();
-    let stem = name.strip_suffix("-shm").unwrap_or(&name);
-    if !fs::metadata(path)?.is_file() || Path::new(&format!("{stem}-owners")).exists() {
-        return Err(std::io::Error::other("it is not an ordinary file"));
-    }
-    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
 impl Client {

@@ -3,7 +3,8 @@
 //! A [`Client`] sends requests to a backend, answers what the backend needs to know, and does the
 //! local part of each operation.
 
-pub mod files;
+pub mod content;
+mod files;
 mod home;
 mod lease;
 mod policy_file;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
-use super::files::Stamp;
+use super::content::Stamp;
 use crate::error::Doing;
 use crate::limits::SETTINGS_FILE_BYTES;
 use crate::policy::{Policy, parse_policy};

@@ -36,6 +36,11 @@ pub fn needs_warning(call: &Call, memory: &Memory) -> bool {
     (forgotten || call.is_cut_off(Some(memory.now.run))) && !call.notes.marks.has(Mark::Warned, memory)
 }
 
+/// A command that was offered no input may never read any, as the last of a `while read` loop does not.
+pub fn may_have_ignored_its_input(call: &Call) -> bool {
+    call.status == CallStatus::Succeeded && call.notes.input.is_some_and(|input| input.bytes == 0)
+}
+
 /// The candidate that differs in the fewest fields; of equals, the earliest.
 pub fn nearest(candidates: Vec<(Call, Vec<String>)>) -> Option<(Call, Vec<String>)> {
     let distance = |fields: &[String]| fields.iter().map(|field| if is_leaf(field) { 1 } else { 8 }).sum::<usize>();

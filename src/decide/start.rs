@@ -118,7 +118,7 @@ pub fn admit_resume(wish: &Wish, previous: &Run, lineage: &Lineage, obstacles: O
         if may_redo && !wish.force {
             admission.redo = Some(cause);
         } else {
-            let hint = "delete a changed file to have it restored, or keep the files as they are with force (--force)";
+            let hint = "delete a changed file to have it restored (a folder, or a file over 256 MiB, cannot be), or keep the files as they are with force (--force)";
             admission.refuse(wish, Error::new(Code::Inconsistent, cause).hint(hint))?;
         }
     }

@@ -82,3 +82,10 @@ pub struct EventView {
     pub payload: Option<Json>,
     pub hash: Digest,
 }
+
+impl CallView {
+    /// Its arguments, and its result or error.
+    pub fn values(&self) -> impl Iterator<Item = &Json> {
+        [Some(&self.args), self.result.as_ref(), self.error.as_ref()].into_iter().flatten()
+    }
+}

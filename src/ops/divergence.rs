@@ -1,7 +1,7 @@
 //! Compares a write that matches nothing with the tool's earlier writes.
 
 use super::book::Book;
-use super::matching::{Ask, Scan};
+use super::matching::{Ask, STDIN, Scan};
 use super::views::Showing;
 use super::{Begun, HoldReason};
 use crate::Result;
@@ -36,6 +36,12 @@ impl Book<'_> {
         }
         if let Some(from) = self.opaque_relative(&family)? {
             return Ok(Finding::Resembles(Divergence { from, fields: vec!["*".to_owned()] }));
+        }
+        if ask.terms.effect() == Effect::Once && ask.last_occurrence.is_some() {
+            let twins = self.store.finished_twins(self.job.id, &ask.fingerprint.half(), 0, usize::MAX)?;
+            if let Some(twin) = twins.iter().find(|twin| divergence::may_have_ignored_its_input(twin)) {
+                return Ok(Finding::Resembles(Divergence { from: twin.seq, fields: vec![STDIN.to_owned()] }));
+            }
         }
         match ask.style {
             Style::Replay => self.nearest_unclaimed(ask, &family),

@@ -16,7 +16,7 @@ use crate::store::{CallFilter, Store};
 use crate::{Code, Error, Json, Result};
 
 /// The field that stands for a command's input when two calls are compared.
-const STDIN: &str = "stdin";
+pub(super) const STDIN: &str = "stdin";
 
 /// A begin, with what the rules make of it.
 pub(super) struct Ask<'a> {
@@ -234,7 +234,10 @@ impl Book<'_> {
         for seq in self.lineage().loose_calls.clone() {
             let mut call = self.call(seq)?;
             // Asked for again in the very words that have just matched it, a `once` call is still that call.
-            if call.effect == Effect::Once && call.notes.loosely_asked_as == Some(ask.fingerprint.half()) {
+            if call.effect == Effect::Once
+                && call.notes.loosely_asked_as == Some(ask.fingerprint.half())
+                && self.has_same_input(&call)
+            {
                 return Ok(Some(call));
             }
             if call.tool != ask.begin.tool || is_seen(&call, &ask.memory) || call.is_running_in(self.run.no) {

@@ -24,6 +24,7 @@ mod resolve;
 mod run;
 mod start;
 mod table;
+mod text_search;
 mod transcript;
 mod verify;
 mod views;

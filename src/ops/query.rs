@@ -4,12 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::views::Showing;
-use super::{Book, Scope, Target, bad_cursor, check_label, check_name, page_size};
-use crate::json::tokens::{Tokens, as_text};
+use super::{Book, Scope, Target, bad_cursor, check_label, check_name, page_size, text_search};
 use crate::limits::PAGE_BYTES;
 use crate::model::*;
 use crate::store::{CallFilter, Order};
-use crate::{Code, Error, Json, Result};
+use crate::{Code, Error, Result};
 
 /// A page ends after looking at this many calls, so that no search holds a snapshot for long.
 const EXAMINED_PER_PAGE: usize = 50_000;
@@ -204,7 +203,7 @@ impl Search<'_> {
                         max_chars: self.query.max_value_chars.map(|chars| chars as usize),
                     };
                     let view = book.call_view(call, showing)?;
-                    self.bytes += values(&view).map(|value| value.text().len()).sum::<usize>();
+                    self.bytes += view.values().map(|value| value.text().len()).sum::<usize>();
                     self.page.calls.push(view);
                 }
             }
@@ -218,19 +217,6 @@ impl Search<'_> {
             && self.tool_glob.as_ref().is_none_or(|glob| glob.matches(&call.tool))
             && self.run.is_none_or(|run| call.run == run || call.notes.marks.made_in(Mark::Executed, run));
         let Some(needle) = self.needle.as_ref().filter(|_| by_columns) else { return Ok(by_columns) };
-        let view = book.call_view(call, Showing { reveal: !book.context.authority.restricted, max_chars: None })?;
-        let holds = |text: &str| text.to_lowercase().contains(needle);
-        let labels = [Some(&view.tool), view.key.as_ref(), view.call_id.as_ref(), view.external_id.as_ref()];
-        let in_value = |value: &Json| {
-            holds(value.text())
-                || value.text().contains('\\')
-                    && Tokens::new(value.text()).filter_map(|token| as_text(token.text)).any(|text| holds(&text))
-        };
-        let in_command = || crate::report::describe::command(&view).is_some_and(|line| holds(&line));
-        Ok(labels.into_iter().flatten().any(|label| holds(label)) || values(&view).any(in_value) || in_command())
+        text_search::holds(book, call, needle)
     }
-}
-
-fn values(view: &CallView) -> impl Iterator<Item = &Json> {
-    [Some(&view.args), view.result.as_ref(), view.error.as_ref()].into_iter().flatten()
 }

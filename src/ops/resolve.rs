@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::matching::STDIN;
 use super::reconcile::Settlement;
 use super::{Book, Scope, Target, check_size, check_text};
 use crate::decide::finish::late_ruling;
@@ -59,7 +60,10 @@ impl CallResolve {
                 let message = format!("call {} was never approved, so only an operator may release it", key.short());
                 return Err(Error::new(Code::Forbidden, message).hint("ask an operator to do it"));
             }
-            if self.action == Action::Deny {
+            // A command's input is not on record until it runs, so a denial of that must not stop its line for good.
+            let is_about_input =
+                call.facts.diverged.iter().any(|diverged| diverged.fields.iter().any(|field| field == STDIN));
+            if self.action == Action::Deny && !is_about_input {
                 book.job.state.lineage.denied_calls.push(call.seq);
             }
             let settlement = self.settlement(&call)?;

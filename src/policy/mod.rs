@@ -140,13 +140,16 @@ impl From<&Rule> for Terms {
 
 /// Changes whenever the rules might narrow this tool's arguments differently. Zero if none does.
 pub fn narrowing(tool: &str, policies: &[&[Rule]]) -> i64 {
-    let fitting = || policies.iter().map(|rules| rules.iter().filter(|rule| rule.fits_tool(tool)));
-    if fitting().flatten().all(|rule| rule.key_fields.is_empty() && rule.ignore_fields.is_empty()) {
+    let shapes = policies.iter().map(|rules| {
+        let fitting: Vec<&Rule> = rules.iter().filter(|rule| rule.fits_tool(tool)).collect();
+        // The first rule that fits a call counts, so those after the last that narrows change nothing.
+        let last = fitting.iter().rposition(|rule| !rule.key_fields.is_empty() || !rule.ignore_fields.is_empty())?;
+        Some(fitting[..=last].iter().map(|rule| (&rule.command, &rule.key_fields, &rule.ignore_fields)).collect())
+    });
+    let shapes: Vec<Vec<_>> = shapes.flatten().collect();
+    if shapes.is_empty() {
         return 0;
     }
-    let shapes =
-        fitting().map(|rules| rules.map(|rule| (&rule.command, &rule.key_fields, &rule.ignore_fields)).collect());
-    let shapes: Vec<Vec<_>> = shapes.filter(|rules: &Vec<_>| !rules.is_empty()).collect();
     Digest::of(Json::plain(&shapes).text()).prefix()
 }
 

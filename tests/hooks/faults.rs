@@ -130,3 +130,12 @@ fn a_wrapper_script_is_not_the_owner() {
     Done::of(agent.space.program("sh", &["wrapper"]).stdin(event)).exits(0);
     assert_eq!(agent.job()["status"], "running");
 }
+
+#[test]
+fn a_rule_that_narrows_nothing_does_not_hold_the_program_of_a_redacted_call() {
+    let mut agent = Agent::start_in("claude", Space::sqlite());
+    agent.run("git push");
+    agent.space.ledger(&["redact", agent.column("idempotency_key")[0].as_str().unwrap()]).exits(0);
+    agent.space.write("ledger.toml", "[[rule]]\ncommand = 'make *'\neffect = 'idempotent'");
+    agent.run("git add b");
+}

@@ -250,3 +250,62 @@ fn a_changed_config_file_is_refused_by_name() {
     space.write("my settings.toml", "b");
     space.ledger(&["resume", &space.job]).exits(75).says("config_mismatch").says("my settings.toml");
 }
+
+#[test]
+fn a_once_command_that_was_last_in_a_loop_does_not_run_again_in_another_place() {
+    let space = Space::new();
+    let script =
+        "set -e; while read -r name; do ledger exec --effect once -- sh -c \"echo $name >> sent\"; done < list";
+    space.write("list", "a\nb\n");
+    run(&space, script).exits(0);
+    space.write("list", "b\na\nc\n");
+    run(&space, script).exits(75).says("stdin");
+    let held = space.calls(Some("awaiting_approval")).remove(0);
+    space.ledger(&["resolve", held["idempotency_key"].as_str().unwrap(), "same", "--reason", "moved"]).exits(0);
+    run(&space, script).exits(0);
+    assert_eq!(space.read("sent"), "a\nb\nc\n");
+}
+
+#[test]
+fn a_decision_about_one_input_says_nothing_of_a_later_command_with_another() {
+    for (action, effect) in [("same", "once"), ("deny", "write")] {
+        let space = Space::new();
+        let send = |text: &str| format!("echo {text} | ledger exec --effect {effect} -- tee -a sent\n");
+        run(&space, &send("hello 1")).exits(0);
+        run(&space, &send("hello 2")).exits(75);
+        let held = space.calls(Some("awaiting_approval")).remove(0);
+        space.ledger(&["resolve", held["idempotency_key"].as_str().unwrap(), action, "--reason", "seen"]).exits(0);
+        let first = if action == "same" { send("hello 2") } else { send("hello 1") + &send("hello 2") };
+        run(&space, &(first + &send("second"))).exits(0);
+        assert_eq!(space.read("sent"), "hello 1\nsecond\n", "{action}");
+    }
+}
+
+#[test]
+fn a_read_that_head_cut_short_replays_what_it_had_printed() {
+    let space = Space::new();
+    space.write("big", "7\n".repeat(2_000_000));
+    for _ in 0..2 {
+        assert_eq!(run(&space, "ledger exec -- cat big | head -1").exits(0).stdout, "7\n");
+    }
+}
+
+#[test]
+fn an_input_folder_counts_through_its_links_even_if_they_form_a_loop() {
+    let space = Space::new();
+    space
+        .sh("mkdir src real; ln -s ../real src/lib; ln -s .. real/up; ln -s ../src real/back; ln -s none src/gone")
+        .exits(0);
+    for text in ["1", "2"] {
+        space.write("real/f", text);
+        assert_eq!(run(&space, "ledger exec --effect idempotent --input src -- cat src/lib/f").exits(0).stdout, text);
+    }
+}
+
+#[test]
+fn what_a_later_step_changes_inside_an_output_folder_is_not_drift() {
+    let space = Space::new();
+    let script = "ledger exec --output d -- sh -c 'mkdir d; echo 1 > d/f'; ledger exec -- sh -c 'echo 2 >> d/f'";
+    (0..2).for_each(|_| _ = run(&space, script).exits(0));
+    assert_eq!(space.read("d/f"), "1\n2\n");
+}

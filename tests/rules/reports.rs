@@ -107,3 +107,20 @@ fn each_filter_narrows_a_query_and_pages_join_up() {
     assert_eq!((&rest["calls"][0]["tool"], &rest["next_cursor"]), (&json!("look"), &Value::Null));
     space.ledger(&["query", "--since", "soon"]).exits(2).says("2h");
 }
+
+#[test]
+fn a_search_finds_a_text_however_it_is_stored() {
+    let space = Space::new();
+    let mut run = space.start(json!({}));
+    let args = [r#"{"to":"Zo\u00eb"}"#, r#"{"path":"a\/b"}"#, r#"{"said":"\"hi\""}"#];
+    for args in args {
+        run.ask_raw("call.begin", &format!(r#"{{"run_id":"{}","tool":"shell","args":{args}}}"#, run.run_id()));
+    }
+    run.execute(&json!({ "tool": "git", "args": { "argv": ["git", "push"] }, "exec": true }));
+    run.succeed(&call("Fetch", json!("ÅSA")), format!("{}deep", "x".repeat(40_000)));
+    let count = |text| space.json(&["query", "--job", &space.job, "--text", text])["calls"].as_array().unwrap().len();
+    assert_eq!(
+        ["zoë", "a/b", "\"hi\"", "git push", "åsa", "fetch", "DEEP", "absent"].map(count),
+        [1, 1, 1, 1, 1, 1, 1, 0]
+    );
+}

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tool_ledger::client::PrivateFile;
-use tool_ledger::client::files::digest_path;
+use tool_ledger::client::content::digest_path;
 use tool_ledger::client::{Client, Home, process};
 use tool_ledger::error::Doing;
 use tool_ledger::model::{Decision, Failure, FailureClass, RunStatus, Style, Time};

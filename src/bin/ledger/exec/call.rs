@@ -4,12 +4,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
 use serde_json::json;
-use tool_ledger::client::files::digest_path;
+use tool_ledger::client::content::digest_path;
 use tool_ledger::client::{Client, process};
 use tool_ledger::model::{CommandResult, Ending, FileDigest, Input, Stream};
 use tool_ledger::ops::{Begun, CallAttach, CallBegin, CallFinish, Context, Verdict};
 use tool_ledger::policy::Policy;
-use tool_ledger::{CallStatus, Error, Json, Result};
+use tool_ledger::{CallStatus, Effect, Error, Json, Result};
 
 use super::launch::{Ended, launch};
 use super::record::{Recorder, Sink};
@@ -86,7 +86,11 @@ impl CommandCall {
         };
         let (code, signal, message) = match ended {
             Ok(Ended { status, offered, taken }) => {
-                let (ending, message) = judge(status, self.is_guard);
+                let (mut ending, message) = judge(status, self.is_guard);
+                // Its reader had enough, as `head` does. What it printed until then must replay.
+                if status.signal() == Some(libc::SIGPIPE) && begun.effect == Some(Effect::Read) {
+                    ending = Ending::Failed;
+                }
                 let cut_short =
                     ending == Ending::InDoubt && taken.map(|input| input.bytes) < offered.map(|input| input.bytes);
                 (finish.status, finish.input) = (ending, if cut_short { offered } else { taken });

@@ -13,7 +13,7 @@ pub use call::{CommandCall, Ran};
 pub use record::{Channel, Sink, Terminal, play};
 use serde::Serialize;
 use stdin::Stdin;
-use tool_ledger::client::files::digest_path;
+use tool_ledger::client::content::digest_path;
 use tool_ledger::client::{Client, Use};
 use tool_ledger::model::{Digest, output_path};
 use tool_ledger::ops::{CallBegin, HoldReason, JobCharter, RunInterrupt};

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::RecvFlags;
 use sha2::{Digest as _, Sha256};
-use tool_ledger::client::files::digest_chunks;
+use tool_ledger::client::content::digest_chunks;
 use tool_ledger::model::{Digest, Input};
 
 use super::launch::Attach;
