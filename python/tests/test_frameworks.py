@@ -228,3 +228,18 @@ def test_an_openai_tool_with_an_output_schema_can_be_replayed(server):
         with tool_ledger.run("job", if_done="skip"):
             (shown,) = agents.openai([["a"]], send, output_type=Sent)
     assert "replay" in shown and "sent a" in shown and server.counts == {"a": 1}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_decorated_tool_keeps_its_secrets_under_another_name(ledger, framework, monkeypatch):
+    monkeypatch.setattr(tool_ledger._rules, "RULES", {})
+
+    @tool_ledger.tool(name="Mailer.send", secret_fields=["name"])
+    def send(name: str) -> str:
+        """Sends a message."""
+        return "sent"
+
+    with tool_ledger.run("job"):
+        getattr(agents, framework)([["pin-998877"]], send)
+    calls = ledger.query(job="job", reveal=True)
+    assert len(calls) == 2 and "pin-998877" not in str(calls)

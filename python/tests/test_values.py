@@ -261,3 +261,79 @@ def test_secrets_in_arguments_are_not_stored(ledger):
         tool_ledger.tool(name="set", secret_fields=["pin"])(lambda values: 1)({1: 2, "pin": "4711"})
     stored = str([call["args"] for call in ledger.query(reveal=True)])
     assert "'4711'" not in stored and "hunter2" not in stored
+
+
+class Account:
+    def __init__(self, number):
+        self.id = uuid.UUID(int=number)
+
+    @tool_ledger.tool(effect="once")
+    def close(self):
+        return self.id.int
+
+
+class Savings(Account):
+    pass
+
+
+def closer(number):
+    return tool_ledger.tool(lambda: number, name="close", effect="once")
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [[Account(1).close, Account(1).close, other.close] for other in (Account(2), Savings(1))]
+    + [[closer(1), closer(1), closer(2)]],
+)
+def test_a_once_receipt_goes_to_an_equal_object_or_closure_and_to_no_other(tools):
+    first, equal, other = tools
+    with tool_ledger.run("job"):
+        assert (first(), equal()) == (1, 1)
+        with pytest.raises(tool_ledger.UnstableValue):
+            other()
+
+
+def test_a_plain_functions_parameter_named_cls_counts():
+    @tool_ledger.tool(effect="once")
+    def enrol(cls, student):
+        return cls
+
+    with tool_ledger.run("job"):
+        assert (enrol("math", "ana"), enrol("art", "ana")) == ("math", "art")
+
+
+def test_a_dispatched_call_leaves_out_an_ignored_argument_that_has_no_form():
+    @tool_ledger.tool(name="upload", ignore_fields=["client"])
+    def upload(size, client):
+        return size
+
+    with tool_ledger.run("job") as run:
+        assert run.call("upload", upload, {"size": 2, "client": object()}) == 2
+
+
+def test_a_secret_in_bytes_is_masked_and_comes_back_exactly(ledger):
+    token = b"ghp_" + b"a1B2c3" * 6
+    mint = tool_ledger.tool(lambda: [token, b"\xff"], name="mint", effect="once")
+    with tool_ledger.run("job"):
+        assert mint() == mint() == [token, b"\xff"]
+    assert ledger.query(job="job")[0]["result"][0]["value"] == {"text": "[masked]"}
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {"status_code": 504},
+        {"http_status": 502},
+        {"response": {"ResponseMetadata": {"HTTPStatusCode": 504}}},
+        {"returncode": 137},
+    ],
+)
+def test_a_gateways_error_or_a_stopped_shell_is_in_doubt_wherever_it_says_so(statuses, facts):
+    def send():
+        error = RuntimeError()
+        vars(error).update(facts)
+        raise error
+
+    with pytest.raises(RuntimeError), tool_ledger.run("job") as run:
+        run.call("send_raising", send, {})
+    assert statuses() == ["in_doubt"]

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ._codec import NoForm, encode
-from ._rpc import stored
-from ._rules import RuleOptions
+from ._rules import RuleOptions, forms_of
 
 
 class Arguments:
@@ -49,20 +48,15 @@ class Arguments:
             given = dict(bound.arguments)
         if self._keywords and not given[self._keywords].keys() & given.keys():
             given.update(given.pop(self._keywords))
-        receiver = given.pop(self.receiver) if self.receiver else self._bound_to
+        # A plain function may well have a parameter named `cls`.
+        is_method = self.receiver == "self" or (self.receiver and isinstance(given[self.receiver], type))
+        receiver = given.pop(self._names[0]) if is_method else self._bound_to
         if isinstance(receiver, type):
             given["cls"], receiver = receiver.__qualname__, None
         elif hasattr(type(receiver), "__ledger_key__"):
             given["self"], receiver = receiver, None
-        return self._forms(given), receiver
+        return forms_of(self._tool, given, lambda name: self._may_be_left_out(name, given[name])), receiver
 
-    def _forms(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        forms = {}
-        for name, value in given.items():
-            try:
-                forms[name] = encode(value, identity=True)
-            except NoForm:
-                parameter = self._signature.parameters.get(name)
-                if name not in self._ignored and not (parameter and value is parameter.default):
-                    stored(f"the argument `{name}` of {self._tool}", value, identity=True)
-        return forms
+    def _may_be_left_out(self, name: str, value: object) -> bool:
+        parameter = self._signature.parameters.get(name)
+        return name in self._ignored or (parameter is not None and value is parameter.default)

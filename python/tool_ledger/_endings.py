@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from .errors import InDoubt, LedgerError
 
@@ -38,6 +38,8 @@ _CUT_OFF_WORDS = re.compile(
 )
 #: A gateway that lost its server knows no more than we do.
 _GATEWAY_STATUSES = (502, 504)
+#: How `timeout` and shells report a command that was stopped.
+_STOPPED_CODES = (124, 129, 130, 131, 137, 143)
 _GROUP = re.compile("^BaseExceptionGroup$")
 
 
@@ -84,14 +86,21 @@ def _is_cut_off(error: BaseException) -> bool:
         return False  # urllib3 derives it from its timeout.
     if isinstance(error, InDoubt) or not isinstance(error, Exception) or _named(error, _CUT_OFF):
         return True
-    facts = vars(error)
-    status = getattr(facts.get("response"), "status_code", None) or facts.get("status") or facts.get("code")
-    returncode = facts.get("returncode")
+    returncode = vars(error).get("returncode")
     return (
-        (isinstance(status, int) and status in _GATEWAY_STATUSES)
-        or (isinstance(returncode, int) and returncode < 0)
+        any(isinstance(status, int) and status in _GATEWAY_STATUSES for status in _http_statuses(vars(error)))
+        or (isinstance(returncode, int) and (returncode < 0 or returncode in _STOPPED_CODES))
         or (_named(error, _GENERAL) and _CUT_OFF_WORDS.search(message_of(error)) is not None)
     )
+
+
+def _http_statuses(facts: dict[str, Any]) -> Iterator[object]:
+    """Wherever the usual clients keep one."""
+    response = facts.get("response", facts.get("resp"))
+    yield from map(facts.get, ("status", "status_code", "http_status", "code"))
+    yield from (getattr(response, name, None) for name in ("status_code", "status"))
+    if isinstance(response, dict) and isinstance(metadata := response.get("ResponseMetadata"), dict):
+        yield metadata.get("HTTPStatusCode")
 
 
 def message_of(error: BaseException) -> str:

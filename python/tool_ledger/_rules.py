@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
-from ._codec import dumps
+from ._codec import NoForm, dumps, encode
 from ._probes import PROBES, Probe
 from ._rpc import stored
 
@@ -50,10 +50,20 @@ class Rule:
 
     def arguments(self, given: Mapping[str, Any]) -> str:
         """The JSON of arguments that come by name, as a model's do."""
-        return dumps(
-            stored(f"the arguments of {self.tool}", dict(given), identity=True)
-            | {name: form for name, form in self.defaults.items() if name not in given}
-        )
+        defaults = {name: form for name, form in self.defaults.items() if name not in given}
+        return dumps(forms_of(self.tool, given, self.members.get("ignore_fields", ()).__contains__) | defaults)
+
+
+def forms_of(tool: str, given: Mapping[str, Any], may_be_left_out: Callable[[str], bool]) -> dict[str, Any]:
+    """An argument that has no form is an error, unless it may be left out."""
+    forms = {}
+    for name, value in given.items():
+        try:
+            forms[name] = encode(value, identity=True)
+        except NoForm:
+            if not may_be_left_out(name):
+                stored(f"the argument `{name}` of {tool}", value, identity=True)
+    return forms
 
 
 def _checked(tool: str, name: str, value: Any) -> Any:
@@ -85,4 +95,8 @@ def declare(tool: str, options: RuleOptions) -> Rule:
 
 
 def rule_for(tool: str) -> Rule:
-    return RULES.get(tool) or Rule(tool, {})
+    """A tool with none may be a decorated one under another name, so it keeps the secrets of them all."""
+    if rule := RULES.get(tool):
+        return rule
+    secrets = {field for rule in list(RULES.values()) for field in rule.members.get("secret_fields", ())}
+    return Rule(tool, {"secret_fields": sorted(secrets)} if secrets else {})

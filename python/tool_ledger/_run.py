@@ -67,7 +67,7 @@ class Run:
         self._may_inherit = joins is not None
         self._inner_calls: dict[str | None, list[dict[str, Any]]] | None = None
         self._origins: dict[str, str] = {}
-        self._receivers: dict[str, tuple[object, dict[str, Any]]] = {}
+        self._owners: dict[str, tuple[object, object]] = {}
         #: For the adapters: the answers that the calls of one model reply share, and each call entered.
         self._turns: dict[object, Latch] = {}
         self._entered: dict[object, Call | dict[str, Any]] = {}

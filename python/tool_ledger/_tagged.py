@@ -45,8 +45,16 @@ def _read_moment(kind: Any) -> Callable[[Any], object]:
     return read
 
 
-def _base64(value: Any) -> str:
-    return base64.b64encode(bytes(value)).decode()
+def _bytes_form(value: Any) -> str | dict[str, str]:
+    """As text where they are that, so that a search finds it and its secrets are masked."""
+    try:
+        return {"text": bytes(value).decode()}
+    except UnicodeDecodeError:
+        return base64.b64encode(bytes(value)).decode()
+
+
+def _read_bytes(form: str | dict[str, str]) -> bytes:
+    return form["text"].encode() if isinstance(form, dict) else base64.b64decode(form)
 
 
 def _counting(value: collections.defaultdict[Any, Any]) -> list[Any]:
@@ -61,8 +69,8 @@ _KINDS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "tuple": (tuple, list, tuple),
     "set": (set, list, set),
     "frozenset": (frozenset, list, frozenset),
-    "bytes": ((bytes, memoryview), _base64, base64.b64decode),
-    "bytearray": (bytearray, _base64, lambda text: bytearray(base64.b64decode(text))),
+    "bytes": ((bytes, memoryview), _bytes_form, _read_bytes),
+    "bytearray": (bytearray, _bytes_form, lambda form: bytearray(_read_bytes(form))),
     "datetime": (datetime.datetime, _moment, _read_moment(datetime.datetime)),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "time": (datetime.time, _moment, _read_moment(datetime.time)),

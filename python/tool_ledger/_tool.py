@@ -13,9 +13,9 @@ from ._call import Call, Receipt, executing, perform, perform_async
 from ._codec import dumps
 from ._flow import Flow
 from ._ledger import current_run
+from ._owners import for_one_owner
 from ._rules import RuleOptions, declare
-from ._run import Run
-from .errors import LedgerError, UnstableValue
+from .errors import LedgerError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -108,21 +108,8 @@ class _Tool:
         forms, receiver = self._arguments.of(args, kwargs)
         key = self._key(*args, **kwargs) if self._key else None
         beginning = begin(run, self._rule, dumps(forms), key)
-        return beginning if receiver is None or self._key else _for_one_object(beginning, run, name, receiver)
-
-
-def _for_one_object(beginning: Flow[Call | Receipt], run: Run, tool: str, receiver: object) -> Flow[Call | Receipt]:
-    """Keeps `Account("b").close()` from getting the receipt of `Account("a").close()`.
-
-    An object is no part of a call's identity, because its attributes may change from run to run.
-    """
-    names = getattr(receiver, "__dict__", None) or getattr(type(receiver), "__slots__", ())
-    looks = {name: item for name in names if isinstance(item := getattr(receiver, name, None), str | int)}
-    call = yield from beginning
-    if call._effect == "once":
-        first, first_looks = run._receivers.setdefault(call.idempotency_key, (receiver, looks))
-        if isinstance(call, Receipt) and first is not receiver and first_looks != looks:
-            message = f"{tool} was called with the same arguments on two objects that differ"
-            hint = f"give {type(receiver).__name__} a `__ledger_key__` method that returns what tells its objects apart"
-            raise UnstableValue("invalid_params", message, hint)
-    return call
+        return (
+            beginning
+            if self._key
+            else for_one_owner(beginning, run, name, self._function if receiver is None else receiver)
+        )
