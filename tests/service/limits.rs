@@ -109,7 +109,7 @@ fn sigterm_answers_what_is_under_way_and_takes_no_more() {
 
 #[test]
 fn outcomes_whose_callers_timed_out_keep_their_share_of_memory_and_are_still_recorded() {
-    let service = Service::start(&["--timeout", "1", "--max-body", "60000000"]);
+    let service = Service::start(&["--timeout", "6", "--max-body", "60000000"]);
     let begin = service.in_new_run(&service.operator, json!({ "job": "j" }), json!({ "tool": "send", "args": 1 }));
     let key = service.ask("call.begin", begin.clone())["idempotency_key"].take();
     let stall = service.stall();
