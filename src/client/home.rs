@@ -5,7 +5,6 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::PrivateFile;
 use crate::Result;
 use crate::error::Doing;
 
@@ -80,11 +79,11 @@ impl Home {
         self.0.join(format!("job_completion_{run_id}.{extension}"))
     }
 
-    /// Starts writing the packet or summary at that path.
-    pub fn report(&self, path: PathBuf) -> Result<PrivateFile> {
+    /// The private folder in which packets and summaries are drafted.
+    pub fn drafts(&self) -> Result<PathBuf> {
         self.ensure()?;
-        let drafts = self.0.join(DRAFTS);
-        private_folder(&drafts).and_then(|()| PrivateFile::drafted_in(&drafts, path))
+        let path = self.0.join(DRAFTS);
+        private_folder(&path).map(|()| path)
     }
 
     /// A private folder under that name, which stays until the run or lineage of that id is pruned.

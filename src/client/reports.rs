@@ -1,6 +1,6 @@
 //! Writes resume packets and completion summaries into the home.
 
-use super::Client;
+use super::{Client, PrivateFile};
 use crate::model::CallStatus;
 use crate::ops::{CallQuery, JobPacket, JobSummary};
 use crate::report::{packet, summary};
@@ -16,10 +16,11 @@ pub(super) fn or_warn(written: Result<()>) {
 impl Client {
     pub fn write_packet(&self, job: &str, run_id: &str) -> Result<()> {
         let Some(home) = &self.home else { return Ok(()) };
+        let drafts = home.drafts()?;
         let rendered = self.call(JobPacket { job: job.to_owned(), ..JobPacket::default() })?;
         for (form, text) in [("json", format!("{}\n", Json::plain(&rendered.packet).text())), ("md", rendered.markdown)]
         {
-            let mut file = home.report(home.packet(run_id, form))?;
+            let mut file = PrivateFile::drafted_in(&drafts, home.packet(run_id, form))?;
             file.put(&text)?;
             file.commit()?;
         }
@@ -29,9 +30,12 @@ impl Client {
     /// The receipts are streamed, so that a job of any size needs the same memory.
     pub fn write_summary(&self, job: &str, run_id: &str) -> Result<()> {
         let Some(home) = &self.home else { return Ok(()) };
+        let drafts = home.drafts()?;
         let head = self.call(JobSummary { job: job.to_owned() })?;
-        let (mut json, mut markdown) =
-            (home.report(home.summary(run_id, "json"))?, home.report(home.summary(run_id, "md"))?);
+        let (mut json, mut markdown) = (
+            PrivateFile::drafted_in(&drafts, home.summary(run_id, "json"))?,
+            PrivateFile::drafted_in(&drafts, home.summary(run_id, "md"))?,
+        );
         let members = Json::plain(&head);
         json.put(&format!("{},\"writes\":[", &members.text()[..members.text().len() - 1]))?;
         markdown.put(&summary::render(&head))?;

@@ -1,5 +1,6 @@
 //! Whether a run may start, and whether it resumes.
 
+use crate::limits::OUTPUT_FILE_BYTES;
 use crate::model::{FailureClass, IfDone, Key, Lineage, Mode, Run, RunStatus, Style};
 use crate::report::mask;
 use crate::report::text::{listed, one_line};
@@ -118,7 +119,11 @@ pub fn admit_resume(wish: &Wish, previous: &Run, lineage: &Lineage, obstacles: O
         if may_redo && !wish.force {
             admission.redo = Some(cause);
         } else {
-            let hint = "delete a changed file to have it restored (a folder, or a file over 256 MiB, cannot be), or keep the files as they are with force (--force)";
+            let hint = format!(
+                "delete a changed file to have it restored (a folder, or a file over {} MiB, cannot be), \
+                 or keep the files as they are with force (--force)",
+                OUTPUT_FILE_BYTES >> 20
+            );
             admission.refuse(wish, Error::new(Code::Inconsistent, cause).hint(hint))?;
         }
     }

@@ -15,13 +15,29 @@ const MAX_ROUNDS: usize = 5;
 #[derive(Default)]
 struct Member {
     fetched: Arc<Vec<(Query, Rows)>>,
-    /// Absent while it still lacks rows.
-    end: Option<Option<Result<Vec<Query>>>>,
+    stage: Stage,
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    LacksRows,
+    LeftOut,
+    /// Its writes, or its refusal.
+    Done(Result<Vec<Query>>),
 }
 
 impl Member {
+    fn lacks_rows(&self) -> bool {
+        matches!(self.stage, Stage::LacksRows)
+    }
+
     fn lets_others_follow(&self) -> bool {
-        matches!(&self.end, Some(Some(end)) if end.as_ref().err().is_none_or(|error| error.code != Code::NeedsEvidence))
+        match &self.stage {
+            Stage::Done(Ok(_)) => true,
+            Stage::Done(Err(refusal)) => refusal.code != Code::NeedsEvidence,
+            Stage::LacksRows | Stage::LeftOut => false,
+        }
     }
 }
 
@@ -39,16 +55,16 @@ pub fn run(
     let mut members: Vec<Member> = std::iter::repeat_with(Member::default).take(size).collect();
     for round in 0..=MAX_ROUNDS {
         let mut lacking = Vec::new();
-        for (index, member) in members.iter_mut().enumerate().filter(|(_, member)| member.end.is_none()) {
+        for (index, member) in members.iter_mut().enumerate().filter(|(_, member)| member.lacks_rows()) {
             match Draft::run(&member.fetched, guesses, |sql| work(index, sql)) {
                 Drafted::Lacks(queries) if round < MAX_ROUNDS => {
                     lacking.extend(queries.into_iter().map(|query| (index, query)));
                 }
-                Drafted::Lacks(_) | Drafted::Unfit => member.end = Some(None),
-                Drafted::Done(result) => member.end = Some(Some(result)),
+                Drafted::Lacks(_) | Drafted::Unfit => member.stage = Stage::LeftOut,
+                Drafted::Done(result) => member.stage = Stage::Done(result),
             }
             // Had the guesses been right, one round would have brought all.
-            if member.end.is_some() && round > 1 {
+            if !member.lacks_rows() && round > 1 {
                 member.fetched.iter().for_each(|(query, rows)| guesses.note(query, rows));
             }
         }
@@ -65,10 +81,13 @@ pub fn run(
     }
     if senders == Senders::One {
         let after_a_stop = members.iter_mut().skip_while(|member| member.lets_others_follow()).skip(1);
-        after_a_stop.for_each(|member| member.end = Some(None));
+        after_a_stop.for_each(|member| member.stage = Stage::LeftOut);
     }
     let mut writes = Vec::new();
-    let keep = |member: Member| Some(member.end??.map(|own| writes.push(own.into_iter())));
+    let keep = |member: Member| match member.stage {
+        Stage::Done(result) => Some(result.map(|own| writes.push(own.into_iter()))),
+        Stage::LacksRows | Stage::LeftOut => None,
+    };
     let ends = members.into_iter().map(keep).collect();
     // Each member's writes keep their order.
     while let wave @ [_, ..] = &mut writes.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>()[..] {
@@ -80,10 +99,10 @@ pub fn run(
 /// Of two members with one job, the second would not see what the first writes.
 fn leave_out_those_without_a_lock(members: &mut [Member]) {
     let mut taken = HashSet::new();
-    for member in members.iter_mut().filter(|member| member.end.is_none()) {
+    for member in members.iter_mut().filter(|member| member.lacks_rows()) {
         let job = member.fetched.first().and_then(|(_, rows)| rows.first()?.try_get::<_, i64>(0).ok());
         if !job.is_some_and(|job| taken.insert(job)) {
-            member.end = Some(None);
+            member.stage = Stage::LeftOut;
         }
     }
 }
