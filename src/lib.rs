@@ -20,31 +20,11 @@
 //! ```
 //!
 //! [`Ledger`], [`Run`] and [`Tool`] are all that most harnesses need. [`Ledger::request`] reaches
-//! every operation in [`ops`]. The hidden modules serve the `ledger` binary and may change.
+//! every operation in [`ops`].
 
 mod api;
-#[doc(hidden)]
-pub mod client;
-mod decide;
-#[doc(hidden)]
-pub mod engine;
-#[doc(hidden)]
-pub mod error;
-#[doc(hidden)]
-pub mod identity;
-#[doc(hidden)]
-pub mod json;
-pub mod limits;
-pub mod model;
-pub mod ops;
-pub mod policy;
-#[doc(hidden)]
-pub mod report;
-#[doc(hidden)]
-pub mod store;
 
 pub use api::{CallError, Executing, Ledger, Probe, Receipt, Run, Tool, ToolError};
-pub use error::{Code, Error, Result};
-pub use json::Json;
-pub use model::{Action, CallStatus, Effect};
-pub use ops::RunStart;
+pub use ledger_core::model::{Action, CallStatus, Effect};
+pub use ledger_core::protocol::{self as ops, RunStart};
+pub use ledger_core::{Code, Error, Json, Result, limits, model, policy};

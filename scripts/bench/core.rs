@@ -128,7 +128,7 @@ fn compare(folder: &Path) {
 
 /// Adds jobs quickly, many calls to a commit.
 fn fill(folder: &Path, jobs: u32, calls: u32) {
-    use tool_ledger::client::{Home, Settings, Use};
+    use ledger_client::{Home, Settings, Use};
     let client = Settings::new(Home::at(folder.join(".ledger")).unwrap()).open(Use::Recording).unwrap();
     let payloads = payloads(calls);
     for job in 0..jobs {

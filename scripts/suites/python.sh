@@ -13,7 +13,7 @@ trap 'rm -rf "$work"' EXIT
 
 # A commit of the files as they are now, which also works where the project is not a git checkout.
 mkdir "$work/source" "$work/project"
-cp -a .cargo Cargo.toml Cargo.lock pyproject.toml LICENSE ./*.md docs migrations python scripts src tests .gitignore "$work/source"
+cp -a .cargo crates Cargo.toml Cargo.lock pyproject.toml LICENSE ./*.md docs migrations python scripts src tests .gitignore "$work/source"
 git -C "$work/source" init --quiet
 git -C "$work/source" add --all
 git -C "$work/source" -c user.name=suite -c user.email=suite@example.com -c commit.gpgsign=false commit --quiet -m source

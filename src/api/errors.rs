@@ -1,7 +1,7 @@
-use crate::Json;
-use crate::json::tokens::{as_text, member};
-use crate::model::Key;
-use crate::ops::HoldReason;
+use ledger_core::Json;
+use ledger_core::json::tokens::{as_text, member};
+use ledger_core::model::Key;
+use ledger_core::protocol::HoldReason;
 
 /// Why a tool gave no result.
 ///
@@ -47,7 +47,7 @@ pub enum CallError {
     #[error("call {} was skipped by a decision", key.short())]
     Skipped { key: Key },
     #[error(transparent)]
-    Ledger(#[from] crate::Error),
+    Ledger(#[from] ledger_core::Error),
 }
 
 fn message_of(error: &Json) -> std::borrow::Cow<'_, str> {

@@ -11,12 +11,12 @@ pub use errors::{CallError, ToolError};
 pub use run::Run;
 pub use tool::{Executing, Receipt, Tool};
 
-use crate::client::{Client, Home, Settings, Use};
-use crate::engine::{Engine, SqliteDatabase};
-use crate::model::{Action, Answer, CallView, Decision, Key};
-use crate::ops::{CallResolve, Context, JobPacket, Op, RunStart};
-use crate::policy::{Policy, Rule};
-use crate::{Error, Json, Result};
+use ledger_client::{Client, Home, Settings, Use};
+use ledger_core::model::{Action, CallView, Decision, Key, ProbeAnswer};
+use ledger_core::policy::{Policy, Rule};
+use ledger_core::protocol::{CallResolve, Context, JobPacket, Op, RunStart};
+use ledger_core::{Error, Json, Result};
+use ledger_engine::database::{Engine, SqliteDatabase};
 
 /// An open ledger. Clones share it, across threads too, and their commits are grouped.
 #[derive(Clone)]
@@ -77,9 +77,9 @@ impl Ledger {
     #[must_use]
     pub fn with_probe(self, name: &str, probe: impl Fn(&CallView) -> Probe + Send + Sync + 'static) -> Self {
         let answer = move |call: &CallView| match probe(call) {
-            Probe::Happened(result) => (Answer::Yes, result.text().to_owned()),
-            Probe::DidNotHappen => (Answer::No, String::new()),
-            Probe::CannotTell => (Answer::CannotTell, String::new()),
+            Probe::Happened(result) => (ProbeAnswer::Yes, result.text().to_owned()),
+            Probe::DidNotHappen => (ProbeAnswer::No, String::new()),
+            Probe::CannotTell => (ProbeAnswer::CannotTell, String::new()),
         };
         self.client.add_probe(name, Arc::new(answer));
         self

@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{CallError, Executing, Ledger, Tool, ToolError};
-use crate::model::{Failure, RunStatus, RunView};
-use crate::ops::{RunCheckpoint, RunEnd, RunInterrupt, Started};
-use crate::{Json, Result};
+use ledger_core::model::{Failure, RunStatus, RunView};
+use ledger_core::protocol::{RunCheckpoint, RunEnd, RunInterrupt, Started};
+use ledger_core::{Json, Result};
 
 /// One attempt at a job. Threads may share it. Dropped without an end, it counts as crashed.
 pub struct Run {

@@ -7,9 +7,9 @@ use serde_json::json;
 use tracing::field::{Empty, display};
 
 use super::{CallError, Run, ToolError};
-use crate::model::{CallStatus, Effect, Ending, Key, Time};
-use crate::ops::{Begun, CallBegin, CallFinish, HoldReason, Verdict};
-use crate::{Json, Result};
+use ledger_core::model::{CallStatus, Effect, Ending, Key, Time};
+use ledger_core::protocol::{Begun, CallBegin, CallFinish, HoldReason, Verdict};
+use ledger_core::{Json, Result};
 
 /// How long a diverged call waits for other threads to ask for the older calls.
 const LAPSE_WAIT_MS: u32 = 2000;
@@ -208,7 +208,7 @@ fn replay<T: DeserializeOwned>(begun: Begun) -> Result<Receipt<T>, CallError> {
         return Err(CallError::Failed { key, error: begun.error.unwrap_or_default(), replayed: begun.notice });
     }
     if let (Some(fault), Some(CallStatus::Succeeded)) = (&begun.error, begun.status) {
-        return Err(crate::Error::invalid(format!(
+        return Err(ledger_core::Error::invalid(format!(
             "call {} succeeded, but its result was not stored: {fault:?}",
             key.short()
         ))

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use tool_ledger::client::Client;
-use tool_ledger::engine::{Chore, Database, Engine, Weight, Work};
+use ledger_client::Client;
+use ledger_engine::database::{Chore, Database, Engine, Weight, Work};
+use ledger_engine::store::sqlite::Sqlite;
+use ledger_engine::store::{Row, Sql, Value};
 use tool_ledger::model::{Digest, Time};
 use tool_ledger::ops::LedgerVerify;
-use tool_ledger::store::sqlite::Sqlite;
-use tool_ledger::store::{Row, Sql, Value};
 use tool_ledger::{CallError, Code, Ledger, Result, RunStart, ToolError};
 
 struct Jumping(Sqlite, Digest);
@@ -23,7 +23,7 @@ impl Sql for Jumping {
 
     fn now(&mut self) -> Result<Time> {
         self.1 = Digest::of(self.1.0);
-        Ok(Time::now().plus_seconds(f64::from(self.1.0[0].cast_signed()) * 86_400.0))
+        Ok(ledger_engine::clock::now().plus_seconds(f64::from(self.1.0[0].cast_signed()) * 86_400.0))
     }
 }
 

@@ -10,10 +10,10 @@ use std::path::Path;
 
 use dice::setting;
 use disk::{Disk, Entry};
+use ledger_engine::database::{Backend, Chore, Engine, Lifespan, SqliteDatabase};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use tool_ledger::engine::{Backend, Chore, Engine, Lifespan, SqliteDatabase};
-use tool_ledger::model::{Digest, Time};
+use tool_ledger::model::Digest;
 use tool_ledger::ops::{CallQuery, CheckpointList, JobGet, JobPrune, LedgerVerify};
 use tool_ledger::{Action, CallError, CallStatus, Ledger, RunStart, ToolError};
 
@@ -49,7 +49,11 @@ fn workload(home: &Path, promise: &dyn Fn(Promise)) -> Result<(), CallError> {
         };
         promise(Promise::Decisions(round));
     }
-    ledger.request(JobPrune { job: "old".into(), before: Time::now().plus_seconds(9.0), dry_run: false })?;
+    ledger.request(JobPrune {
+        job: "old".into(),
+        before: ledger_engine::clock::now().plus_seconds(9.0),
+        dry_run: false,
+    })?;
     Engine::new(SqliteDatabase::open(&home.join("runtime_state.db"), Lifespan::Command)?).maintain(&Chore::Compact)?;
     Ok(())
 }

@@ -2,18 +2,18 @@
 
 use std::sync::LazyLock;
 
+use ledger_client::Client;
+use ledger_core::json::{canonical, tokens};
+use ledger_core::render::mask;
+use ledger_engine::database::{Engine, SqliteDatabase};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use tool_ledger::Json;
-use tool_ledger::client::Client;
-use tool_ledger::engine::{Engine, SqliteDatabase};
-use tool_ledger::json::{canonical, tokens};
 use tool_ledger::model::Digest;
 use tool_ledger::ops::{CallQuery, Context, JobList, JobPacket, RunStart};
 use tool_ledger::policy::shell::Command;
-use tool_ledger::report::mask;
 
 fn value() -> impl Strategy<Value = Value> {
     let text = || {

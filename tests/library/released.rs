@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use ledger_client::{Home, Settings, Use};
 use serde_json::json;
-use tool_ledger::client::{Home, Settings, Use};
 use tool_ledger::ops::{Context, LedgerVerify};
 use tool_ledger::{Action, CallError, Effect, Ledger, RunStart};
 

@@ -97,9 +97,9 @@ fn commits_are_synchronous_whatever_the_database_prefers() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn the_library_works_inside_any_async_runtime() {
+    use ledger_client::Client;
+    use ledger_engine::database::{Lifespan, postgres};
     use tokio::runtime::Builder;
-    use tool_ledger::client::Client;
-    use tool_ledger::engine::{Lifespan, postgres};
 
     let database = Database::new();
     for (number, mut builder) in [Builder::new_current_thread(), Builder::new_multi_thread()].into_iter().enumerate() {

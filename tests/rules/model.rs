@@ -1,13 +1,14 @@
 //! Random operations on the store under test, checked against a plain reading of the rules.
 
+use ledger_client::{Home, Settings, Use};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
-use tool_ledger::client::{Home, Settings, Use};
+use tool_ledger::CallStatus::*;
 use tool_ledger::model::{Ending, Key};
 use tool_ledger::ops::{CallBegin, CallFinish, CallQuery, CallResolve, HoldReason, LedgerVerify, Verdict};
-use tool_ledger::{Action, CallStatus, CallStatus::*, Code, Effect, Ledger};
+use tool_ledger::{Action, CallStatus, Code, Effect, Ledger};
 
 use crate::support::Space;
 

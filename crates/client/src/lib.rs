@@ -1,0 +1,365 @@
+//! What only the caller's machine can do: the policy file, probes, processes and files.
+//!
+//! A [`Client`] sends requests to a backend, answers what the backend needs to know, and does the
+//! local part of each operation.
+
+pub mod content;
+mod files;
+mod home;
+mod lease;
+mod policy_file;
+mod private_file;
+mod probe;
+pub mod process;
+pub mod remote;
+mod reports;
+mod settings;
+mod unended;
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+pub use home::Home;
+pub use ledger_engine::settings_file::read_settings_file;
+use parking_lot::Mutex;
+pub use policy_file::PolicyFile;
+pub use private_file::PrivateFile;
+pub use settings::{Settings, Use};
+
+use ledger_core::model::*;
+use ledger_core::protocol::{Access, Context, Envelope, Op, Paged, Reply, Request, Started};
+use ledger_core::render::messages::Audience;
+use ledger_core::{Code, Error, Result};
+use ledger_engine::database::Backend;
+
+/// Each round answers every need that the last one raised, so a few always do.
+const MAX_ROUNDS: usize = 16;
+const LAPSE_POLL: Duration = Duration::from_millis(20);
+const MAX_LAPSE_WAIT_MS: u32 = 60_000;
+
+/// A probe that lives in the calling program: its answer, and with `yes` the result.
+pub type ProbeFn = Arc<dyn Fn(&CallView) -> (ProbeAnswer, String) + Send + Sync>;
+
+/// Says whether the caller's stdin starts with that input.
+pub type InputCheck<'a> = Option<&'a mut dyn FnMut(&Input) -> bool>;
+
+pub struct Client {
+    backend: Arc<dyn Backend>,
+    /// Where reports are written.
+    pub home: Option<Home>,
+    pub policy: PolicyFile,
+    pub audience: Audience,
+    locks: Option<process::Locks>,
+    /// Other machines share the ledger, and can tell that a run is live only by its lease.
+    holds_leases: bool,
+    me: OnceLock<Arc<Process>>,
+    /// The other process last found alive, which the next request most likely asks about too.
+    last_alive: Mutex<Option<Process>>,
+    actor: OnceLock<String>,
+    probes: Mutex<HashMap<String, ProbeFn>>,
+    watched: Mutex<HashMap<(String, Key), files::Watched>>,
+    runs: Mutex<HashMap<String, OwnRun>>,
+}
+
+/// A run that this client started and has not ended.
+struct OwnRun {
+    job: String,
+    trace_id: Option<String>,
+    _lease: Option<lease::Keeper>,
+}
+
+impl Client {
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        Self {
+            backend,
+            home: None,
+            policy: PolicyFile::default(),
+            audience: Audience::default(),
+            locks: None,
+            holds_leases: false,
+            me: OnceLock::new(),
+            last_alive: Mutex::default(),
+            actor: OnceLock::new(),
+            probes: Mutex::default(),
+            watched: Mutex::default(),
+            runs: Mutex::default(),
+        }
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    pub fn add_probe(&self, name: &str, probe: ProbeFn) {
+        self.probes.lock().insert(name.to_owned(), probe);
+    }
+
+    /// The ids of the runs that it started and has not ended.
+    pub fn open_runs(&self) -> Vec<String> {
+        self.runs.lock().keys().cloned().collect()
+    }
+
+    /// Performs one operation.
+    pub fn call<O: Op>(&self, op: O) -> Result<O::Reply> {
+        self.call_with(op, Context::default(), None)
+    }
+
+    /// Performs a paged operation, asking for each page as it is needed.
+    pub fn pages<O: Paged>(&self, op: O) -> impl Iterator<Item = Result<O::Reply>> {
+        op.pages(|op| self.call(op))
+    }
+
+    /// As [`Client::call`]. Rules in `context.client.policy` apply where the policy file has none,
+    /// and `context.client.owner` may name another process than this one.
+    pub fn call_with<O: Op>(&self, op: O, context: Context, input: InputCheck) -> Result<O::Reply> {
+        let reply = self.send(Envelope { request: op.into(), context }, input)?;
+        Ok(O::unwrap(reply).expect("a reply has the type of its request"))
+    }
+
+    pub fn send(&self, mut envelope: Envelope, input: InputCheck) -> Result<Reply> {
+        let caller_probes = self.prepare(&mut envelope)?;
+        let _span = self.span(&envelope).entered();
+        let result = self.send_once(&envelope);
+        self.conclude(envelope, caller_probes, result, input)
+    }
+
+    fn send_once(&self, envelope: &Envelope) -> Result<Reply> {
+        self.backend.send(std::slice::from_ref(envelope)).pop().expect("a backend answers at least one request")
+    }
+
+    /// Adds what this side knows. Returns whether the caller has offered to answer probes itself.
+    pub fn prepare(&self, envelope: &mut Envelope) -> Result<bool> {
+        let Envelope { request, context } = envelope;
+        let names_its_attempt = matches!(request, Request::CallFinish(finish) if finish.idempotency_key.is_some() && finish.attempt.is_some());
+        if self.backend.resends() && request.method().access() == Access::Write && !names_its_attempt {
+            // Given here, so that it stays the same through every round of evidence.
+            context.request_id.get_or_insert_with(|| uuid::Uuid::now_v7().to_string());
+        }
+        let caller_probes = context.evidence.is_some();
+        let evidence = context.evidence.get_or_insert_default();
+        context.client.audience.clone_from(&self.audience);
+        match request {
+            Request::RunStart(start) => {
+                self.end_unended_runs(&start.job)?;
+                if context.client.owner.is_none() {
+                    context.client.owner = Some(self.me()?);
+                }
+                start.lease_s = start.lease_s.or(self.holds_leases.then_some(lease::SECONDS));
+                start.workspace = files::absolute_workspace(start.workspace.as_deref())?;
+            }
+            Request::CallFinish(finish) => evidence.touched = self.touched_files(finish),
+            _ => {}
+        }
+        if request.method().follows_policy() {
+            let (rules, fallback) = (self.policy.rules()?, &context.client.policy);
+            context.client.policy = if fallback.is_empty() { rules } else { Arc::new([&rules[..], fallback].concat()) };
+        }
+        if !request.method().access().only_reads() {
+            context.client.actor = Some(self.actor().to_owned());
+        }
+        evidence.processes.extend(self.me.get().map(|me| (Process::clone(me), Liveness::Alive)));
+        let mut last_alive = self.last_alive.lock();
+        *last_alive = last_alive.take().filter(|other| self.liveness(other) == Liveness::Alive);
+        evidence.processes.extend(last_alive.clone().map(|other| (other, Liveness::Alive)));
+        Ok(caller_probes)
+    }
+
+    /// The OS user and host.
+    pub fn actor(&self) -> &str {
+        self.actor.get_or_init(|| format!("{}@{}", process::user_name(), process::host_name()))
+    }
+
+    fn me(&self) -> Result<Arc<Process>> {
+        if let Some(me) = self.me.get() {
+            return Ok(Arc::clone(me));
+        }
+        let me = Process { lock: self.locks.as_ref().and_then(process::Locks::acquire), ..process::current()? };
+        Ok(Arc::clone(self.me.get_or_init(|| me.into())))
+    }
+
+    pub fn liveness(&self, process: &Process) -> Liveness {
+        match (process::liveness(process), &self.locks, process.lock) {
+            (Liveness::Unknown, Some(locks), Some(lock)) => locks.holder(lock),
+            (known, ..) => known,
+        }
+    }
+
+    /// Whether concluding this result may take long: it runs a probe, or waits for a hold to lapse.
+    pub fn is_slow(envelope: &Envelope, result: &Result<Reply>) -> bool {
+        match (result, &envelope.request) {
+            (Err(error), _) => error.needs.iter().any(|need| matches!(need, Need::Probe { .. })),
+            (Ok(Reply::CallBegin(begun)), Request::CallBegin(begin)) => begin.wait_ms > 0 && begun.may_lapse(),
+            _ => false,
+        }
+    }
+
+    /// Takes a prepared request from its first result to its answer.
+    pub fn conclude(
+        &self,
+        mut envelope: Envelope,
+        caller_probes: bool,
+        mut result: Result<Reply>,
+        mut input: InputCheck,
+    ) -> Result<Reply> {
+        let (mut rounds, mut waiting_since) = (0, None);
+        loop {
+            match (&result, &envelope.request) {
+                (Err(error), _) if error.code == Code::NeedsEvidence => {
+                    rounds += 1;
+                    if rounds > MAX_ROUNDS {
+                        return Err(Error::new(
+                            Code::Busy,
+                            "the job kept changing while the request was being checked",
+                        )
+                        .hint("send it again"));
+                    }
+                    self.gather(&mut envelope, &error.needs, caller_probes, &mut input)?;
+                }
+                (Ok(Reply::CallBegin(begun)), Request::CallBegin(begin))
+                    if begun.may_lapse()
+                        && waiting_since.get_or_insert_with(Instant::now).elapsed().as_millis()
+                            < begin.wait_ms.min(MAX_LAPSE_WAIT_MS).into() =>
+                {
+                    std::thread::sleep(LAPSE_POLL);
+                }
+                _ => break,
+            }
+            result = self.send_once(&envelope);
+        }
+        let result = result.inspect_err(|error| self.note_if_unended(&envelope.request, error));
+        let result = result.and_then(|reply| self.follow_up(&envelope, reply));
+        match &result {
+            Ok(Reply::CallBegin(begun)) => tracing::debug!(verdict = %begun.verdict, key = %begun.idempotency_key),
+            Ok(_) => tracing::debug!("done"),
+            Err(error) => tracing::debug!(error.type = %error.code, "refused"),
+        }
+        result
+    }
+
+    fn gather(
+        &self,
+        envelope: &mut Envelope,
+        needs: &[Need],
+        caller_probes: bool,
+        input: &mut InputCheck,
+    ) -> Result<()> {
+        let run_id = envelope.request.run_id().unwrap_or_default().to_owned();
+        let evidence = envelope.context.evidence.get_or_insert_default();
+        let mut probes = Vec::new();
+        for need in needs {
+            match need {
+                Need::Liveness(process) if evidence.processes.iter().any(|(known, _)| known == process) => {}
+                Need::Liveness(process) => {
+                    let liveness = self.liveness(process);
+                    if liveness == Liveness::Alive {
+                        *self.last_alive.lock() = Some(process.clone());
+                    }
+                    evidence.processes.push((process.clone(), liveness));
+                }
+                Need::Input(start) => evidence.inputs.push((*start, input.as_mut().is_some_and(|check| check(start)))),
+                Need::Files { workspace, paths, store } => {
+                    for path in paths {
+                        let content =
+                            self.look_at(&files::locate(workspace.as_deref(), path), store.then_some(&run_id));
+                        evidence.files.insert(path.clone(), content);
+                    }
+                }
+                Need::Probe { .. } => probes.push(need),
+            }
+        }
+        evidence.probes.extend(self.run_probes(&probes, caller_probes)?);
+        Ok(())
+    }
+
+    /// The local part of an operation that has been committed.
+    fn follow_up(&self, envelope: &Envelope, mut reply: Reply) -> Result<Reply> {
+        match (&envelope.request, &mut reply) {
+            (Request::RunStart(start), Reply::RunStart(started)) => {
+                self.after_start(envelope, start.trace_id.clone(), started)?
+            }
+            (Request::CallBegin(begin), Reply::CallBegin(begun)) => self.watch_files(begin, begun),
+            (Request::CallFinish(finish), Reply::CallFinish(finished)) => {
+                self.watched.lock().remove(&(finish.run_id.clone(), finished.idempotency_key));
+            }
+            (_, Reply::RunUpdate(run)) => {
+                self.runs.lock().entry(run.run_id.clone()).and_modify(|own| own.trace_id.clone_from(&run.trace_id));
+            }
+            (Request::RunInterrupt(interrupt), _) => _ = self.runs.lock().remove(&interrupt.run_id),
+            (_, Reply::RunEnd(run)) => {
+                self.runs.lock().remove(&run.run_id);
+                if run.status != RunStatus::Crashed {
+                    reports::or_warn(self.write_summary(&run.job, &run.run_id));
+                }
+            }
+            (_, Reply::CallRedact(redacted)) => {
+                self.home.iter().try_for_each(|home| home.forget_runs(&redacted.run_ids, false))?
+            }
+            (Request::JobPrune(prune), Reply::JobPrune(pruned)) if !prune.dry_run => {
+                self.home.iter().try_for_each(|home| home.forget_runs(&pruned.run_ids, true))?;
+            }
+            _ => {}
+        }
+        Ok(reply)
+    }
+
+    fn after_start(&self, envelope: &Envelope, trace_id: Option<String>, started: &mut Started) -> Result<()> {
+        for file in std::mem::take(&mut started.restore) {
+            if let Err(error) = self.restore(started, &file) {
+                let reason = Some(format!("an output file could not be restored: {}", error.message));
+                self.call(ledger_core::protocol::RunInterrupt { run_id: started.run_id.clone(), reason, state: None })?;
+                return Err(error);
+            }
+            started.notices.push(format!("restored the missing output file {}", file.path));
+        }
+        if envelope.context.client.owner.as_ref().is_some_and(|owner| Some(owner) == self.me.get()) {
+            let lease = started
+                .lease_s
+                .filter(|_| self.holds_leases)
+                .map(|seconds| lease::Keeper::start(&self.backend, &started.run_id, seconds));
+            self.runs
+                .lock()
+                .insert(started.run_id.clone(), OwnRun { job: started.job.clone(), trace_id, _lease: lease });
+        }
+        if started.previous_run_id.is_some() {
+            reports::or_warn(self.write_packet(&started.job, &started.run_id));
+        }
+        Ok(())
+    }
+
+    /// The span of one operation.
+    pub fn span(&self, envelope: &Envelope) -> tracing::Span {
+        use tracing::field::Empty;
+        let method: &str = envelope.request.method().into();
+        let span = tracing::info_span!(
+            "ledger",
+            otel.name = method,
+            rpc.method = method,
+            job = Empty,
+            run_id = Empty,
+            key = Empty,
+            trace_id = Empty
+        );
+        if span.is_disabled() {
+            return span;
+        }
+        match &envelope.request {
+            Request::RunStart(start) => _ = span.record("job", &start.job).record("trace_id", &start.trace_id),
+            Request::CallFinish(finish) => _ = span.record("key", finish.idempotency_key.map(|key| key.to_string())),
+            Request::CallResolve(resolve) => _ = span.record("key", &resolve.idempotency_key),
+            _ => {}
+        }
+        if let Some(run_id) = envelope.request.run_id() {
+            self.label(&span, run_id);
+        }
+        span
+    }
+
+    /// Fills in a span's `run_id`, `job` and `trace_id`.
+    pub fn label(&self, span: &tracing::Span, run_id: &str) {
+        span.record("run_id", run_id);
+        if let Some(run) = self.runs.lock().get(run_id) {
+            span.record("job", &run.job).record("trace_id", &run.trace_id);
+        }
+    }
+}

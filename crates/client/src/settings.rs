@@ -1,0 +1,116 @@
+//! Which ledger to open, and how.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Client, Home, PolicyFile, process, remote};
+use ledger_core::error::Doing;
+use ledger_core::{Code, Error, Result};
+use ledger_engine::database::{Engine, Lifespan, SqliteDatabase, postgres};
+use ledger_engine::store::sqlite::beside;
+
+/// What the ledger is opened for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Use {
+    /// It is created if need be.
+    Recording,
+    /// Nothing is created. Where there is no ledger yet, it reads as empty.
+    Looking,
+    /// It must exist.
+    Maintaining,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub home: Home,
+    /// In place of `runtime_state.db` in the home: a file, or the URL of a database or a service.
+    pub db: Option<PathBuf>,
+    /// For a service.
+    pub token: Option<String>,
+    /// In place of `ledger.toml` beside the home. Unlike that, it must exist.
+    pub policy: Option<PathBuf>,
+    pub lifespan: Lifespan,
+}
+
+impl Settings {
+    pub fn new(home: Home) -> Self {
+        Self { home, db: None, token: None, policy: None, lifespan: Lifespan::default() }
+    }
+
+    /// The ledger's absolute address, as a child process must be given it.
+    pub fn location(&self) -> Result<PathBuf> {
+        match &self.db {
+            Some(db) if self.url().is_some() => Ok(db.clone()),
+            Some(db) => std::path::absolute(db).doing("finding", db),
+            None => Ok(self.home.db()),
+        }
+    }
+
+    /// The scheme, and the whole URL.
+    fn url(&self) -> Option<(&str, &str)> {
+        let url = self.db.as_ref()?.to_str()?;
+        Some((url.split_once("://")?.0, url))
+    }
+
+    /// The database itself, as a service needs it.
+    pub fn open_engine(&self, purpose: Use) -> Result<Engine> {
+        match self.url() {
+            None => self.open_file(&self.location()?, purpose),
+            Some(("postgres" | "postgresql", url)) => {
+                match postgres::open(url, self.lifespan, purpose == Use::Recording)? {
+                    Some(engine) => Ok(engine),
+                    None if purpose == Use::Looking => SqliteDatabase::in_memory().map(Engine::new),
+                    None => Err(Error::new(Code::NotFound, "that database holds no ledger")
+                        .hint("check the address; the first job or token that is recorded there creates one")),
+                }
+            }
+            Some((scheme, _)) => Err(Error::invalid(format!("a `{scheme}://` address names no database"))
+                .hint("give a file or postgres://…; a client can also take a service's http(s)://…")),
+        }
+    }
+
+    pub fn open(&self, purpose: Use) -> Result<Client> {
+        let mut client = Client::new(match self.url() {
+            Some(("http" | "https", url)) => remote::open(url, self.token.as_deref())?,
+            _ => Arc::new(self.open_engine(purpose)?),
+        });
+        client.holds_leases = self.url().is_some();
+        let file = self.location()?.canonicalize().ok().filter(|_| self.url().is_none());
+        client.locks = file.map(|file| process::Locks::new(beside(&file, "-owners")));
+        client.home = Some(self.home.clone());
+        client.policy = match &self.policy {
+            Some(path) => PolicyFile::required(path)?,
+            None => PolicyFile::optional(self.home.policy()),
+        };
+        Ok(client)
+    }
+
+    fn open_file(&self, path: &Path, purpose: Use) -> Result<Engine> {
+        let found = std::fs::metadata(path);
+        if found.as_ref().is_ok_and(|file| !file.is_file()) {
+            return Err(Error::new(Code::ForeignFile, format!("cannot use {}: it is not a file", path.display()))
+                .hint("name a file with --db"));
+        }
+        // The ledger links its file into place whole, so an empty one in the home has been emptied.
+        if found.as_ref().is_ok_and(|file| file.len() == 0 && (path == self.home.db() || purpose != Use::Recording)) {
+            return Err(Error::new(
+                Code::Damaged,
+                format!("cannot use {}: the file is empty, so its records are lost", path.display()),
+            )
+            .hint("restore a backup; to start afresh instead, remove the file"));
+        }
+        let missing = found.is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound);
+        match purpose {
+            Use::Looking if missing && self.db.is_none() => {
+                return Ok(Engine::new(SqliteDatabase::in_memory()?));
+            }
+            Use::Looking | Use::Maintaining if missing => {
+                return Err(Error::new(Code::NotFound, format!("there is no ledger at {}", path.display()))
+                    .hint("run this in the job's folder, or name the ledger with --db"));
+            }
+            Use::Recording if path == self.home.db() => _ = self.home.ensure()?,
+            _ => {}
+        }
+        SqliteDatabase::open(path, self.lifespan).map(Engine::new)
+    }
+}

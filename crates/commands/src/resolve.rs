@@ -1,0 +1,82 @@
+//! `ledger resolve`.
+
+use ledger_client::Use;
+use ledger_core::model::Action;
+use ledger_core::protocol::{CallGet, CallResolve};
+use ledger_core::render::mask;
+use ledger_core::{Code, Error, Json, Result};
+
+use ledger_console::args::{Format, Options, json, word};
+use ledger_console::connect::variable;
+use ledger_console::out;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Actions:
+  a call in doubt          adopt (it happened), rerun (it did not), fail, skip
+  an owed call             skip
+  one awaiting approval    approve, deny; if it diverged, same (it is that older call)
+  a finished call          invalidate (it executes again)
+
+Examples:
+  ledger resolve 3f9a01c2 adopt --stdout '' --reason 'the tag is on the server'
+  ledger resolve 3f9a01c2 adopt --result '{\"id\": \"m-7\"}' --reason 'found in Sent'
+  ledger resolve 77b0e4 invalidate --reason 'built from the wrong branch'")]
+pub struct ResolveArgs {
+    /// The call's key, or a prefix that only it has
+    key: String,
+    #[arg(value_parser = word::<Action>(), hide_possible_values = true)]
+    /// See below
+    action: Action,
+    /// What you checked, or why
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reason: String,
+    /// With adopt: what the tool gave back
+    #[arg(long, value_name = "JSON", value_parser = json, allow_hyphen_values = true)]
+    result: Option<Json>,
+    /// With adopt, for a command: what it printed
+    #[arg(long, value_name = "TEXT", conflicts_with = "result", allow_hyphen_values = true)]
+    stdout: Option<String>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+impl ResolveArgs {
+    pub fn run(self, options: &Options) -> Result<u8> {
+        if self.action == Action::Approve && variable("LEDGER_RUN_ID").is_some() {
+            return Err(Error::new(Code::Forbidden, "a job cannot approve its own calls: LEDGER_RUN_ID is set").hint(
+                "have a person approve it from another shell. This check only stops accidents: \
+                 only a service's tokens keep an agent from approving",
+            ));
+        }
+        let client = options.open(Use::Maintaining)?;
+        let result = self.result.or(self.stdout.as_deref().map(Json::string));
+        let mut decision = client.call(CallResolve {
+            idempotency_key: self.key,
+            action: self.action,
+            reason: self.reason,
+            result,
+            last_event: None,
+        })?;
+        decision.reason = mask::text(&decision.reason).into_owned();
+        if self.format == Format::Json {
+            out::json(&decision);
+            return Ok(0);
+        }
+        let found = client.call(CallGet {
+            idempotency_key: decision.idempotency_key.to_string(),
+            reveal: false,
+            max_value_chars: Some(0),
+        });
+        let now = found.map_or("counts as the older call".to_owned(), |found| {
+            format!("of job {} is now {}", found.call.job, found.call.status)
+        });
+        out::line(format!(
+            "Recorded {}: {} (call {}) {now}",
+            decision.action,
+            decision.tool,
+            decision.idempotency_key.short()
+        ));
+        Ok(0)
+    }
+}

@@ -1,0 +1,213 @@
+//! `ledger status`, `ledger packet` and `ledger events`.
+
+use ledger_client::{Client, Use};
+use ledger_core::Result;
+use ledger_core::model::{CallView, RunStatus};
+use ledger_core::protocol::{JobCharter, JobEvents, JobGet, JobInfo, JobList, JobPacket};
+use ledger_core::render::describe;
+use ledger_core::render::text::one_line;
+
+use ledger_console::args::{Format, Options};
+use ledger_console::out::{self, JsonList};
+use ledger_console::table::{self, local};
+
+const RECENT: usize = 20;
+const RECENT_JOBS: u32 = 50;
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    /// Leave it out to list the jobs, newest first
+    job: Option<String>,
+    /// List all jobs as text, not only the newest 50
+    #[arg(long)]
+    all: bool,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Show secrets
+    #[arg(long)]
+    reveal: bool,
+}
+
+impl StatusArgs {
+    pub fn run(self, options: &Options) -> Result<u8> {
+        let client = options.open(Use::Looking)?;
+        match &self.job {
+            None => self.list_jobs(&client)?,
+            Some(job) => {
+                let info = client.call(JobGet { job: job.clone(), reveal: self.reveal, max_decisions: None })?;
+                if self.format == Format::Json { out::json(&info) } else { self.describe_job(&client, &info)? }
+            }
+        }
+        Ok(0)
+    }
+
+    fn list_jobs(&self, client: &Client) -> Result<()> {
+        let all = self.all || self.format == Format::Json;
+        let request = JobList { limit: (!all).then_some(RECENT_JOBS), ..JobList::default() };
+        let (mut list, mut has_more) = (JsonList::new("jobs"), false);
+        for page in client.pages(request).take(if all { usize::MAX } else { 1 }) {
+            let page = page?;
+            has_more = page.next_cursor.is_some();
+            match self.format {
+                Format::Json => page.jobs.iter().for_each(|job| list.item(job)),
+                Format::Text if page.jobs.is_empty() => {
+                    out::say("no jobs yet; start one with `ledger run JOB -- COMMAND`")
+                }
+                Format::Text => {
+                    let rows = page.jobs.into_iter().map(|job| {
+                        [
+                            job.job,
+                            job.status.to_string(),
+                            job.runs.to_string(),
+                            local(job.updated_at),
+                            job.counts.to_string(),
+                        ]
+                    });
+                    table::print(["JOB", "STATUS", "RUNS", "UPDATED", "CALLS"], 4, rows);
+                }
+            }
+        }
+        match self.format {
+            Format::Json => list.end(None),
+            Format::Text if has_more => out::line("Older jobs are left out; --all lists them."),
+            Format::Text => {}
+        }
+        Ok(())
+    }
+
+    fn describe_job(&self, client: &Client, info: &JobInfo) -> Result<()> {
+        out::line(format!("Job {}: {}", info.job, info.status));
+        info.goal.iter().for_each(|goal| out::line(format!("Goal: {}", one_line(goal, 400))));
+        let cost = if info.cost_usd == 0.0 { String::new() } else { format!(", ${}", info.cost_usd) };
+        out::line(format!("Calls: {}; {:.1} s{cost}\n", info.counts, info.elapsed_s));
+        let runs = latest(&info.runs, "runs").iter().map(|run| {
+            let note = run
+                .failure
+                .as_ref()
+                .map(|failure| format!("{}: {}", failure.class, failure.message))
+                .or(run.summary.clone());
+            [run.run_id.clone(), run.status.to_string(), local(run.started_at), note.unwrap_or_default()]
+        });
+        table::print(["RUN", "STATUS", "STARTED", "NOTE"], 3, runs);
+        if !info.decisions.is_empty() {
+            out::line("");
+            let decisions = latest(&info.decisions, "decisions").iter();
+            let rows = decisions.map(|d| {
+                [d.idempotency_key.short(), d.tool.clone(), d.action.to_string(), local(d.decided_at), d.reason.clone()]
+            });
+            table::print(["CALL", "TOOL", "DECISION", "AT", "REASON"], 4, rows);
+        }
+        let packet = client.call(JobPacket { job: info.job.clone(), max_chars: None, reveal: self.reveal })?.packet;
+        if !packet.files.is_empty() {
+            out::line("");
+            table::print(
+                ["SHA-256", "OUTPUT FILE"],
+                1,
+                packet.files.iter().map(|file| [file.sha256.short(), file.path.clone()]),
+            );
+        }
+        for call in packet.failures.iter().filter(|_| info.status == RunStatus::Failed) {
+            out::line(format!("\nCall {} failed: {}", call.idempotency_key.short(), describe::call(call, 400)));
+            describe::outcome(call, 400).iter().for_each(|outcome| out::line(format!("  {outcome}")));
+        }
+        packet.unfinished.iter().take(RECENT).for_each(|call| describe_unfinished(client, call));
+        let resumable = client
+            .call(JobCharter { job: info.job.clone() })
+            .is_ok_and(|stored| !stored.done && stored.charter.launch.is_some());
+        if resumable && info.status != RunStatus::Running {
+            out::line(format!("\nTo carry on: {}", client.audience.about("resume", &info.job)));
+        }
+        Ok(())
+    }
+}
+
+fn latest<'a, T>(all: &'a [T], noun: &str) -> &'a [T] {
+    let older = all.len().saturating_sub(RECENT);
+    if older > 0 {
+        out::line(format!("({older} older {noun} are left out; --format json has them.)"));
+    }
+    &all[older..]
+}
+
+pub fn describe_unfinished(client: &Client, call: &CallView) {
+    out::line(format!("\nCall {} is {}: {}", call.idempotency_key.short(), call.status, describe::call(call, 400)));
+    client
+        .audience
+        .choices(call)
+        .iter()
+        .for_each(|(case, words)| out::line(format!("  {:<18}{words}", format!("{case}: "))));
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum PacketFormat {
+    #[default]
+    Md,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct PacketArgs {
+    job: String,
+    /// json prints the Markdown and the structured form together
+    #[arg(long, value_enum, default_value_t)]
+    format: PacketFormat,
+    /// The longest that the Markdown may be [default: 8000]
+    #[arg(long, value_name = "N")]
+    max_chars: Option<u32>,
+    /// Show secrets
+    #[arg(long)]
+    reveal: bool,
+}
+
+impl PacketArgs {
+    pub fn run(self, options: &Options) -> Result<u8> {
+        let rendered = options.open(Use::Looking)?.call(JobPacket {
+            job: self.job,
+            max_chars: self.max_chars,
+            reveal: self.reveal,
+        })?;
+        if self.format == PacketFormat::Json {
+            out::json(&rendered)
+        } else {
+            out::put(&rendered.markdown)
+        }
+        Ok(0)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct EventsArgs {
+    job: String,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+impl EventsArgs {
+    pub fn run(self, options: &Options) -> Result<u8> {
+        let client = options.open(Use::Looking)?;
+        let mut list = JsonList::new("events");
+        for page in client.pages(JobEvents { job: self.job, ..JobEvents::default() }) {
+            let page = page?;
+            if self.format == Format::Json {
+                page.events.iter().for_each(|event| list.item(event));
+            } else {
+                let rows = page.events.into_iter().map(|event| {
+                    let call =
+                        event.idempotency_key.map(|key| format!("{} {}", key.short(), event.tool.unwrap_or_default()));
+                    [
+                        event.seq.to_string(),
+                        local(event.at),
+                        event.kind.to_string(),
+                        call.unwrap_or_default(),
+                        event.detail.text().to_owned(),
+                    ]
+                });
+                table::print(["SEQ", "AT", "TYPE", "CALL", "DETAIL"], 4, rows);
+            }
+        }
+        if self.format == Format::Json {
+            list.end(None);
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,46 @@
+//! The options and value parsers that all commands share.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use ledger_core::model::Time;
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Global options")]
+pub struct Options {
+    /// The ledger [default: $LEDGER_DB, else runtime_state.db in the nearest .ledger folder]
+    #[arg(long, global = true, value_name = "FILE|URL")]
+    pub db: Option<PathBuf>,
+    /// The policy [default: $LEDGER_POLICY, else ledger.toml beside the .ledger folder]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Log each operation on stderr
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Format {
+    #[default]
+    #[value(alias = "table")]
+    Text,
+    Json,
+}
+
+/// Parses one of the ledger's own enums, and offers its words for completion.
+pub fn word<T>() -> impl TypedValueParser<Value = T>
+where
+    T: strum::VariantNames + std::str::FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS).try_map(|word| word.parse::<T>())
+}
+
+/// An age, or a date or time in the local zone.
+pub fn moment(text: &str) -> Result<Time, String> {
+    Time::parse_relative(text, ledger_engine::clock::now(), &jiff::tz::TimeZone::system())
+}
+
+pub fn json(text: &str) -> Result<ledger_core::Json, String> {
+    ledger_core::Json::parse(text).map_err(|error| error.message)
+}

@@ -1,0 +1,69 @@
+//! From options and environment to an open ledger.
+
+use std::path::PathBuf;
+
+use ledger_client::{Client, Home, Settings, Use};
+use ledger_core::error::Doing;
+use ledger_core::policy::shell::quote;
+use ledger_core::render::mask;
+use ledger_core::{Error, Result};
+use ledger_engine::database::Lifespan;
+
+use crate::args::Options;
+use crate::out;
+
+/// An environment variable, unless it is empty.
+pub fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
+}
+
+/// The run that `ledger run` handed on to this process.
+pub fn current_run(command: &str) -> Result<String> {
+    variable("LEDGER_RUN_ID").map(|id| id.to_string_lossy().into_owned()).ok_or_else(|| {
+        Error::invalid(format!("`ledger {command}` works only inside a run, and LEDGER_RUN_ID is not set"))
+            .hint("start the script with `ledger run JOB -- sh script.sh`")
+    })
+}
+
+pub fn current_folder() -> Result<PathBuf> {
+    std::env::current_dir().doing("finding", "the current folder")
+}
+
+impl Options {
+    pub fn settings(&self) -> Result<Settings> {
+        let home = variable("LEDGER_HOME").map_or_else(|| Home::find(&current_folder()?), Home::at)?;
+        let db = self.db.clone().or(variable("LEDGER_DB"));
+        let token = variable("LEDGER_TOKEN").map(|token| token.to_string_lossy().trim().to_owned());
+        Ok(Settings {
+            home,
+            db,
+            token,
+            policy: self.policy.clone().or(variable("LEDGER_POLICY")),
+            lifespan: Lifespan::Command,
+        })
+    }
+
+    pub fn open(&self, purpose: Use) -> Result<Client> {
+        self.open_with(&self.settings()?, purpose)
+    }
+
+    pub fn open_with(&self, settings: &Settings, purpose: Use) -> Result<Client> {
+        if purpose == Use::Recording && !settings.home.path().exists() {
+            // With the ledger elsewhere, the home is needed only for reports, which say so themselves.
+            match settings.home.ensure() {
+                Ok(true) => out::say(format!("created {}", settings.home.path().display())),
+                Err(error) if settings.db.is_none() => return Err(error),
+                _ => {}
+            }
+        }
+        let mut client = settings.open(purpose)?;
+        // A command that the ledger suggests must work when it is pasted into another shell.
+        let location = settings.location()?;
+        let address = location.to_string_lossy();
+        let is_standing_server = self.db.is_none() && address.contains("://");
+        if location != settings.home.db() && !is_standing_server && mask::text(&address) == address {
+            client.audience.command = format!("ledger --db {}", quote(&address));
+        }
+        Ok(client)
+    }
+}

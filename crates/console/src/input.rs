@@ -1,0 +1,18 @@
+//! Reads messages, one a line.
+
+use std::io::{BufRead, Read};
+
+use ledger_core::limits::MESSAGE_BYTES;
+use ledger_core::{Code, Error, Result};
+
+/// `None` at the end of the input.
+pub fn read_line(input: &mut impl BufRead) -> Option<Result<Vec<u8>>> {
+    let mut line = Vec::new();
+    input.by_ref().take(MESSAGE_BYTES as u64).read_until(b'\n', &mut line).ok().filter(|&read| read > 0)?;
+    if line.len() < MESSAGE_BYTES || line.ends_with(b"\n") {
+        return Some(Ok(line));
+    }
+    input.skip_until(b'\n').ok()?;
+    Some(Err(Error::new(Code::TooLarge, format!("a message is longer than {MESSAGE_BYTES} bytes"))
+        .hint("keep large data in a file and send its path")))
+}

@@ -1,0 +1,140 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Ending, RunNo, Seq, ShortDigest, Time, is_default, word_enum};
+use crate::Json;
+
+word_enum! {
+    /// What an event records.
+    #[derive(Default)]
+    EventType {
+        #[default]
+        RunStart = "run.start",
+        RunResume = "run.resume",
+        RunUpdate = "run.update",
+        RunCheckpoint = "run.checkpoint",
+        RunInterrupt = "run.interrupt",
+        RunCrash = "run.crash",
+        RunEnd = "run.end",
+        RunForce = "run.force",
+        RunTakeover = "run.takeover",
+        CallBegin = "call.begin",
+        CallHold = "call.hold",
+        CallFinish = "call.finish",
+        CallDecision = "call.decision",
+        CallLoosen = "call.loosen",
+        CallRemove = "call.remove",
+        CallRedact = "call.redact",
+        CheckpointPrune = "checkpoint.prune",
+        JobPrune = "job.prune",
+        JobImport = "job.import",
+    }
+}
+
+/// One link of a job's hash chain. Only its payload is ever erased; nothing else changes.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Event {
+    pub seq: Seq,
+    #[serde(rename = "type")]
+    pub kind: EventType,
+    pub at: Time,
+    pub run: RunNo,
+    pub call: Option<Seq>,
+    /// For a call's event, that call's previous event.
+    pub caused_by: Option<Seq>,
+    /// A JSON object as text, exactly as it was hashed; empty for none.
+    pub detail: String,
+    /// The state in which it left its call, checkpoint or run.
+    pub seal: Option<ShortDigest>,
+    pub payload: Option<Payload>,
+    pub hash: Digest,
+}
+
+/// The value that an event brought: arguments, an outcome, a state or a charter.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Payload {
+    pub digest: Digest,
+    pub bytes: u64,
+    /// A small value whole, or the start of a large one. Absent once erased.
+    pub text: Option<String>,
+}
+
+impl Payload {
+    pub fn is_inline(&self) -> bool {
+        self.bytes <= crate::limits::INLINE_BYTES as u64
+    }
+
+    /// Only its start and digest were kept.
+    pub fn is_cut(&self) -> bool {
+        // The margin is for the `{"result":…}` around a value of exactly the limit.
+        self.bytes > crate::limits::VALUE_BYTES as u64 + 32
+    }
+}
+
+impl Event {
+    pub fn new(kind: EventType) -> Self {
+        Self { kind, ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn with(mut self, detail: &impl Serialize) -> Self {
+        let text = Json::plain(detail);
+        self.detail = if text.text() == "{}" { String::new() } else { text.text().to_owned() };
+        self
+    }
+
+    pub fn detail<T: serde::de::DeserializeOwned>(&self) -> crate::Result<T> {
+        serde_json::from_str(if self.detail.is_empty() { "{}" } else { &self.detail })
+            .map_err(|cause| crate::Error::damaged(format_args!("event {}: {cause}", self.seq)))
+    }
+
+    /// The hash that comes before a job's first event.
+    pub fn genesis(job: &str) -> Digest {
+        Digest::of_parts(&[b"tool-ledger", job.as_bytes()])
+    }
+
+    pub fn hash_after(&self, previous: Digest) -> Digest {
+        let links = [self.seq, self.run, self.call.unwrap_or(0), self.caused_by.unwrap_or(0)].map(u32::to_be_bytes);
+        Digest::of_parts(&[
+            &previous.0,
+            <&str>::from(self.kind).as_bytes(),
+            links.as_flattened(),
+            &self.at.0.to_be_bytes(),
+            self.detail.as_bytes(),
+            self.seal.as_ref().map_or(&[], |seal| &seal.0),
+            self.payload.as_ref().map_or(&[], |payload| &payload.digest.0),
+            &self.payload.as_ref().map_or(0, |payload| payload.bytes).to_be_bytes(),
+        ])
+    }
+}
+
+/// The detail of `call.begin`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct BeginDetail {
+    pub attempt: u32,
+    /// On a later attempt, since the row then holds another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub call_id: Option<String>,
+}
+
+/// The detail of `call.finish`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct FinishDetail {
+    pub attempt: u32,
+    pub status: Ending,
+    /// The call had been cut off first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub late: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outputs: Vec<super::FileDigest>,
+}
+
+/// The detail of `job.prune` and `checkpoint.prune`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct PruneDetail {
+    /// The last event whose payload or checkpoint it may have erased.
+    pub through: Seq,
+    pub by: String,
+}

@@ -1,0 +1,180 @@
+//! Looking at jobs, calls and events.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::*;
+use crate::render::packet::Packet;
+
+/// Lists jobs, newest first.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobList {
+    pub status: Option<RunStatus>,
+    /// Sought, in any case, in the job's name.
+    pub text: Option<String>,
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct JobPage {
+    pub jobs: Vec<JobLine>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct JobLine {
+    pub job: String,
+    pub status: RunStatus,
+    pub runs: u32,
+    pub counts: Counts,
+    pub updated_at: Time,
+}
+
+/// One job: its runs and decisions, of every lineage, and the counts of the current one.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobGet {
+    pub job: String,
+    /// Only the latest so many.
+    pub max_decisions: Option<u32>,
+    #[serde(default)]
+    pub reveal: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct JobInfo {
+    pub job: String,
+    /// The latest run's.
+    pub status: RunStatus,
+    pub goal: Option<String>,
+    /// Oldest first.
+    pub runs: Vec<RunView>,
+    pub counts: Counts,
+    /// Oldest first.
+    pub decisions: Vec<Decision>,
+    pub cost_usd: f64,
+    pub elapsed_s: f64,
+    /// The hash of the latest event.
+    pub head: Digest,
+}
+
+/// A job's events, oldest first.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobEvents {
+    pub job: String,
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct EventPage {
+    pub events: Vec<EventView>,
+    pub next_cursor: Option<String>,
+}
+
+/// One call with its whole history.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallGet {
+    /// The key, or a prefix that only it has.
+    pub idempotency_key: String,
+    #[serde(default)]
+    pub reveal: bool,
+    /// Replaces a longer value by a text with its start.
+    pub max_value_chars: Option<u32>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CallHistory {
+    pub call: CallView,
+    /// The decisions that `call.resolve` would take now.
+    pub actions: Vec<Action>,
+    /// Oldest first. A long value is cut here; the call has its current ones whole.
+    pub events: Vec<EventView>,
+}
+
+/// What the latest run of a job was started with, exactly, so that it can be started again.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobCharter {
+    /// The job's name, or the id of one of its runs.
+    pub job: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Relaunch {
+    pub run: RunView,
+    /// The job succeeded, and nothing is owed.
+    pub done: bool,
+    pub counts: Counts,
+    pub workspace: Option<String>,
+    pub charter: Charter,
+}
+
+/// Lists calls, job by job, each in the order in which they were first asked for.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CallQuery {
+    pub job: Option<String>,
+    /// Calls that this run executed or made.
+    pub run_id: Option<String>,
+    /// A name, or a glob.
+    pub tool: Option<String>,
+    /// The harness's own id for the call.
+    pub call_id: Option<String>,
+    pub call_id_prefix: Option<String>,
+    pub status: Option<CallStatus>,
+    pub effect: Option<Effect>,
+    /// An age (`2h`), a date or a time, in UTC unless it has an offset.
+    pub since: Option<String>,
+    pub until: Option<String>,
+    /// Sought, in any case, in the tool's name, the ids, the arguments and the outcome.
+    pub text: Option<String>,
+    /// Only `write` and `once` calls.
+    pub writes: bool,
+    /// Only calls since the job's last clean start.
+    pub current_lineage: bool,
+    /// Only jobs whose latest run has not ended.
+    pub open_jobs: bool,
+    pub newest_first: bool,
+    /// Replaces a longer value by a text with its start.
+    pub max_value_chars: Option<u32>,
+    /// Shows secrets.
+    pub reveal: bool,
+    /// At most 1000, which is the default. A page may hold fewer and still have a next one.
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct CallPage {
+    pub calls: Vec<CallView>,
+    pub next_cursor: Option<String>,
+}
+
+/// Tells a model where a job stands and what to do first.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobPacket {
+    pub job: String,
+    /// The Markdown fits this. The default is 8000, the least 400.
+    pub max_chars: Option<u32>,
+    #[serde(default)]
+    pub reveal: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RenderedPacket {
+    pub markdown: String,
+    pub packet: Packet,
+}
+
+/// The completion summary but for its receipts, which `call.query` lists page by page.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobSummary {
+    pub job: String,
+}

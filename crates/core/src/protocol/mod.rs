@@ -1,0 +1,23 @@
+//! Requests and their answers. One table serves the library, the command line, `ledger rpc` and the service.
+
+mod audit;
+mod blob;
+mod call;
+mod checkpoint;
+mod context;
+mod inspect;
+mod paging;
+mod run;
+mod table;
+mod transcript;
+
+pub use audit::*;
+pub use blob::*;
+pub use call::*;
+pub use checkpoint::*;
+pub use context::*;
+pub use inspect::*;
+pub use paging::*;
+pub use run::*;
+pub use table::*;
+pub use transcript::*;

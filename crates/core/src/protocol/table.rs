@@ -1,0 +1,168 @@
+//! The one table of operations.
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use serde::{Deserializer, Serialize};
+
+use super::*;
+use crate::model::{Decision, RunView};
+use crate::render::summary::Summary;
+
+/// What an operation does to the store, and so who may call it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Only reads, and masks secrets unless asked to reveal them.
+    Read,
+    /// Only reads, but returns exact values, which a resuming caller needs.
+    ReadExact,
+    Write,
+    /// Writes working state, which needs no sync of its own on the caller's machine.
+    WriteLightly,
+    /// Erases or imports history.
+    Administer,
+}
+
+impl Access {
+    pub fn may_share_commit(self) -> bool {
+        matches!(self, Self::Write | Self::WriteLightly)
+    }
+
+    pub fn only_reads(self) -> bool {
+        matches!(self, Self::Read | Self::ReadExact)
+    }
+}
+
+/// The params of one operation.
+pub trait Op: Serialize + DeserializeOwned + JsonSchema + Into<Request> {
+    type Reply: Serialize + DeserializeOwned + JsonSchema;
+    const METHOD: Method;
+
+    /// Unwraps the reply to a request of this type.
+    fn unwrap(reply: Reply) -> Option<Self::Reply>;
+}
+
+macro_rules! operations {
+    ($($name:literal $op:ident -> $reply:ty, $access:ident;)*) => {
+        /// An operation's name.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+        pub enum Method {
+            $(#[strum(serialize = $name)] $op),*
+        }
+
+        /// Any operation's params.
+        #[derive(Debug, Clone, Serialize)]
+        #[serde(untagged)]
+        pub enum Request {
+            $($op(Box<$op>)),*
+        }
+
+        /// Any operation's result.
+        #[derive(Debug, Clone, Serialize)]
+        #[serde(untagged)]
+        pub enum Reply {
+            $($op(Box<$reply>)),*
+        }
+
+        impl Method {
+            pub fn access(self) -> Access {
+                match self { $(Self::$op => Access::$access),* }
+            }
+
+            pub fn parse_params<'de, D: Deserializer<'de>>(self, from: D) -> Result<Request, D::Error> {
+                match self { $(Self::$op => serde::Deserialize::deserialize(from).map(Request::$op)),* }
+            }
+
+            pub fn parse_reply(self, text: &str) -> serde_json::Result<Reply> {
+                match self { $(Self::$op => serde_json::from_str(text).map(Reply::$op)),* }
+            }
+
+            /// The schemas of its params and its result.
+            pub fn schemas(self, generator: &mut SchemaGenerator) -> (Schema, Schema) {
+                match self { $(Self::$op => (<$op>::json_schema(generator), generator.subschema_for::<$reply>())),* }
+            }
+        }
+
+        impl Request {
+            pub fn method(&self) -> Method {
+                match self { $(Self::$op(_) => Method::$op),* }
+            }
+        }
+
+        $(
+            impl From<$op> for Request {
+                fn from(op: $op) -> Self {
+                    Self::$op(Box::new(op))
+                }
+            }
+
+            impl Op for $op {
+                type Reply = $reply;
+                const METHOD: Method = Method::$op;
+
+                fn unwrap(reply: Reply) -> Option<$reply> {
+                    if let Reply::$op(reply) = reply { Some(*reply) } else { None }
+                }
+            }
+        )*
+    };
+}
+
+operations! {
+    "run.start" RunStart -> Started, Write;
+    "run.update" RunUpdate -> RunView, Write;
+    "run.checkpoint" RunCheckpoint -> Checkpointed, Write;
+    "run.interrupt" RunInterrupt -> Checkpointed, Write;
+    "run.reconcile" RunReconcile -> Reconciled, Write;
+    "run.end" RunEnd -> RunView, Write;
+    "call.begin" CallBegin -> Begun, Write;
+    "call.attach" CallAttach -> Finished, WriteLightly;
+    "call.finish" CallFinish -> Finished, Write;
+    "call.release" CallRelease -> Decision, Write;
+    "call.resolve" CallResolve -> Decision, Write;
+    "call.query" CallQuery -> CallPage, Read;
+    "call.get" CallGet -> CallHistory, Read;
+    "call.redact" CallRedact -> Redacted, Administer;
+    "job.list" JobList -> JobPage, Read;
+    "job.get" JobGet -> JobInfo, Read;
+    "job.events" JobEvents -> EventPage, Read;
+    "job.packet" JobPacket -> RenderedPacket, Read;
+    "job.summary" JobSummary -> Summary, Read;
+    "job.charter" JobCharter -> Relaunch, ReadExact;
+    "job.prune" JobPrune -> Pruned, Administer;
+    "transcript.repair" TranscriptRepair -> Repaired, Read;
+    "checkpoint.list" CheckpointList -> Checkpoints, Read;
+    "checkpoint.get" CheckpointGet -> CheckpointShown, Read;
+    "checkpoint.prune" CheckpointPrune -> CheckpointsPruned, Administer;
+    "blob.put" BlobPut -> BlobStored, WriteLightly;
+    "blob.get" BlobGet -> Blob, ReadExact;
+    "ledger.verify" LedgerVerify -> Verified, Read;
+}
+
+impl Method {
+    /// A typo in the policy stops only these: never the recording of an outcome, nor an auditor.
+    pub fn follows_policy(self) -> bool {
+        matches!(self, Self::RunStart | Self::CallBegin | Self::RunReconcile)
+    }
+}
+
+impl Request {
+    /// The run that sends it.
+    pub fn run_id(&self) -> Option<&str> {
+        Some(match self {
+            Self::CallBegin(op) => &op.run_id,
+            Self::CallFinish(op) => &op.run_id,
+            Self::CallAttach(op) => &op.run_id,
+            Self::RunUpdate(op) => &op.run_id,
+            Self::RunCheckpoint(op) => &op.run_id,
+            Self::RunInterrupt(op) => &op.run_id,
+            Self::RunReconcile(op) => &op.run_id,
+            Self::RunEnd(op) => &op.run_id,
+            _ => return None,
+        })
+    }
+
+    /// The run that sends it, if it begins or finishes a call.
+    pub fn calling_run(&self) -> Option<&str> {
+        self.run_id().filter(|_| matches!(self, Self::CallBegin(_) | Self::CallFinish(_)))
+    }
+}

@@ -1,0 +1,175 @@
+//! What the ledger says when it holds or replays a call: the cause, then the exact way out.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::describe;
+use super::text::{code, listed};
+use crate::model::{Call, CallStatus, CallView, Effect, Key, Style};
+use crate::policy::shell::quote;
+
+/// How many calls one message spells out.
+pub const LISTED_CALLS: usize = 20;
+const CALL_CHARS: usize = 400;
+
+/// How the reader of a message can reach the ledger.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audience {
+    /// The start of a command line, such as `ledger --db jobs.db`.
+    pub command: String,
+    /// The tool that settles calls, for a reader who has no shell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolve_tool: Option<String>,
+}
+
+impl Default for Audience {
+    fn default() -> Self {
+        Self { command: "ledger".to_owned(), resolve_tool: None }
+    }
+}
+
+fn named(call: &CallView) -> String {
+    format!("{} (call {})", code(&describe::call(call, CALL_CHARS), CALL_CHARS), call.idempotency_key.short())
+}
+
+impl Audience {
+    /// A command about one job.
+    pub fn about(&self, subcommand: &str, job: &str) -> String {
+        format!("{} {subcommand} {}", self.command, quote(job))
+    }
+
+    pub fn resolve(&self, key: &Key, action: &str) -> String {
+        format!("{} resolve {} {action} --reason 'why'", self.command, key.short())
+    }
+
+    /// The exact words that make that decision about the call.
+    fn decide(&self, call: &CallView, action: &str, reason: &str) -> String {
+        let key = call.idempotency_key.short();
+        let stdout = action == "adopt" && call.exec;
+        match self.resolve_tool.as_ref().filter(|_| !matches!(action, "approve" | "deny" | "same")) {
+            Some(tool) => {
+                let result = if stdout { r#", "result": """# } else { "" };
+                format!(r#"{tool} {{"idempotency_key": "{key}", "action": "{action}", "reason": "{reason}"{result}}}"#)
+            }
+            None => format!(
+                "{} resolve {key} {action}{} --reason '{reason}'",
+                self.command,
+                if stdout { " --stdout ''" } else { "" }
+            ),
+        }
+    }
+
+    /// The decisions that fit an unfinished call, each with the case in which it is right.
+    pub fn choices(&self, call: &CallView) -> Vec<(&'static str, String)> {
+        let choices: &[_] = match call.status {
+            CallStatus::InDoubt => &[
+                ("It happened", "adopt", "what shows it"),
+                ("It did not", "rerun", "what shows it"),
+                ("It is not needed", "skip", "why"),
+            ],
+            CallStatus::AwaitingApproval if call.diverged_from.is_some() => {
+                &[("It is that call", "same", "why"), ("It is a new call", "approve", "why")]
+            }
+            CallStatus::AwaitingApproval => &[("To allow it", "approve", "why"), ("To refuse it", "deny", "why")],
+            CallStatus::Pending => &[("If it is no longer needed", "skip", "why")],
+            _ => &[],
+        };
+        choices.iter().map(|&(case, action, reason)| (case, self.decide(call, action, reason))).collect()
+    }
+
+    fn choice_lines(&self, call: &CallView) -> String {
+        self.choices(call).iter().map(|(case, words)| format!("\n  {:<18}{words}", format!("{case}:"))).collect()
+    }
+
+    pub fn in_doubt(&self, call: &CallView) -> String {
+        let why = call
+            .decision
+            .as_ref()
+            .map(|decision| format!(" ({})", super::text::one_line(&decision.reason, 300)))
+            .unwrap_or_default();
+        format!(
+            "{}, started {}, may or may not have taken effect{why}. It was not run again. Check, then record what you found:{}",
+            named(call),
+            call.started_at.brief(),
+            self.choice_lines(call)
+        )
+    }
+
+    pub fn tool_held(&self, call: &CallView) -> String {
+        let first = if call.status == CallStatus::Running { self.running(call) } else { self.in_doubt(call) };
+        format!("This call was not run: it could be a repeat of an earlier one that must never run twice. {first}")
+    }
+
+    pub fn running(&self, call: &CallView) -> String {
+        format!(
+            "{} has been running since {}. It was not started again: wait for it, then ask again.",
+            named(call),
+            call.started_at.brief()
+        )
+    }
+
+    pub fn approval(&self, call: &CallView) -> String {
+        format!(
+            "{} was not run: a person must approve these exact arguments first.{}",
+            named(call),
+            self.choice_lines(call)
+        )
+    }
+
+    pub fn diverged(&self, call: &CallView, older: &CallView, fields: &[String]) -> String {
+        format!(
+            "{} was not run: it may be an earlier write in new words. The nearest is {}, {} since {}, which this run has not asked for. They differ in: {}.{}",
+            named(call),
+            named(older),
+            older.status,
+            older.finished_at.unwrap_or(older.started_at).brief(),
+            listed(fields.iter().map(|field| if field == "*" { "everything" } else { field })),
+            self.choice_lines(call),
+        )
+    }
+
+    /// `calls` are the first of `total` that a model's new write could be repeating.
+    pub fn may_repeat(&self, calls: &[CallView], total: usize) -> String {
+        let mut message = "This call was not run, because it may repeat one that you have lost track of:".to_owned();
+        for call in calls {
+            message += &match (call.status, describe::outcome(call, 200)) {
+                (CallStatus::Succeeded, outcome) => format!(
+                    "\n- {} succeeded at {}; replay of its receipt: {}",
+                    named(call),
+                    call.finished_at.unwrap_or_default().brief(),
+                    code(outcome.as_deref().unwrap_or("null"), 200)
+                ),
+                (CallStatus::Running, _) => format!("\n- {} is still running", named(call)),
+                _ => format!(
+                    "\n- {} was cut off and may have happened. Check, then record it:{}",
+                    named(call),
+                    self.choice_lines(call)
+                ),
+            };
+        }
+        if let Some(first) = calls.first().filter(|_| total > calls.len()) {
+            message += &format!("\n- and {} more: {}", total - calls.len(), self.about("query --job", &first.job));
+        }
+        message + "\nIf yours is a different action, make the same call again and it will run."
+    }
+
+    pub fn replayed(&self, call: &Call, style: Style) -> String {
+        let when = call.finished_at.unwrap_or_default().brief();
+        let redo = self.resolve(&call.key, "invalidate");
+        let repeatable = style == Style::Continue && call.effect != Effect::Once && call.facts.caller_key.is_none();
+        match call.status {
+            CallStatus::Failed if call.facts.denied => format!("replay: this call was denied at {when} and is not run"),
+            CallStatus::Failed => format!(
+                "replay: this call failed at {when} and was not run again; to retry failures, resume with retry_failed (--retry-failed)"
+            ),
+            CallStatus::Skipped => {
+                format!("replay: this call was skipped by a decision at {when} and was not run; to run it: {redo}")
+            }
+            _ if repeatable => format!(
+                "replay: this call already succeeded at {when} and was not run again; if you mean to repeat it, make the same call once more"
+            ),
+            _ => format!("replay: this call succeeded at {when} and was not run again; to redo it: {redo}"),
+        }
+    }
+}

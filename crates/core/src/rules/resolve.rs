@@ -1,0 +1,40 @@
+//! Which decisions a person or a model may make.
+
+use crate::model::{Action, Call, CallStatus, Key, RunNo};
+use crate::render::text::{listed, one_line};
+use crate::{Code, Error, Result};
+
+pub fn allowed_actions(call: &Call, live_run: Option<RunNo>) -> &'static [Action] {
+    use Action::*;
+    match call.status {
+        _ if call.is_cut_off(live_run) => &[Adopt, Rerun, Fail, Skip],
+        CallStatus::Running | CallStatus::InDoubt => &[],
+        CallStatus::Pending => &[Skip],
+        CallStatus::AwaitingApproval if call.facts.diverged.is_some() => &[Approve, Deny, Same],
+        CallStatus::AwaitingApproval => &[Approve, Deny],
+        CallStatus::Succeeded | CallStatus::Failed | CallStatus::Skipped => &[Invalidate],
+    }
+}
+
+pub fn check(call: &Call, live_run: Option<RunNo>, action: Action) -> Result<()> {
+    let allowed = allowed_actions(call, live_run);
+    if allowed.contains(&action) {
+        return Ok(());
+    }
+    let status = if call.is_cut_off(live_run) { CallStatus::InDoubt } else { call.status };
+    let hint = match allowed {
+        [] => "wait for it to finish, or stop its run".to_owned(),
+        _ => format!("someone may have decided first; what applies now: {}", listed(allowed)),
+    };
+    Err(Error::new(Code::WrongStatus, format!("call {} is {status}, so `{action}` does not apply", call.key.short()))
+        .hint(hint))
+}
+
+/// Whether the action clears a call to execute that was denied, or skipped while it awaited approval.
+pub fn amounts_to_approval(call: &Call, action: Action) -> bool {
+    action == Action::Invalidate && (call.facts.denied || call.attempt == 0)
+}
+
+pub fn not_running(run_id: &str, key: &Key) -> Error {
+    Error::new(Code::WrongStatus, format!("run {} is not running call {}", one_line(run_id, 80), key.short()))
+}

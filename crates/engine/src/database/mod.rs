@@ -1,0 +1,192 @@
+//! Runs operations in transactions, and answers only once they are on disk.
+
+pub mod postgres;
+mod sqlite;
+mod wal_checkpointer;
+mod writer;
+
+use std::collections::HashSet;
+use std::io::{BufRead, Write};
+use std::path::PathBuf;
+
+pub use sqlite::{Lifespan, SqliteDatabase};
+
+use crate::ops::bundle;
+use crate::store::{Sql, Store};
+use ledger_core::protocol::{Access, ChainHead, Context, Envelope, Reply};
+use ledger_core::{Code, Result};
+
+/// Where a client sends its requests: a database, or a service in front of one. It takes plain data.
+pub trait Backend: Send + Sync {
+    /// Answers the requests in order, in as few commits as it can. It stops after the first that
+    /// needs evidence, and always answers at least one.
+    fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>>;
+    /// Whether it may send a request twice, so that each write needs a `request_id`.
+    fn resends(&self) -> bool {
+        false
+    }
+    fn export(&self, job: &str, to: &mut dyn Write) -> Result<ChainHead>;
+    fn import(&self, context: &Context, workspace: &str, from: &mut dyn BufRead) -> Result<ChainHead>;
+    /// Returns the faults that the chore found.
+    fn maintain(&self, chore: &Chore) -> Result<Vec<String>>;
+}
+
+/// Work on the database as a whole, outside any transaction.
+#[derive(Debug, Clone)]
+pub enum Chore {
+    /// Check its pages and indexes.
+    Check,
+    /// Give free space back, leaving no erased text behind.
+    Compact,
+    /// Write a consistent copy into that empty file.
+    CopyInto(PathBuf),
+}
+
+/// Whether work is expected to need a sync.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Weight {
+    Light,
+    /// Likely as the work before it: replays come in streaks.
+    Unknown,
+    /// It will, and it cannot be run twice.
+    Heavy,
+}
+
+/// Work inside a transaction. It returns whether what it wrote must be synced.
+pub type Work<'a> = &'a mut dyn FnMut(&mut (dyn Sql + 'static)) -> Result<bool>;
+
+/// The work of several, each known by its index.
+pub type GroupWork<'a> = &'a mut dyn FnMut(usize, &mut (dyn Sql + 'static)) -> Result<bool>;
+
+/// Whose requests a group holds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Senders {
+    /// None may overtake another: those after one that is left out, or needs evidence, are left out too.
+    One,
+    Many,
+}
+
+/// A store's transactions.
+pub trait Database: Send + Sync {
+    /// Commits the work, or rolls it back on an error. Unless heavy, it may be run again after a rollback.
+    fn write(&self, weight: Weight, work: Work) -> Result<()>;
+    /// Commits in one transaction those of `size` works that need not wait for a lock, nor for one another.
+    /// Says how each ended: `None` if it left nothing, and is to be written alone.
+    fn write_group(&self, size: usize, _: Senders, _: GroupWork) -> Vec<Option<Result<()>>> {
+        vec![None; size]
+    }
+    /// Runs the work once, on one snapshot, without holding up writers.
+    fn read(&self, work: Work) -> Result<()>;
+    fn maintain(&self, chore: &Chore) -> Result<Vec<String>>;
+    /// Whether writers take turns, so that one transaction may serve any requests without risking a deadlock.
+    fn has_one_writer(&self) -> bool;
+}
+
+/// The backend that runs the operations on a database.
+pub struct Engine(Box<dyn Database>);
+
+impl Engine {
+    pub fn new(database: impl Database + 'static) -> Self {
+        Self(Box::new(database))
+    }
+
+    /// Whether any batch of writes shares one commit. If not, see [`Engine::send_group`].
+    pub fn has_one_writer(&self) -> bool {
+        self.0.has_one_writer()
+    }
+
+    /// Runs `work` in a transaction and returns its value.
+    pub fn transact<T>(&self, access: Access, mut work: impl FnMut(Store) -> Result<T>) -> Result<T> {
+        let mut value = None;
+        let mut wrapped = |sql: &mut (dyn Sql + 'static)| {
+            let mut must_sync = false;
+            value = Some(work(Store::new(sql, &mut must_sync))?);
+            Ok(must_sync)
+        };
+        match access {
+            Access::Read | Access::ReadExact => self.0.read(&mut wrapped)?,
+            Access::WriteLightly => self.0.write(Weight::Light, &mut wrapped)?,
+            Access::Write => self.0.write(Weight::Unknown, &mut wrapped)?,
+            Access::Administer => self.0.write(Weight::Heavy, &mut wrapped)?,
+        }
+        Ok(value.expect("a transaction that succeeds has run its work"))
+    }
+
+    /// One commit for the calls of several jobs. `None` for each that must be sent alone instead.
+    pub fn send_group(&self, batch: &[Envelope], senders: Senders) -> Vec<Option<Result<Reply>>> {
+        let mut replies = vec![None; batch.len()];
+        let ends = self.0.write_group(batch.len(), senders, &mut |index, sql| {
+            let mut must_sync = false;
+            replies[index] = Some(crate::ops::apply(&batch[index], Store::new(sql, &mut must_sync))?);
+            Ok(must_sync)
+        });
+        let reply = |(end, reply): (Option<Result<()>>, Option<Reply>)| end?.map(|()| reply).transpose();
+        ends.into_iter().zip(replies).map(reply).collect()
+    }
+
+    fn send_alone(&self, envelope: &Envelope) -> Result<Reply> {
+        let reply = self.transact(envelope.request.method().access(), |store| crate::ops::apply(envelope, store))?;
+        if matches!(reply, Reply::CallRedact(_)) {
+            // Until then, free pages and the log still hold the erased text.
+            self.0.maintain(&Chore::Compact)?;
+        }
+        Ok(reply)
+    }
+
+    /// One commit for all, with a savepoint each so that a refusal undoes only itself.
+    fn send_together(&self, batch: &[Envelope]) -> Result<Vec<Result<Reply>>> {
+        let mut replies = Vec::new();
+        self.0.write(Weight::Unknown, &mut |sql| {
+            replies.clear();
+            let mut must_sync = false;
+            for envelope in batch {
+                sql.write("SAVEPOINT request", &[])?;
+                let reply = crate::ops::apply(envelope, Store::new(sql, &mut must_sync));
+                if let Err(error) = &reply {
+                    // Some faults end the whole transaction, and the savepoint with it.
+                    sql.roll_back_to("request").map_err(|_| error.clone())?;
+                }
+                sql.write("RELEASE request", &[])?;
+                let stops = reply.as_ref().is_err_and(|error| error.code == Code::NeedsEvidence);
+                replies.push(reply);
+                if stops {
+                    break;
+                }
+            }
+            Ok(must_sync)
+        })?;
+        Ok(replies)
+    }
+}
+
+impl Backend for Engine {
+    fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>> {
+        let writes = batch.iter().take_while(|one| one.request.method().access().may_share_commit()).count();
+        if writes > 1 && self.0.has_one_writer() {
+            return self.send_together(&batch[..writes]).unwrap_or_else(|error| vec![Err(error); writes]);
+        }
+        let mut runs = HashSet::new();
+        let calls =
+            batch.iter().take_while(|one| one.request.calling_run().is_some_and(|run| runs.insert(run))).count();
+        if calls > 1 {
+            let replies: Vec<_> =
+                self.send_group(&batch[..calls], Senders::One).into_iter().map_while(|reply| reply).collect();
+            if !replies.is_empty() {
+                return replies;
+            }
+        }
+        batch.iter().take(1).map(|envelope| self.send_alone(envelope)).collect()
+    }
+
+    fn export(&self, job: &str, to: &mut dyn Write) -> Result<ChainHead> {
+        self.transact(Access::ReadExact, |store| bundle::export(store, job, to))
+    }
+
+    fn import(&self, context: &Context, workspace: &str, from: &mut dyn BufRead) -> Result<ChainHead> {
+        self.transact(Access::Administer, |store| bundle::import(store, context, workspace, from))
+    }
+
+    fn maintain(&self, chore: &Chore) -> Result<Vec<String>> {
+        self.0.maintain(chore)
+    }
+}

@@ -1,0 +1,54 @@
+//! Work on the database as a whole. None of it holds up a writer.
+
+use std::path::Path;
+
+use super::schema::MIGRATIONS;
+use super::session::Session;
+use crate::store::sqlite::Sqlite;
+use crate::store::{Sql, params};
+use ledger_core::Result;
+
+/// The names of what the migrations create, of one kind.
+fn created(kind: &str) -> Vec<&'static str> {
+    let lines = MIGRATIONS.iter().flat_map(|migration| migration.lines());
+    lines.filter_map(|line| line.strip_prefix("CREATE ")?.strip_prefix(kind)?.split_whitespace().next()).collect()
+}
+
+/// Tables and indexes that were dropped, or made unable to survive a crash.
+pub fn missing_parts(session: &mut Session) -> Result<Vec<String>> {
+    let sql = "SELECT count(*) FROM pg_class WHERE oid = to_regclass(?1) AND relpersistence = 'p'";
+    let mut faults = Vec::new();
+    for name in [created("TABLE"), created("INDEX")].concat() {
+        session.read(sql, params![name], &mut |row| {
+            faults.extend((row.take::<i64>()? == 0).then(|| format!("{name} is missing or unlogged")));
+            Ok(true)
+        })?;
+    }
+    Ok(faults)
+}
+
+/// Frees the row versions that held erased text. `VACUUM FULL` would lock out every job.
+pub fn vacuum(session: &mut Session) -> Result<()> {
+    session.script("VACUUM (INDEX_CLEANUP ON) events, blobs, requests").map(drop)
+}
+
+/// Copies one snapshot into a SQLite ledger, which has the same tables.
+pub fn copy_into(session: &mut Session, path: &Path) -> Result<()> {
+    let mut file = Sqlite::open(path)?;
+    file.run("BEGIN IMMEDIATE")?;
+    for table in created("TABLE").into_iter().filter(|&table| table != "ledger_format") {
+        let mut columns = Vec::new();
+        file.read("SELECT name FROM pragma_table_info(?1)", params![table], &mut |row| {
+            columns.push(row.take::<String>()?);
+            Ok(true)
+        })?;
+        let insert = format!("INSERT INTO {table} VALUES ({})", vec!["?"; columns.len()].join(", "));
+        session.read(&format!("SELECT {} FROM {table}", columns.join(", ")), &[], &mut |row| {
+            let values: Result<Vec<_>> = columns.iter().map(|_| row.take_any()).collect();
+            file.write(&insert, &values?).map(|()| true)
+        })?;
+    }
+    file.run("COMMIT")?;
+    // Unlike a close, this reports a full disk.
+    file.run("PRAGMA wal_checkpoint(TRUNCATE)")
+}

@@ -1,0 +1,180 @@
+//! Transactions on PostgreSQL. A writer locks the row of its job, and nothing wider.
+
+mod address;
+mod chores;
+mod dialect;
+mod draft;
+mod errors;
+mod group;
+mod link;
+mod pool;
+mod schema;
+mod session;
+mod statements;
+mod tls;
+mod values;
+
+use std::time::{Duration, Instant};
+
+use address::Address;
+use draft::Guesses;
+use pool::Pool;
+use session::{Purpose, Session};
+use statements::Form;
+
+use super::{Chore, Database, Engine, GroupWork, Lifespan, Senders, Weight, Work};
+use ledger_core::{Code, Error, Result};
+
+const READERS: u32 = 4;
+/// While one group waits for its commit, the other is made ready.
+pub const GROUPS_AT_ONCE: u32 = 2;
+/// How long to wait for a server that does not answer at first: the address may simply be wrong.
+const PATIENCE_AT_OPEN: Duration = Duration::from_secs(3);
+/// How long to wait for a server that has gone away, as in a restart.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// A service refuses sooner, since its clients send again.
+const PATIENCE_OF_SERVICE: Duration = Duration::from_secs(3);
+
+struct PostgresDatabase {
+    address: Address,
+    writers: Pool,
+    /// Apart from the writers, so that long queries never take all the connections.
+    readers: Option<Pool>,
+    /// Apart too, so that requests which wait for one locked job never hold up the calls of others.
+    groups: Option<Pool>,
+    patience: Duration,
+    guesses: Guesses,
+}
+
+/// Opens the ledger at a `postgres://` address, migrating its tables as needed. `None` if there is none, and none may be created.
+pub fn open(url: &str, lifespan: Lifespan, may_create: bool) -> Result<Option<Engine>> {
+    let address = Address::parse(url)?;
+    let connect = || Session::connect(&address).map_err(|error| Failure::passing_if(Code::Unavailable, error));
+    let first = persist(PATIENCE_AT_OPEN, connect)
+        .and_then(|mut session| schema::migrate(&mut session, may_create).map(|exists| exists.then_some(session)))
+        .map_err(|error| address.blame(error))?;
+    let Some(first) = first else { return Ok(None) };
+    let pooled = matches!(lifespan, Lifespan::Process | Lifespan::Service);
+    let writers = if pooled { Pool::shared(address.pool_size) } else { Pool::single() };
+    writers.with_slot(|slot| {
+        *slot = Some(first);
+        Ok(())
+    })?;
+    let [readers, groups] = [READERS, GROUPS_AT_ONCE].map(|size| pooled.then(|| Pool::shared(size)));
+    let patience = if lifespan == Lifespan::Service { PATIENCE_OF_SERVICE } else { PATIENCE };
+    Ok(Some(Engine::new(PostgresDatabase { address, writers, readers, groups, patience, guesses: Guesses::default() })))
+}
+
+enum Failure {
+    /// Nothing was committed, and another try may succeed.
+    Passing(Error),
+    Final(Error),
+}
+
+impl Failure {
+    fn passing_if(code: Code, error: Error) -> Self {
+        if error.code == code { Self::Passing(error) } else { Self::Final(error) }
+    }
+}
+
+/// Tries until a failure is final, or `patience` has gone by since the first.
+fn persist<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+    let mut failing_since = None;
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(Failure::Final(error)) => return Err(error),
+            Err(Failure::Passing(error)) => {
+                let waited = failing_since.get_or_insert_with(Instant::now).elapsed();
+                if waited >= patience {
+                    return Err(error);
+                }
+                tracing::debug!("trying again: {}", error.message);
+                std::thread::sleep((waited / 2).clamp(Duration::from_millis(2), Duration::from_millis(250)));
+            }
+        }
+    }
+}
+
+impl PostgresDatabase {
+    /// Never migrates: a database that has lost its tables must not pass for an empty ledger.
+    fn reconnect(&self) -> Result<Session, Failure> {
+        Session::connect(&self.address)
+            .and_then(|mut session| schema::require_current(&mut session).map(|()| session))
+            .map_err(|error| Failure::passing_if(Code::Unavailable, self.address.blame(error)))
+    }
+
+    fn with_session<T>(&self, pool: &Pool, mut attempt: impl FnMut(&mut Session) -> Result<T, Failure>) -> Result<T> {
+        pool.with_slot(|slot| {
+            persist(self.patience, || {
+                // Out of its slot meanwhile, so that a panic closes it and ends its transaction.
+                let mut session = slot.take().map_or_else(|| self.reconnect(), Ok)?;
+                let result = attempt(&mut session);
+                *slot = session.reset();
+                result
+            })
+        })
+    }
+
+    fn run_repeatably<T>(
+        &self,
+        pool: &Pool,
+        purpose: Purpose,
+        mut work: impl FnMut(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        self.with_session(pool, |session| {
+            let result = session.begin(purpose).and_then(|()| work(session));
+            result
+                .map_err(|error| if session.may_try_again() { Failure::Passing(error) } else { Failure::Final(error) })
+        })
+    }
+
+    /// For work that cannot be repeated: it starts only once the connection has proved alive.
+    fn run_once<T>(&self, purpose: Purpose, mut work: impl FnMut(&mut Session) -> Result<T>) -> Result<T> {
+        let pool = self.readers.as_ref().filter(|_| purpose != Purpose::HeavyWrite).unwrap_or(&self.writers);
+        self.with_session(pool, |session| {
+            session.begin(purpose).map_err(|error| Failure::passing_if(Code::Unavailable, error))?;
+            work(session).map_err(Failure::Final)
+        })
+    }
+}
+
+impl Database for PostgresDatabase {
+    fn write(&self, weight: Weight, work: Work) -> Result<()> {
+        if weight == Weight::Heavy {
+            return self.run_once(Purpose::HeavyWrite, |session| work(session).and_then(|_| session.commit()));
+        }
+        self.run_repeatably(&self.writers, Purpose::Write, |session| {
+            let drafted =
+                group::run(session, &self.guesses, Form::Single, Senders::One, 1, &mut |_, sql| work(sql))?.remove(0);
+            drafted.unwrap_or_else(|| work(session).map(drop)).and_then(|()| session.commit())
+        })
+    }
+
+    fn write_group(&self, size: usize, senders: Senders, work: GroupWork) -> Vec<Option<Result<()>>> {
+        let ends = self.run_repeatably(self.groups.as_ref().unwrap_or(&self.writers), Purpose::GroupWrite, |session| {
+            let ends = group::run(session, &self.guesses, Form::Set, senders, size, work)?;
+            session.commit().map(|()| ends)
+        });
+        // Any other fault was reported by the server, which rolled back. Alone, it meets only the one at fault.
+        ends.unwrap_or_else(|error| vec![(error.code == Code::Unavailable).then_some(Err(error)); size])
+    }
+
+    fn read(&self, work: Work) -> Result<()> {
+        self.run_once(Purpose::Read, |session| work(session).map(drop))
+    }
+
+    fn maintain(&self, chore: &Chore) -> Result<Vec<String>> {
+        match chore {
+            Chore::Check => self.run_once(Purpose::Read, chores::missing_parts),
+            Chore::Compact => self.run_once(Purpose::Vacuum, chores::vacuum).map(|()| Vec::new()),
+            Chore::CopyInto(path) => {
+                self.run_once(Purpose::Read, |session| chores::copy_into(session, path)).map(|()| Vec::new())
+            }
+        }
+    }
+
+    fn has_one_writer(&self) -> bool {
+        false
+    }
+}

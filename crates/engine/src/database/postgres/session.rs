@@ -1,0 +1,228 @@
+//! One connection and its transaction. Writes are queued, and leave together with the next read or the commit.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, maybe_done};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, SimpleQueryMessage};
+
+use super::address::Address;
+use super::errors;
+use super::link::{Answer, Link};
+use super::statements::Prepared;
+use ledger_core::model::Time;
+use ledger_core::{Code, Error, Result};
+
+/// Every statement is written for an index, whatever the statistics of a young table say, so one
+/// plan serves for good. A process that stalls while it holds a job's lock is cut off.
+const SETTINGS: &str = "
+    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+    SET default_transaction_isolation = 'read committed'; SET client_min_messages = error;
+    SET lock_timeout = '60s'; SET idle_in_transaction_session_timeout = '20s';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+/// Longer than the server's `lock_timeout`.
+const ANSWER_LIMIT: Duration = Duration::from_secs(75);
+const ANSWER_LIMIT_OF_LONG_WORK: Duration = Duration::from_secs(3600);
+const QUEUE_STATEMENTS: usize = 256;
+const QUEUE_BYTES: usize = 1024 * 1024;
+pub const CLOCK: &str = "CAST(floor(date_part('epoch', clock_timestamp()) * 1000) AS BIGINT)";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Write,
+    /// For several jobs, none of which may keep the others waiting.
+    GroupWrite,
+    HeavyWrite,
+    Read,
+    /// Outside any transaction.
+    Vacuum,
+}
+
+type Request<T> = BoxFuture<'static, Answer<T>>;
+
+pub struct Session {
+    // In this order: the link closes politely only after the client and all that shares it.
+    queued: VecDeque<Request<()>>,
+    pub client: Arc<Client>,
+    pub prepared: Prepared,
+    link: Link,
+    queued_bytes: usize,
+    transaction: Transaction,
+    /// When the transaction took its snapshot, or its latest lock.
+    pub now: Option<Time>,
+}
+
+#[derive(Default)]
+struct Transaction {
+    open: bool,
+    long: bool,
+    /// The server has answered since it began.
+    heard: bool,
+    commit_sent: bool,
+    deadlocked: bool,
+    /// The first error. The server ignores all that follows it, and answers COMMIT by rolling back.
+    failure: Option<Error>,
+}
+
+impl Session {
+    pub fn connect(address: &Address) -> Result<Self> {
+        let (client, link) = Link::connect(address)?;
+        let mut session = Self {
+            queued: VecDeque::new(),
+            now: None,
+            client: client.into(),
+            prepared: Prepared::default(),
+            link,
+            queued_bytes: 0,
+            transaction: Transaction::default(),
+        };
+        session.queue_script(SETTINGS)?;
+        Ok(session)
+    }
+
+    /// Only for a write that is not heavy does it return before the server has answered.
+    pub fn begin(&mut self, purpose: Purpose) -> Result<()> {
+        self.transaction = Transaction { open: purpose != Purpose::Vacuum, ..Transaction::default() };
+        self.now = None;
+        // An import or an export goes at the pace of its file or pipe.
+        let unhurried = "SET LOCAL idle_in_transaction_session_timeout = '1h'";
+        let start = match purpose {
+            Purpose::Write => return self.queue_script("BEGIN"),
+            Purpose::GroupWrite => return self.queue_script("BEGIN; SET LOCAL lock_timeout = '100ms'"),
+            Purpose::HeavyWrite => format!("BEGIN; {unhurried};"),
+            Purpose::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {unhurried};"),
+            Purpose::Vacuum => String::new(),
+        };
+        self.read_clock(&start)?;
+        self.transaction.long = true;
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        if !self.transaction.heard {
+            // A connection that died while it was idle must show it before the commit is in doubt.
+            self.flush()?;
+        }
+        self.check()?;
+        // Before it is queued, since a full queue leaves at once.
+        self.transaction.commit_sent = true;
+        self.queue_script("COMMIT").and_then(|()| self.flush()).map_err(|error| match error.code {
+            Code::Unavailable => {
+                Error { message: format!("the request may or may not be recorded: {}", error.message), ..error }
+            }
+            _ => error,
+        })?;
+        self.transaction.open = false;
+        Ok(())
+    }
+
+    /// Whether the failed transaction has certainly left nothing, and failed for a passing reason.
+    pub fn may_try_again(&self) -> bool {
+        self.transaction.deadlocked || self.link.is_lost() && !self.transaction.commit_sent
+    }
+
+    /// Rolls back what is still open. Gives the session back if it is fit for more.
+    pub fn reset(mut self) -> Option<Self> {
+        self.queued.clear();
+        let ended = std::mem::take(&mut self.transaction);
+        // After a failover, a new connection may lead to the server that does take writes.
+        if ended.failure.is_some_and(|error| error.code == Code::ReadOnly) {
+            return None;
+        }
+        if ended.open && !self.link.is_lost() {
+            self.script("ROLLBACK").ok()?;
+        }
+        (!self.link.is_lost()).then_some(self)
+    }
+
+    /// Runs statements without parameters, and returns the last row as text.
+    pub fn script(&mut self, sql: &str) -> Result<Vec<String>> {
+        let client = Arc::clone(&self.client);
+        let messages = self.ask(client.simple_query(sql))?;
+        let last = messages.iter().rev().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some(row),
+            _ => None,
+        });
+        let cells = last.into_iter().flat_map(|row| (0..row.len()).map(|index| row.get(index).unwrap_or_default()));
+        Ok(cells.map(str::to_owned).collect())
+    }
+
+    pub fn read_clock(&mut self, first: &str) -> Result<Time> {
+        let now = self.script(&format!("{first} SELECT {CLOCK}"))?.pop().and_then(|text| text.parse().ok());
+        let now = now.ok_or_else(|| Error::new(Code::Io, "the database did not tell the time"))?;
+        Ok(*self.now.insert(Time(now)))
+    }
+
+    fn queue_script(&mut self, sql: &'static str) -> Result<()> {
+        let client = Arc::clone(&self.client);
+        self.queue(0, async move { client.batch_execute(sql).await }.boxed())
+    }
+
+    /// The first poll puts a request in line. Nothing leaves until the link is driven.
+    fn line_up<T>(&mut self, mut request: Request<T>) -> Result<Request<T>> {
+        self.check()?;
+        // Only a refusal by the driver itself comes at once.
+        request.as_mut().now_or_never().transpose().map_err(|cause| self.fail(&cause))?;
+        Ok(request)
+    }
+
+    pub fn queue(&mut self, bytes: usize, request: Request<()>) -> Result<()> {
+        let request = self.line_up(request)?;
+        self.queued.push_back(request);
+        self.queued_bytes += bytes;
+        if self.queued.len() > QUEUE_STATEMENTS || self.queued_bytes > QUEUE_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// One round trip for the queue and all these requests.
+    pub fn ask_all<T: Send>(&mut self, requests: Vec<Request<T>>) -> Result<Vec<T>> {
+        let in_line: Vec<_> = requests.into_iter().map(|request| self.line_up(request)).collect::<Result<_>>()?;
+        self.flush()?;
+        in_line.into_iter().map(|request| self.wait(request)).collect()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.queued_bytes = 0;
+        while let Some(request) = self.queued.pop_front() {
+            self.wait(request)?;
+        }
+        self.check()
+    }
+
+    /// One round trip for the queue and this request.
+    pub fn ask<T: Send>(&mut self, request: impl Future<Output = Answer<T>> + Send) -> Result<T> {
+        self.check()?;
+        let mut request = pin!(maybe_done(request));
+        request.as_mut().now_or_never();
+        self.flush()?;
+        self.wait(async {
+            request.as_mut().await;
+            request.take_output().expect("it is done")
+        })
+    }
+
+    pub fn wait<T: Send>(&mut self, answer: impl Future<Output = Answer<T>> + Send) -> Result<T> {
+        let limit = if self.transaction.long { ANSWER_LIMIT_OF_LONG_WORK } else { ANSWER_LIMIT };
+        let answer =
+            self.link.wait(limit, answer).inspect_err(|silence| self.transaction.failure = Some(silence.clone()));
+        self.transaction.heard = true;
+        answer?.map_err(|cause| self.fail(&cause))
+    }
+
+    fn check(&self) -> Result<()> {
+        self.transaction.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn fail(&mut self, cause: &tokio_postgres::Error) -> Error {
+        let error = errors::translate(cause);
+        self.transaction.deadlocked = cause.code() == Some(&SqlState::T_R_DEADLOCK_DETECTED);
+        if error.code == Code::Unavailable {
+            self.link.abandon();
+        }
+        self.queued.clear();
+        self.transaction.failure.insert(error).clone()
+    }
+}

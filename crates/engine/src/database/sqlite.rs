@@ -1,0 +1,123 @@
+//! Transactions on SQLite: one writer, and a pool of readers where the process lives long enough.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use super::wal_checkpointer::WalCheckpointer;
+use super::writer::Writer;
+use super::{Chore, Database, Weight, Work};
+use crate::store::sqlite::Sqlite;
+use ledger_core::{Code, Error, Result};
+
+const READERS: u32 = 4;
+
+/// How a process uses the ledger, which decides what is worth setting up.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Lifespan {
+    /// One request, many times a minute: a hook.
+    Moment,
+    /// One command, or one stream of requests.
+    Command,
+    /// Many threads, for long.
+    #[default]
+    Process,
+    /// As `Process`, for callers on other machines, which a power cut here does not end.
+    Service,
+}
+
+pub struct SqliteDatabase {
+    // Declared first, so that the writer closes last and folds the log into the file.
+    readers: OnceLock<r2d2::Pool<Readers>>,
+    writer: Writer,
+    path: Option<PathBuf>,
+    lifespan: Lifespan,
+}
+
+impl SqliteDatabase {
+    pub fn open(path: &Path, lifespan: Lifespan) -> Result<Self> {
+        let (mut db, serves) = (Sqlite::open(path)?, lifespan == Lifespan::Service);
+        let wal_checkpointer = serves.then(|| WalCheckpointer::start(path, &mut db)).transpose()?;
+        let writer = Writer::new(db, wal_checkpointer, !serves);
+        Ok(Self { readers: OnceLock::new(), writer, path: Some(path.to_owned()), lifespan })
+    }
+
+    pub fn in_memory() -> Result<Self> {
+        Ok(Self {
+            readers: OnceLock::new(),
+            writer: Writer::new(Sqlite::in_memory()?, None, false),
+            path: None,
+            lifespan: Lifespan::Command,
+        })
+    }
+
+    fn with_reader<T>(&self, work: impl FnOnce(&mut Sqlite) -> Result<T>) -> Result<T> {
+        let (Some(path), Lifespan::Process | Lifespan::Service) = (&self.path, self.lifespan) else {
+            return work(&mut self.writer.idle());
+        };
+        let pool = self.readers.get_or_init(|| {
+            let builder = r2d2::Pool::builder().max_size(READERS).min_idle(Some(0)).test_on_check_out(false);
+            builder.connection_timeout(Duration::from_secs(20)).build_unchecked(Readers(path.clone()))
+        });
+        work(
+            &mut *pool
+                .get()
+                .map_err(|cause| Error::new(Code::Busy, format!("no reader of the ledger is free: {cause}")))?,
+        )
+    }
+}
+
+impl Drop for SqliteDatabase {
+    fn drop(&mut self) {
+        if let (Some(path), Lifespan::Moment) = (&self.path, self.lifespan) {
+            // Failing this, the close merely takes longer.
+            _ = self.writer.idle().keep_short_log_on_close(path);
+        }
+    }
+}
+
+impl Database for SqliteDatabase {
+    fn write(&self, weight: Weight, work: Work) -> Result<()> {
+        self.writer.write(weight, work)
+    }
+
+    fn read(&self, work: Work) -> Result<()> {
+        self.with_reader(|db| {
+            db.run("BEGIN")?;
+            let result = work(db);
+            let ended = if db.in_transaction() { db.run("ROLLBACK") } else { Ok(()) };
+            result.and(ended)
+        })
+    }
+
+    fn maintain(&self, chore: &Chore) -> Result<Vec<String>> {
+        match chore {
+            Chore::Check => self.with_reader(Sqlite::structural_faults),
+            Chore::Compact => self.writer.idle().compact().map(|()| Vec::new()),
+            Chore::CopyInto(path) => self.with_reader(|db| db.copy_into(path)).map(|()| Vec::new()),
+        }
+    }
+
+    fn has_one_writer(&self) -> bool {
+        true
+    }
+}
+
+struct Readers(PathBuf);
+
+impl r2d2::ManageConnection for Readers {
+    type Connection = Sqlite;
+    type Error = Error;
+
+    fn connect(&self) -> Result<Sqlite> {
+        Sqlite::open(&self.0)
+    }
+
+    fn is_valid(&self, _: &mut Sqlite) -> Result<()> {
+        Ok(())
+    }
+
+    fn has_broken(&self, db: &mut Sqlite) -> bool {
+        db.in_transaction()
+    }
+}

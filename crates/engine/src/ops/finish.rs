@@ -1,0 +1,190 @@
+//! `call.finish` and `call.attach`: what a caller reports about an attempt.
+
+use serde::Serialize;
+
+use super::outputs::check_paths;
+use super::payloads::command_chunks;
+use super::reconcile::Settlement;
+use super::{OpenJob, Target, Transaction, sought};
+use crate::store::{CallFilter, Order};
+use ledger_core::limits::NAME_BYTES;
+use ledger_core::model::*;
+use ledger_core::protocol::*;
+use ledger_core::rules::finish::{self, Consequence, Report};
+use ledger_core::rules::resolve::not_running;
+use ledger_core::{Code, Error, Json, Result};
+
+/// How far back a finished call is still found by its `call_id`.
+const RECENT_CALLS: Seq = 2000;
+
+pub(super) fn call_finish(op: &CallFinish, tx: &mut Transaction) -> Result<Finished> {
+    check_paths(&op.outputs)?;
+    tx.change_once(Target::Run(&op.run_id), op, |open| {
+        let run = if open.run.run_id == op.run_id { open.run.no } else { open.run_named(&op.run_id)?.no };
+        let mut call = find_call(op, open, run)?;
+        let (attempt, earlier) = find_attempt(op, open, &call, run)?;
+        let report = Report {
+            attempt,
+            ending: finish::ending(&call, op.status, op.never_started),
+            earlier,
+            live_run: open.live_run(),
+            command_alive: attempt != call.attempt && open.live_process(&call).is_some(),
+        };
+        let consequence = finish::consequence(&call, &report);
+        if consequence != Consequence::Nothing {
+            record(op, open, &mut call, run, &report, consequence)?;
+        }
+        Ok(Finished::from(&call))
+    })
+}
+
+fn find_call(op: &CallFinish, open: &mut OpenJob, run: RunNo) -> Result<Call> {
+    let call_id = match (&op.idempotency_key, &op.call_id) {
+        (Some(key), _) => return open.call_by_key(key),
+        (None, Some(call_id)) => sought(call_id),
+        (None, None) => return Err(Error::invalid("call.finish needs `idempotency_key` or `call_id`")),
+    };
+    let filter = CallFilter { call_id: Some(&call_id), order: Order::NewestFirst, ..CallFilter::default() };
+    let mut calls = open.calls(CallFilter { unfinished: true, ..filter.clone() }, usize::MAX)?;
+    calls.retain(|call| call.notes.marks.made_in(Mark::Executed, run));
+    if calls.iter().any(|call| call.is_running_in(run)) {
+        calls.retain(|call| call.is_running_in(run));
+    }
+    if calls.len() > 1 {
+        return Err(Error::new(Code::Ambiguous, format!("several unfinished calls have call_id {call_id}"))
+            .hint("send `idempotency_key` instead"));
+    }
+    if !calls.first().is_some_and(|call| call.is_running_in(run)) {
+        // A repeated finish must find its own call, not an older one in doubt under the same label.
+        let recent = CallFilter { after: open.job.state.calls.saturating_sub(RECENT_CALLS), ..filter };
+        calls.extend(open.calls(recent, 16)?.into_iter().filter(|call| call.notes.marks.made_in(Mark::Executed, run)));
+    }
+    let latest = calls.into_iter().max_by_key(|call| call.begin_event);
+    latest.ok_or_else(|| Error::new(Code::NotFound, format!("run {} began no call with call_id {call_id}", op.run_id)))
+}
+
+/// The attempt that this finish speaks for, and what that attempt has reported so far.
+fn find_attempt(op: &CallFinish, open: &mut OpenJob, call: &Call, run: RunNo) -> Result<(u32, Option<Ending>)> {
+    if call.is_running_in(run)
+        && call.last_event == call.begin_event
+        && op.attempt.is_none_or(|attempt| attempt == call.attempt)
+    {
+        return Ok((call.attempt, None));
+    }
+    let (mut reports, mut found) = (Vec::<FinishDetail>::new(), None);
+    open.walk_history(call, |event| {
+        if event.kind == EventType::CallFinish {
+            reports.push(event.detail()?);
+        } else if event.kind == EventType::CallBegin && event.run == run {
+            found = Some(event.detail::<BeginDetail>()?.attempt)
+                .filter(|&own| op.attempt.is_none_or(|attempt| attempt == own));
+        }
+        Ok(found.is_none())
+    })?;
+    let attempt = found.ok_or_else(|| {
+        let which = op.attempt.map_or("an attempt".to_owned(), |attempt| format!("attempt {attempt}"));
+        Error::new(Code::WrongStatus, format!("run {} did not begin {which} of call {}", op.run_id, call.key.short()))
+            .hint("finish only what `call.begin` answered with `execute`; settle other calls with `call.resolve`")
+    })?;
+    Ok((attempt, reports.iter().find(|report| report.attempt == attempt).map(|report| report.status)))
+}
+
+fn record(
+    op: &CallFinish,
+    open: &mut OpenJob,
+    call: &mut Call,
+    run: RunNo,
+    report: &Report,
+    consequence: Consequence,
+) -> Result<()> {
+    let event = open.next_event();
+    let in_lineage = call.seq > open.lineage().calls_before;
+    let mut outputs = Vec::new();
+    if report.attempt == call.attempt {
+        call.notes.processes.clear();
+        call.notes.input = op.input;
+        if in_lineage {
+            outputs = open.capture_outputs(&op.outputs, Some(call.seq))?;
+        }
+        if !call.status.is_finished() {
+            call.outcome_event = Some(event);
+        }
+    }
+    if call.facts.exec {
+        open.claim(event, &command_chunks(op.result.as_ref()))?;
+    }
+    let cost = (op.cost_usd.unwrap_or(0.0) * 1e6).round() as i64;
+    call.facts.cost_micros = call.facts.cost_micros.saturating_add(cost);
+    if in_lineage {
+        open.job.state.lineage.cost_micros = open.lineage().cost_micros.saturating_add(cost);
+    }
+    // It comes from the tool's answer, so it must not cost the outcome its record.
+    let external_id = op.external_id.as_deref().map(|id| id[..id.floor_char_boundary(NAME_BYTES)].to_owned());
+    call.facts.external_id = external_id.or(call.facts.external_id.take());
+    match consequence {
+        Consequence::Outcome => take_outcome(open, call, report.ending),
+        Consequence::Deferred => call.facts.late_success = Some(event),
+        _ => {}
+    }
+    let detail = FinishDetail {
+        attempt: report.attempt,
+        status: report.ending,
+        late: consequence != Consequence::Outcome,
+        outputs,
+    };
+    let outcome = Json::plain(&OutcomeRef { result: op.result.as_ref(), error: op.error.as_ref() });
+    open.record(call, Event { run, ..Event::new(EventType::CallFinish).with(&detail) }, Some(outcome.text()))?;
+    let deferred = call.facts.late_success.filter(|_| report.attempt == call.attempt);
+    let settlement = match (consequence, deferred) {
+        (Consequence::Settles(Action::Adopt), _) => Some((Action::Adopt, event)),
+        (_, Some(late)) => Some((Action::Adopt, late)),
+        (Consequence::Settles(action), None) => Some((action, event)),
+        _ => None,
+    };
+    if let Some((action, event)) = settlement {
+        open.decide(call, finish::late_ruling(action), Settlement::Event(event))?;
+    }
+    Ok(())
+}
+
+/// An [`Outcome`] that borrows its values, which may be large.
+#[derive(Serialize)]
+struct OutcomeRef<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<&'a Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a Json>,
+}
+
+fn take_outcome(open: &OpenJob, call: &mut Call, ending: Ending) {
+    call.status = ending.into();
+    match ending {
+        Ending::InDoubt => {
+            // The decision that led to this attempt says nothing about how it ended.
+            call.facts.decision = None;
+            return call.note_cut_off(open.now);
+        }
+        Ending::Succeeded => call.note_success(),
+        Ending::Failed => {}
+    }
+    call.finished_at = Some(open.now);
+    call.notes.marks.add(Mark::Seen, open.run.position());
+}
+
+pub(super) fn call_attach(op: &CallAttach, tx: &mut Transaction) -> Result<Finished> {
+    let job = tx.find_job(Target::Run(&op.run_id), true)?;
+    let call = tx.store.call_by_key(job.id, &op.idempotency_key)?;
+    let running = call.filter(|call| call.is_running_for(&op.run_id));
+    let mut call = running.ok_or_else(|| not_running(&op.run_id, &op.idempotency_key))?;
+    call.notes.input = op.input.or(call.notes.input);
+    if let Some(process) = op.process.clone().filter(|process| !call.notes.processes.contains(process)) {
+        call.notes.processes.truncate(3);
+        call.notes.processes.push(process);
+    }
+    // After a power cut no process lives, but what the command was fed still tells calls apart.
+    if op.input.is_some() {
+        tx.store.require_sync();
+    }
+    tx.store.save_call_notes(job.id, &call)?;
+    Ok(Finished::from(&call))
+}

@@ -1,0 +1,145 @@
+//! Looking at jobs, their events and one call's history.
+
+use super::views::Showing;
+use super::{OpenJob, Target, Transaction, page_size, parse_cursor};
+use crate::store::Order;
+use ledger_core::model::*;
+use ledger_core::protocol::*;
+use ledger_core::render::mask;
+use ledger_core::rules::start::{is_done, nothing_to_resume};
+use ledger_core::{Code, Result};
+
+pub(super) fn job_list(op: &JobList, tx: &mut Transaction) -> Result<JobPage> {
+    let (limit, mut page) = (page_size(op.limit)?, JobPage::default());
+    let needle = op.text.as_deref().unwrap_or("").to_lowercase();
+    let mut from = parse_cursor(op.cursor.as_ref())?.unwrap_or(i64::MAX);
+    loop {
+        let jobs = tx.store.jobs(from, Order::NewestFirst, op.status == Some(RunStatus::Running), limit.max(64) + 1)?;
+        let Some(last) = jobs.last() else { return Ok(page) };
+        from = last.id - 1;
+        for job in jobs
+            .into_iter()
+            .filter(|job| job.name.to_lowercase().contains(&needle))
+            .filter(|job| job.status == RunStatus::Running || op.status.is_none_or(|status| status == job.status))
+        {
+            let mut open = tx.view(job)?;
+            let status = open.run_status(&open.run);
+            if op.status.is_some_and(|wanted| wanted != status) {
+                continue;
+            }
+            if page.jobs.len() == limit {
+                page.next_cursor = Some(open.job.id.to_string());
+                return Ok(page);
+            }
+            let counts = open.counts()?;
+            page.jobs.push(JobLine {
+                status,
+                runs: open.job.state.runs,
+                counts,
+                updated_at: open.job.updated_at,
+                job: open.job.name,
+            });
+        }
+    }
+}
+
+pub(super) fn job_get(op: &JobGet, tx: &mut Transaction) -> Result<JobInfo> {
+    let mut open = tx.view_of(Target::Job(&op.job))?;
+    Ok(JobInfo {
+        job: op.job.clone(),
+        status: open.run_status(&open.run),
+        goal: open.goal(op.reveal)?,
+        runs: open.run_views(1, op.reveal)?,
+        counts: open.counts()?,
+        decisions: open
+            .decisions(0, op.max_decisions.unwrap_or(u32::MAX) as usize, op.reveal)?
+            .into_iter()
+            .map(|(_, decision)| decision)
+            .collect(),
+        cost_usd: dollars(open.lineage().cost_micros),
+        elapsed_s: open.elapsed_s(),
+        head: open.job.state.head,
+    })
+}
+
+impl OpenJob<'_> {
+    pub(super) fn goal(&mut self, reveal: bool) -> Result<Option<String>> {
+        let mut goal = self.parsed::<Charter>(self.run.facts.start_event)?.unwrap_or_default().goal;
+        if !reveal {
+            mask::in_place(&mut goal);
+        }
+        Ok(goal)
+    }
+
+    pub(super) fn run_views(&mut self, first: RunNo, reveal: bool) -> Result<Vec<RunView>> {
+        Ok(self
+            .store
+            .runs_between(self.job.id, first, self.run.no)?
+            .iter()
+            .map(|run| self.run_view(run, reveal))
+            .collect())
+    }
+
+    /// The latest `limit` decisions after that event, oldest first, each with its call's position.
+    pub(super) fn decisions(&mut self, after: Seq, limit: usize, reveal: bool) -> Result<Vec<(Seq, Decision)>> {
+        let showing = Showing { reveal, max_chars: None };
+        let events = self.store.decisions_after(self.job.id, after, limit)?;
+        events.iter().map(|event| Ok((event.call.unwrap_or(0), showing.decision(event.detail()?)))).collect()
+    }
+}
+
+pub(super) fn job_events(op: &JobEvents, tx: &mut Transaction) -> Result<EventPage> {
+    let mut open = tx.view_of(Target::Job(&op.job))?;
+    let events =
+        open.store.events_after(open.job.id, parse_cursor(op.cursor.as_ref())?.unwrap_or(0), page_size(op.limit)?)?;
+    let next_cursor = events.last().filter(|last| last.seq < open.job.state.events).map(|last| last.seq.to_string());
+    Ok(EventPage {
+        events: events.into_iter().map(|event| open.event_view(event, None)).collect::<Result<_>>()?,
+        next_cursor,
+    })
+}
+
+pub(super) fn call_get(op: &CallGet, tx: &mut Transaction) -> Result<CallHistory> {
+    const HISTORY_CHARS: usize = 64 * 1024;
+    let (job, key) = tx.find_call(&op.idempotency_key)?;
+    let mut open = tx.view_of(Target::Id(job))?;
+    let call = open.call_by_key(&key)?;
+    let mut events = Vec::new();
+    open.walk_history(&call, |event| {
+        events.push(event);
+        Ok(true)
+    })?;
+    let showing = Showing { reveal: op.reveal, max_chars: op.max_value_chars.map(|chars| chars as usize) };
+    let in_history = Showing { max_chars: showing.max_chars.or(Some(HISTORY_CHARS)), ..showing };
+    Ok(CallHistory {
+        call: open.call_view(&call, showing)?,
+        actions: ledger_core::rules::resolve::allowed_actions(&call, open.live_run()).to_vec(),
+        events: events
+            .into_iter()
+            .rev()
+            .map(|event| open.event_view(event, Some(in_history)))
+            .collect::<Result<_>>()?,
+    })
+}
+
+pub(super) fn job_charter(op: &JobCharter, tx: &mut Transaction) -> Result<Relaunch> {
+    let job = match tx.find_job(Target::Job(&op.job), false).or_else(|_| tx.find_job(Target::Run(&op.job), false)) {
+        Err(error) if error.code == Code::NotFound => {
+            return Err(nothing_to_resume(
+                &ledger_core::render::text::one_line(&op.job, 200),
+                &tx.context.client.audience,
+            ));
+        }
+        job => job?,
+    };
+    let mut open = tx.view(job)?;
+    Ok(Relaunch {
+        run: open.run_view(&open.run, true),
+        done: is_done(&open.run, open.lineage()),
+        counts: open.counts()?,
+        workspace: open.job.state.workspace.clone(),
+        charter: open
+            .parsed(open.run.facts.start_event)?
+            .map_err(|_| ledger_core::Error::damaged("the job's command fails its digest"))?,
+    })
+}

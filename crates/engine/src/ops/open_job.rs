@@ -1,0 +1,388 @@
+//! One job, open for one operation. Its header, counts and hash chain stay right by construction.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::evidence::EvidenceLookup;
+use super::sought;
+use crate::store::{CallFilter, Store};
+use ledger_core::model::*;
+use ledger_core::protocol::{Context, Op};
+use ledger_core::render::messages::Audience;
+use ledger_core::render::text::one_line;
+use ledger_core::{Code, Error, Json, Result};
+
+/// The bookmarks that assume that no finished call turns up unseen behind them.
+pub(super) const SCANS: &str = "scan";
+
+/// What an operation is handed.
+pub struct Transaction<'a> {
+    pub store: Store<'a>,
+    pub context: &'a Context,
+    pub evidence: &'a EvidenceLookup<'a>,
+}
+
+/// How a request names its job.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    Job(&'a str),
+    Run(&'a str),
+    Id(i64),
+}
+
+pub struct OpenJob<'a> {
+    pub store: Store<'a>,
+    pub context: &'a Context,
+    pub evidence: &'a EvidenceLookup<'a>,
+    pub job: Job,
+    /// The latest run. Its `no` is 0 while a new job has none.
+    pub run: Run,
+    pub now: Time,
+    /// The latest run is running and has a live owner.
+    live: bool,
+    stored_events: Seq,
+    /// Something in the job's row has changed without an event.
+    pub(super) header_changed: bool,
+    /// Of the params of a request that has an id.
+    params_digest: Option<ShortDigest>,
+}
+
+impl Transaction<'_> {
+    pub fn find_job(&mut self, target: Target, lock: bool) -> Result<Job> {
+        let (job, kind, name) = match target {
+            Target::Job(name) => (self.store.job_named(&sought(name), lock)?, "job", name),
+            Target::Run(run_id) => (self.store.job_of_run(&sought(run_id), lock)?, "run", run_id),
+            Target::Id(id) => (self.store.job_by_id(id, lock)?, "job", "of that call"),
+        };
+        job.ok_or_else(|| {
+            Error::new(Code::NotFound, format!("this ledger has no {kind} {}", one_line(name, 200)))
+                .hint(format!("`{} status` lists its jobs", self.context.client.audience.command))
+        })
+    }
+
+    /// The job and key of the one call whose key starts with `prefix`.
+    pub fn find_call(&mut self, prefix: &str) -> Result<(i64, Key)> {
+        let bound =
+            |digit: &str| format!("{prefix}{}", digit.repeat(64_usize.saturating_sub(prefix.len()))).parse::<Key>();
+        let (Ok(low), Ok(high), false) = (bound("0"), bound("f"), prefix.is_empty()) else {
+            return Err(Error::invalid(format!(
+                "`{}` is not a call's key: that is up to 64 hex digits",
+                one_line(prefix, 80)
+            )));
+        };
+        let list = format!("`{} query` lists the calls", self.context.client.audience.command);
+        match self.store.keys_between(&low, &high, 2)?[..] {
+            [found] => Ok(found),
+            [] => Err(Error::new(Code::NotFound, format!("this ledger has no call {prefix}")).hint(list)),
+            _ => Err(Error::new(Code::Ambiguous, format!("several calls have a key that starts with {prefix}"))
+                .hint("give more digits")),
+        }
+    }
+
+    /// Opens a job to look at it.
+    pub fn view(&mut self, job: Job) -> Result<OpenJob<'_>> {
+        let run = match job.state.runs {
+            0 => Run::default(),
+            no => self
+                .store
+                .run(job.id, no)?
+                .ok_or_else(|| Error::damaged(format_args!("job {} lacks its run {no}", job.name)))?,
+        };
+        let now = self.store.now()?;
+        let owner = || run.notes.owner.as_ref().map_or(Liveness::Unknown, |owner| self.evidence.liveness(owner, &run));
+        let live = run.no > 0 && run.status == RunStatus::Running && run.has_live_owner(owner(), now);
+        let (context, evidence, stored_events) = (self.context, self.evidence, job.state.events);
+        Ok(OpenJob {
+            store: self.store.reborrow(),
+            context,
+            evidence,
+            job,
+            run,
+            now,
+            live,
+            stored_events,
+            header_changed: false,
+            params_digest: None,
+        })
+    }
+
+    pub fn view_of(&mut self, target: Target) -> Result<OpenJob<'_>> {
+        let job = self.find_job(target, false)?;
+        self.view(job)
+    }
+
+    /// Locks a job, records that its run crashed if it has, and saves what `change` does.
+    pub fn change<T>(&mut self, target: Target, change: impl FnOnce(&mut OpenJob) -> Result<T>) -> Result<T> {
+        let job = self.find_job(target, true)?;
+        let mut open = self.view(job)?;
+        if matches!(target, Target::Run(run_id) if run_id == open.run.run_id) {
+            open.hear_from_owner()?;
+        }
+        if open.run.no > 0 && open.run.status == RunStatus::Running && !open.live {
+            open.close_run(RunStatus::Crashed, Event::new(EventType::RunCrash))?;
+        }
+        let result = change(&mut open)?;
+        open.save()?;
+        Ok(result)
+    }
+
+    /// As [`Transaction::change`], but a request that was answered before gets that answer again.
+    pub fn change_once<O: Op>(
+        &mut self,
+        target: Target,
+        op: &O,
+        change: impl FnOnce(&mut OpenJob) -> Result<O::Reply>,
+    ) -> Result<O::Reply> {
+        self.change(target, |open| {
+            if let Some(answer) = open.first_answer(op)? {
+                return Ok(answer);
+            }
+            let answer = change(open)?;
+            open.keep_answer(op, &answer)?;
+            Ok(answer)
+        })
+    }
+}
+
+impl OpenJob<'_> {
+    pub fn audience(&self) -> &Audience {
+        &self.context.client.audience
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        &self.job.state.lineage
+    }
+
+    pub fn live_run(&self) -> Option<RunNo> {
+        self.live.then_some(self.run.no)
+    }
+
+    /// Refuses unless `run_id` is the job's live run.
+    pub fn require_live(&mut self, run_id: &str) -> Result<()> {
+        if self.live && self.run.run_id == run_id {
+            return Ok(());
+        }
+        let run = self.run_named(run_id)?;
+        let why = run.facts.summary.map(|why| format!(" ({})", one_line(&ledger_core::render::mask::text(&why), 200)));
+        let message = format!("run {run_id} is over: its status is {}{}", run.status, why.unwrap_or_default());
+        Err(Error::new(Code::RunNotLive, message).hint(match self.live {
+            true => format!("run {} has the job now; stop here", self.run.run_id),
+            false => format!("resume job {} to go on", self.job.name),
+        }))
+    }
+
+    pub fn run_named(&mut self, run_id: &str) -> Result<Run> {
+        if self.run.run_id == run_id {
+            return Ok(self.run.clone());
+        }
+        self.store.run_by_id(run_id)?.ok_or_else(|| Error::damaged(format_args!("run {run_id} is missing")))
+    }
+
+    pub fn call(&mut self, seq: Seq) -> Result<Call> {
+        self.store
+            .call(self.job.id, seq)?
+            .ok_or_else(|| Error::damaged(format_args!("call {seq} of job {} is missing", self.job.name)))
+    }
+
+    pub fn call_by_key(&mut self, key: &Key) -> Result<Call> {
+        let call = self.store.call_by_key(self.job.id, key)?;
+        call.ok_or_else(|| Error::new(Code::NotFound, format!("job {} has no call {key}", self.job.name)))
+    }
+
+    pub fn event(&mut self, seq: Seq) -> Result<Event> {
+        self.store
+            .event(self.job.id, seq)?
+            .ok_or_else(|| Error::damaged(format_args!("event {seq} of job {} is missing", self.job.name)))
+    }
+
+    /// The events of a call, newest first, for as long as `each` returns `true`.
+    pub fn walk_history(&mut self, call: &Call, mut each: impl FnMut(Event) -> Result<bool>) -> Result<()> {
+        let mut next = Some(call.last_event);
+        while let Some(seq) = next {
+            let event = self.event(seq)?;
+            next = event.caused_by.filter(|&earlier| earlier < seq);
+            if !each(event)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The lineage's calls that pass the filter.
+    pub fn calls(&mut self, filter: CallFilter, limit: usize) -> Result<Vec<Call>> {
+        let after = filter.after.max(self.lineage().calls_before);
+        self.store.calls(self.job.id, &CallFilter { after, ..filter }, limit)
+    }
+
+    pub fn unfinished_calls(&mut self) -> Result<Vec<Call>> {
+        if self.lineage().counts.unfinished() == 0 {
+            return Ok(Vec::new());
+        }
+        self.calls(CallFilter { unfinished: true, ..CallFilter::default() }, usize::MAX)
+    }
+
+    /// The process that still carries out the call's latest attempt.
+    pub fn live_process(&self, call: &Call) -> Option<u32> {
+        let processes = call.notes.processes.iter().filter(|_| call.status == CallStatus::Running);
+        let alive = processes.filter(|process| self.evidence.liveness(process, &self.run) == Liveness::Alive);
+        alive.map(|process| process.pid).reduce(|_, command| command)
+    }
+
+    pub fn next_event(&self) -> Seq {
+        self.job.state.events + 1
+    }
+
+    /// Adds an event to the chain, with the value that it brings.
+    pub fn append(&mut self, mut event: Event, payload: Option<&str>) -> Result<Seq> {
+        (event.seq, event.at) = (self.next_event(), self.now);
+        if event.run == 0 {
+            event.run = self.run.no;
+        }
+        event.payload = payload.map(|text| self.stow(event.seq, text)).transpose()?;
+        event.hash =
+            event.hash_after(if event.seq == 1 { Event::genesis(&self.job.name) } else { self.job.state.head });
+        self.store.add_event(self.job.id, &event)?;
+        (self.job.state.events, self.job.state.head) = (event.seq, event.hash);
+        Ok(event.seq)
+    }
+
+    /// Saves a call together with the event that changed it.
+    pub fn record(&mut self, call: &mut Call, event: Event, payload: Option<&str>) -> Result<()> {
+        let caused_by = call.stored_as.map(|_| call.last_event);
+        call.last_event = self.next_event();
+        self.append(Event { call: Some(call.seq), caused_by, seal: Some(call.seal()), ..event }, payload)?;
+        self.store.save_call(self.job.id, call)?;
+        let before = call.stored_as.replace((call.status, call.effect));
+        before.into_iter().for_each(|before| self.count(call, before, -1));
+        self.count(call, (call.status, call.effect), 1);
+        if before.map(|(status, _)| status) == Some(call.status) {
+            return Ok(());
+        }
+        if call.status.is_finished() && !call.notes.marks.made_in(Mark::Seen, self.run.no) {
+            self.store.remove_bookmarks(self.job.id, SCANS)?;
+        }
+        if call.status == CallStatus::Succeeded && !self.run.notes.progressed {
+            self.run.notes.progressed = true;
+            self.save_run()?;
+        }
+        Ok(())
+    }
+
+    /// Removes the row of a call that was only ever held. Its events stay.
+    pub fn remove(&mut self, call: &Call) -> Result<()> {
+        let event = Event::new(EventType::CallRemove)
+            .with(&serde_json::json!({ "idempotency_key": call.key, "tool": call.tool }));
+        self.append(Event { call: Some(call.seq), caused_by: Some(call.last_event), ..event }, None)?;
+        call.stored_as.into_iter().for_each(|stored| self.count(call, stored, -1));
+        self.store.remove_call(self.job.id, call.seq)
+    }
+
+    fn count(&mut self, call: &Call, (status, effect): (CallStatus, Effect), change: i32) {
+        let state = &mut self.job.state;
+        if !state.effects.contains(&effect) {
+            state.effects.push(effect);
+        }
+        if call.seq <= state.lineage.calls_before {
+            return state.earlier_counts.add(status, change.into());
+        }
+        state.lineage.counts.add(status, change.into());
+        state.lineage.has_writes |= effect.is_write() && call.attempt > 0;
+        state.lineage.has_once |= effect == Effect::Once;
+        if status == CallStatus::Succeeded && effect.is_write() {
+            state.lineage.writes_done = state.lineage.writes_done.saturating_add_signed(change);
+        }
+    }
+
+    /// Notes what this run now knows of a call, without an event.
+    pub fn mark(&mut self, call: &mut Call, marks: &[Mark]) -> Result<()> {
+        if marks.iter().all(|&mark| call.notes.marks.made_in(mark, self.run.no)) {
+            return Ok(());
+        }
+        marks.iter().for_each(|&mark| call.notes.marks.add(mark, self.run.position()));
+        self.store.save_call_notes(self.job.id, call)
+    }
+
+    pub fn save_run(&mut self) -> Result<()> {
+        self.store.save_run(&self.job, &self.run)
+    }
+
+    /// Saves the latest run together with the event that changed it.
+    pub fn record_run(&mut self, event: Event, payload: Option<&str>) -> Result<Seq> {
+        self.run.last_event = self.next_event();
+        self.live = self.run.status == RunStatus::Running;
+        self.job.status = self.run.status;
+        self.save_run()?;
+        self.append(Event { seal: Some(self.run.seal()), ..event }, payload)
+    }
+
+    pub fn close_run(&mut self, status: RunStatus, event: Event) -> Result<Seq> {
+        let ended_at = if status == RunStatus::Crashed { self.last_sign_of_life() } else { self.now };
+        (self.run.status, self.run.ended_at) = (status, Some(ended_at));
+        let lineage = &mut self.job.state.lineage;
+        lineage.elapsed_ms = lineage.elapsed_ms.saturating_add(ended_at.0.saturating_sub(self.run.started_at.0).max(0));
+        self.record_run(event, None)
+    }
+
+    fn last_sign_of_life(&self) -> Time {
+        self.job.updated_at.max(self.run.started_at)
+    }
+
+    /// Time spent in the lineage's runs, not counting the gaps between them.
+    pub fn elapsed_s(&self) -> f64 {
+        let until = if self.live { self.now } else { self.last_sign_of_life() };
+        let ongoing =
+            if self.run.status == RunStatus::Running { until.seconds_since(self.run.started_at) } else { 0.0 };
+        (self.lineage().elapsed_ms as f64 + ongoing * 1000.0).round() / 1000.0
+    }
+
+    /// A request that names the run renews its lease, even a lapsed one that nobody has acted on.
+    fn hear_from_owner(&mut self) -> Result<()> {
+        let Some(lease) = self.run.notes.lease.filter(|_| self.run.status == RunStatus::Running) else { return Ok(()) };
+        self.live |= self
+            .run
+            .notes
+            .owner
+            .as_ref()
+            .is_none_or(|owner| self.evidence.liveness(owner, &self.run) != Liveness::Dead);
+        if self.live && lease.until < self.now.plus_seconds(lease.seconds * 0.9) {
+            self.run.notes.lease = Some(Lease { until: self.now.plus_seconds(lease.seconds), ..lease });
+            self.store.require_sync();
+            self.save_run()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn save(&mut self) -> Result<()> {
+        // A power cut here does not end a run elsewhere, so even its marks must survive one.
+        if self.run.notes.lease.is_some() {
+            self.store.require_sync();
+        }
+        if self.job.state.events != self.stored_events {
+            self.job.updated_at = self.now;
+        } else if !self.header_changed {
+            return Ok(());
+        }
+        self.store.save_job(&self.job)
+    }
+
+    fn request<O: Op>(&mut self, op: &O) -> Option<(String, ShortDigest)> {
+        let id = self.context.request_id.as_ref()?;
+        let params = *self.params_digest.get_or_insert_with(|| Digest::of(Json::plain(op).text()).shortened());
+        Some((format!("{id} {}", O::METHOD), params))
+    }
+
+    pub fn first_answer<O: Op, T: DeserializeOwned>(&mut self, op: &O) -> Result<Option<T>> {
+        let Some((id, params)) = self.request(op) else { return Ok(None) };
+        match self.store.answer(self.job.id, &id)? {
+            None => Ok(None),
+            Some((first, answer)) if first == params => serde_json::from_str(&answer).map(Some).map_err(Error::damaged),
+            Some(_) => Err(Error::new(Code::RequestConflict, "that request_id was used before, with other params")
+                .hint("give each request its own request_id, and reuse it only to send the same request again")),
+        }
+    }
+
+    pub fn keep_answer<O: Op>(&mut self, op: &O, answer: &impl Serialize) -> Result<()> {
+        let Some((id, params)) = self.request(op) else { return Ok(()) };
+        self.store.add_answer(self.job.id, &id, &params, Json::plain(answer).text())
+    }
+}

@@ -1,0 +1,128 @@
+//! `call.resolve` and `call.release`: decisions that callers make.
+
+use serde_json::json;
+
+use super::matching::STDIN;
+use super::reconcile::Settlement;
+use super::{OpenJob, Target, Transaction, check_size, check_text};
+use ledger_core::json::canonical;
+use ledger_core::json::tokens::{as_text, member};
+use ledger_core::limits::VALUE_BYTES;
+use ledger_core::model::*;
+use ledger_core::protocol::*;
+use ledger_core::rules::finish::late_ruling;
+use ledger_core::rules::resolve;
+use ledger_core::{Code, Error, Json, Result};
+
+pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Decision> {
+    check_text("reason", Some(&op.reason))?;
+    op.result.iter().try_for_each(|result| check_size("result", result.text(), VALUE_BYTES))?;
+    if op.reason.trim().is_empty() {
+        return Err(
+            Error::invalid("a decision needs a `reason`").hint("say what you checked, for whoever reads the record")
+        );
+    }
+    let (job, key) = match tx.find_call(&op.idempotency_key) {
+        Err(missing) if missing.code == Code::NotFound => return answer_for_removed(op, tx)?.ok_or(missing),
+        found => found?,
+    };
+    tx.change_once(Target::Id(job), op, |open| {
+        let mut call = open.call_by_key(&key)?;
+        resolve::check(&call, open.live_run(), op.action)?;
+        if op.last_event.is_some_and(|seen| seen != call.last_event) {
+            let message = format!("call {} has changed since you looked at it", key.short());
+            return Err(Error::new(Code::WrongStatus, message).hint("look at it again, then decide"));
+        }
+        if call.seq <= open.lineage().calls_before {
+            return Err(Error::new(
+                Code::WrongStatus,
+                format!("call {} belongs to a lineage that a clean start has closed", key.short()),
+            ));
+        }
+        if open.context.authority.restricted && resolve::amounts_to_approval(&call, op.action) {
+            let message = format!("call {} was never approved, so only an operator may release it", key.short());
+            return Err(Error::new(Code::Forbidden, message).hint("ask an operator to do it"));
+        }
+        // A command's input is not on record until it runs, so a denial of that must not stop its line for good.
+        let is_about_input =
+            call.facts.diverged.iter().any(|diverged| diverged.fields.iter().any(|field| field == STDIN));
+        if op.action == Action::Deny && !is_about_input {
+            open.job.state.lineage.denied_calls.push(call.seq);
+        }
+        let settlement = settlement(op, &call)?;
+        let diverged = call.facts.diverged.clone();
+        if op.action == Action::Approve {
+            let args = open.value(call.args_event)?.map_err(|_| {
+                Error::new(Code::WrongStatus, "its arguments are erased, so there is nothing to approve")
+            })?;
+            call.facts.approved = Some(canonical::digest(&args));
+        }
+        call.facts.late_success = None;
+        let decision = open.decide(&mut call, Ruling::new(op.action, "resolve", &op.reason), settlement)?;
+        if let (Action::Same, Some(divergence)) = (op.action, diverged) {
+            loosen(open, divergence)?;
+            open.remove(&call)?;
+        }
+        Ok(decision)
+    })
+}
+
+/// `same` removes its call's row, so a resend finds its job only through the first answer.
+fn answer_for_removed(op: &CallResolve, tx: &mut Transaction) -> Result<Option<Decision>> {
+    let Some(id) = tx.context.request_id.as_ref().filter(|_| op.action == Action::Same) else {
+        return Ok(None);
+    };
+    match tx.store.job_of_answer(&format!("{id} {}", CallResolve::METHOD))? {
+        Some(job) => tx.change(Target::Id(job), |open| open.first_answer(op)),
+        None => Ok(None),
+    }
+}
+
+fn settlement(op: &CallResolve, call: &Call) -> Result<Settlement> {
+    let Some(result) = &op.result else {
+        if op.action == Action::Adopt && call.facts.exec {
+            return Err(needs_stdout());
+        }
+        return Ok(Settlement::Plain);
+    };
+    if op.action != Action::Adopt {
+        return Err(Error::invalid(format!("only `adopt` takes a result, not `{}`", op.action)));
+    }
+    if !call.facts.exec {
+        return Ok(Settlement::Result(result.clone()));
+    }
+    let stdout =
+        as_text(result.text()).or_else(|| as_text(member(result.text(), "stdout")?)).ok_or_else(needs_stdout)?;
+    Ok(Settlement::Result(Json::plain(&CommandResult::printed(&stdout))))
+}
+
+fn needs_stdout() -> Error {
+    Error::invalid("adopting a command needs its output, which is never invented")
+        .hint("add --stdout TEXT (over the API: `result` as a string); use --stdout '' if the job does not read it")
+}
+
+/// Lets the older call match whatever the differing fields hold.
+fn loosen(open: &mut OpenJob, divergence: Divergence) -> Result<()> {
+    let mut older = open.call(divergence.from)?;
+    let detail = json!({ "loose_fields": divergence.fields });
+    older.facts.loose_fields.extend(divergence.fields);
+    let loose_calls = &mut open.job.state.lineage.loose_calls;
+    if let Err(place) = loose_calls.binary_search(&older.seq) {
+        loose_calls.insert(place, older.seq);
+    }
+    open.record(&mut older, Event::new(EventType::CallLoosen).with(&detail), None)
+}
+
+pub(super) fn call_release(op: &CallRelease, tx: &mut Transaction) -> Result<Decision> {
+    check_text("reason", Some(&op.reason))?;
+    tx.change_once(Target::Run(&op.run_id), op, |open| {
+        let mut call = open.call_by_key(&op.idempotency_key)?;
+        if !call.is_running_for(&op.run_id) {
+            return Err(resolve::not_running(&op.run_id, &call.key));
+        }
+        match call.facts.late_success {
+            Some(late) => open.decide(&mut call, late_ruling(Action::Adopt), Settlement::Event(late)),
+            None => open.decide(&mut call, Ruling::new(Action::Rerun, "release", &op.reason), Settlement::Plain),
+        }
+    })
+}

@@ -1,0 +1,285 @@
+//! `ledger.verify`: checks every event against its chain, and every row against its event.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::payloads::{self, Loss};
+use super::{OpenJob, Target, Transaction, bad_cursor};
+use ledger_core::limits::PAGE_ROWS;
+use ledger_core::model::*;
+use ledger_core::protocol::*;
+use ledger_core::{Code, Json, Result};
+
+const EVENTS_PER_PAGE: u64 = 5000;
+
+/// How far the check has come.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    job: i64,
+    after: Seq,
+    /// The calls counted so far, and the job's length when the counting began.
+    counts: Counts,
+    counted_at: Seq,
+}
+
+pub(super) fn ledger_verify(op: &LedgerVerify, tx: &mut Transaction) -> Result<Verified> {
+    let mut page = Verified::default();
+    let only = op.job.as_deref().map(|job| tx.find_job(Target::Job(job), false)).transpose()?.map(|job| job.id);
+    let mut progress = match &op.cursor {
+        Some(cursor) => serde_json::from_str(cursor).map_err(|_| bad_cursor())?,
+        None => Progress { job: only.unwrap_or(0), ..Progress::default() },
+    };
+    if op.cursor.is_none() && only.is_none() {
+        let orphans = tx.store.jobs_without_header()?.into_iter();
+        page.faults.extend(orphans.map(|job| Fault { job, message: "the job's own row was removed".to_owned() }));
+    }
+    while let Some((id, name)) =
+        tx.store.job_name_from(progress.job)?.filter(|&(id, _)| only.is_none_or(|only| only == id))
+    {
+        progress.job = id;
+        if page.events >= EVENTS_PER_PAGE {
+            page.next_cursor = Some(Json::plain(&progress).text().to_owned());
+            break;
+        }
+        let checked =
+            tx.view_of(Target::Id(id)).and_then(|open| Audit::new(open, &op.heads, &mut page)?.advance(&mut progress));
+        let done = match checked {
+            Err(error) if error.code == Code::Damaged => {
+                page.faults.push(Fault { job: name, message: error.message });
+                true
+            }
+            done => done?,
+        };
+        if done {
+            progress = Progress { job: id + 1, ..Progress::default() };
+        }
+    }
+    Ok(page)
+}
+
+struct Audit<'a> {
+    open: OpenJob<'a>,
+    heads: &'a [Digest],
+    page: &'a mut Verified,
+    /// For each redacted call, the event that redacted it.
+    redacted: HashMap<Seq, Seq>,
+    pruned_through: Seq,
+    checkpoints_pruned_through: Seq,
+}
+
+/// A value, or `None` where its row is unreadable.
+fn readable<T>(read: Result<Option<T>>) -> Result<Option<T>> {
+    read.or_else(|error| if error.code == Code::Damaged { Ok(None) } else { Err(error) })
+}
+
+impl<'a> Audit<'a> {
+    fn new(mut open: OpenJob<'a>, heads: &'a [Digest], page: &'a mut Verified) -> Result<Self> {
+        let (mut redacted, mut pruned_through, mut checkpoints_pruned_through) = (HashMap::new(), 0, 0);
+        for event in open.store.erasures(open.job.id)? {
+            match event.kind {
+                EventType::CallRedact => _ = redacted.insert(event.call.unwrap_or(0), event.seq),
+                EventType::JobPrune => pruned_through = event.detail::<PruneDetail>()?.through.max(pruned_through),
+                _ => checkpoints_pruned_through = event.detail::<PruneDetail>()?.through,
+            }
+        }
+        Ok(Self {
+            open,
+            heads,
+            page,
+            redacted,
+            pruned_through,
+            checkpoints_pruned_through: checkpoints_pruned_through.max(pruned_through),
+        })
+    }
+
+    fn fault(&mut self, message: String) {
+        self.page.faults.push(Fault { job: self.open.job.name.clone(), message });
+    }
+
+    /// Checks the next stretch of positions. Returns whether the job is done.
+    fn advance(mut self, progress: &mut Progress) -> Result<bool> {
+        let (job, length) = (self.open.job.id, self.open.job.state.events);
+        if progress.after == 0 {
+            progress.counted_at = length;
+        }
+        let mut previous = match progress.after {
+            0 => Some(Event::genesis(&self.open.job.name)),
+            after => readable(self.open.store.event(job, after))?.map(|event| event.hash),
+        };
+        let start = progress.after;
+        let mut exhausted = false;
+        for _ in 0..PAGE_ROWS {
+            let Some(seq) = self.open.store.next_event_seq(job, progress.after)? else {
+                exhausted = true;
+                break;
+            };
+            if seq != progress.after + 1 {
+                self.fault(removed(progress.after + 1, seq - 1));
+                previous = None;
+            }
+            previous = self.check_event(seq, previous)?;
+            progress.after = seq;
+            self.page.events += 1;
+        }
+        // A job has fewer calls, runs and checkpoints than events, so the same stretch serves for them.
+        self.check_rows(start, if exhausted { Seq::MAX } else { progress.after }, &mut progress.counts)?;
+        if exhausted {
+            self.check_end(progress, previous)?;
+        }
+        Ok(exhausted)
+    }
+
+    /// Returns the event's stored hash, so that one edit is reported once.
+    fn check_event(&mut self, seq: Seq, previous: Option<Digest>) -> Result<Option<Digest>> {
+        let Some(event) = readable(self.open.store.event(self.open.job.id, seq))? else {
+            self.fault(format!("event {seq} is corrupted"));
+            return Ok(None);
+        };
+        if previous.is_some_and(|previous| event.hash_after(previous) != event.hash) {
+            self.fault(format!("event {seq} ({}) was edited: it does not match its hash", event.kind));
+        }
+        self.page.found.extend(self.heads.iter().filter(|&&head| head == event.hash));
+        self.check_payload(&event)?;
+        self.check_subject(&event)?;
+        Ok(Some(event.hash))
+    }
+
+    fn check_payload(&mut self, event: &Event) -> Result<()> {
+        let Some(payload) = event.payload.clone() else { return Ok(()) };
+        let erased_on_record = event.seq <= self.pruned_through
+            || event.kind == EventType::RunCheckpoint && event.seq <= self.checkpoints_pruned_through
+            || event.call.and_then(|call| self.redacted.get(&call)).is_some_and(|&redaction| event.seq < redaction);
+        let what = match payloads::load(&mut self.open.store, payload)? {
+            Err(Loss::Erased) if !erased_on_record && self.went_with_a_redaction(event)? => return Ok(()),
+            Err(Loss::Erased) if !erased_on_record => "was removed",
+            Err(Loss::Corrupt) => "was edited or corrupted: it fails its digest",
+            _ => return Ok(()),
+        };
+        let call = event.call.map(|seq| readable(self.open.store.call(self.open.job.id, seq))).transpose()?.flatten();
+        let owner = call.map(|call| format!(" of call {}", call.key)).unwrap_or_default();
+        self.fault(format!("the payload of event {} ({}){owner} {what}", event.seq, event.kind));
+        Ok(())
+    }
+
+    /// Any redaction erases the arguments of the calls whose rows were removed before it.
+    fn went_with_a_redaction(&mut self, event: &Event) -> Result<bool> {
+        let Some(call) = event.call.filter(|_| self.redacted.values().any(|&redaction| event.seq < redaction)) else {
+            return Ok(false);
+        };
+        self.open.store.was_removed(self.open.job.id, call, event.seq)
+    }
+
+    /// The row that an event left must still exist, and be no older than the event.
+    fn check_subject(&mut self, event: &Event) -> Result<()> {
+        let (job, seq) = (self.open.job.id, event.seq);
+        if event.kind == EventType::RunCheckpoint {
+            let fault = match readable(self.open.store.checkpoint_at(job, seq))? {
+                Some(checkpoint) if checkpoint.event != seq => Some("its record was changed"),
+                Some(checkpoint) if !self.open.store.is_listed(job, &checkpoint)? => Some("its record was changed"),
+                Some(checkpoint) => self.open.checked_state(&checkpoint)?.err(),
+                None => (seq > self.checkpoints_pruned_through).then_some("it was removed or corrupted"),
+            };
+            if let Some(fault) = fault {
+                let id =
+                    ledger_core::json::tokens::member(&event.detail, "checkpoint_id").unwrap_or("").trim_matches('"');
+                self.fault(format!("checkpoint {id} (event {seq}) is unsound: {fault}"));
+            }
+        } else if let (Some(call), true) = (event.call, event.seal.is_some()) {
+            match self.open.store.last_event_of_call(job, call)? {
+                Some(last) if last >= i64::from(seq) => {}
+                Some(_) => self.fault(format!("call number {call} was put back to its state before event {seq}")),
+                None if event.kind == EventType::CallBegin
+                    || event.caused_by.is_none() && !self.open.store.was_removed(job, call, seq)? =>
+                {
+                    self.fault(format!("call number {call}, which event {seq} ({}) records, was removed", event.kind));
+                }
+                None => {}
+            }
+        } else if event.seal.is_some()
+            && readable(self.open.store.run(job, event.run))?.is_none_or(|run| run.last_event < seq)
+        {
+            self.fault(format!(
+                "run number {}, which event {seq} ({}) records, was removed or edited",
+                event.run, event.kind
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_rows(&mut self, after: Seq, through: Seq, counts: &mut Counts) -> Result<()> {
+        let job = self.open.job.id;
+        for (seq, key) in self.open.store.call_keys_between(job, after, through)? {
+            let key = ledger_core::render::text::one_line(&key, 64);
+            let Some(call) = readable(self.open.store.call(job, seq))? else {
+                self.fault(format!("call {key} is corrupted"));
+                continue;
+            };
+            counts.add(call.status, 1);
+            let event = readable(self.open.store.event(job, call.last_event))?;
+            let sealed = event.is_some_and(|event| event.call == Some(seq) && event.seal == Some(call.seal()));
+            if !sealed || seq > self.open.job.state.calls || !self.open.store.is_indexed(job, &call)? {
+                self.fault(format!("call {key} was edited or added: it does not match event {}", call.last_event));
+            } else if call.facts.exec
+                && call.outcome_event.is_some()
+                && self.open.receipt(&call)?.is_err_and(|loss| loss == Loss::Corrupt)
+            {
+                self.fault(format!("the stored output of call {key} was removed or corrupted"));
+            }
+        }
+        for run in self.open.store.runs_between(job, after + 1, through)? {
+            let event = readable(self.open.store.event(job, run.last_event))?;
+            if !event.is_some_and(|event| event.run == run.no && event.seal == Some(run.seal()))
+                || run.no > self.open.job.state.runs
+            {
+                self.fault(format!(
+                    "run {} was edited or added: it does not match event {}",
+                    run.run_id, run.last_event
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_end(&mut self, progress: &Progress, last_hash: Option<Digest>) -> Result<()> {
+        let job = self.open.job.clone();
+        let (state, lineage) = (&job.state, &job.state.lineage);
+        let first_run = self.open.store.run(job.id, lineage.first_run)?;
+        let lineage_fits = first_run.is_some_and(|run| {
+            let place = (run.facts.calls_before, run.facts.start_event.saturating_sub(1), &run.run_id);
+            place == (lineage.calls_before, lineage.events_before, &lineage.id)
+        }) && self.open.run.facts.retry_count == state.runs.saturating_sub(lineage.first_run);
+        // While a live job grows, calls that were counted earlier move on.
+        let counts_fit =
+            progress.counted_at != state.events || progress.counts == lineage.counts.plus(state.earlier_counts);
+        if progress.after < state.events {
+            self.fault(removed(progress.after + 1, state.events));
+        } else if progress.after > state.events || last_hash.is_some_and(|hash| hash != state.head) {
+            self.fault("the last event does not match the job's recorded head".to_owned());
+        } else if !lineage_fits || !counts_fit || job.status != self.open.run.status || state.calls > state.events {
+            self.fault("the job's own row does not match its runs and calls".to_owned());
+        }
+        for run_id in self.open.store.misfiled_runs(&job)? {
+            self.fault(format!("run {run_id} was edited: it names another job"));
+        }
+        for file in self.open.store.outputs(job.id, usize::MAX)? {
+            let recorded = Json::plain(&FileDigest { path: file.path.clone(), sha256: file.content.sha256 });
+            let event = readable(self.open.store.event(job.id, file.event))?;
+            let chunks = file.content.chunks.as_deref().unwrap_or_default();
+            if !event.is_some_and(|event| event.detail.contains(recorded.text()))
+                || !payloads::chunks_are_sound(&mut self.open.store, chunks)?
+            {
+                self.fault(format!(
+                    "the stored output file {} was edited or corrupted",
+                    ledger_core::render::text::one_line(&file.path, 200)
+                ));
+            }
+        }
+        self.page.jobs.push(ChainHead { job: job.name, events: job.state.events, head: job.state.head });
+        Ok(())
+    }
+}
+
+fn removed(first: Seq, last: Seq) -> String {
+    if first == last { format!("event {first} was removed") } else { format!("events {first} to {last} were removed") }
+}

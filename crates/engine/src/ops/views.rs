@@ -1,0 +1,205 @@
+//! Turns stored rows into what users see, masked unless they ask otherwise.
+
+use super::OpenJob;
+use super::payloads::{self, Loss};
+use ledger_core::json::tokens::members;
+use ledger_core::model::*;
+use ledger_core::render::mask;
+use ledger_core::render::text::cut;
+use ledger_core::{Json, Result};
+
+/// How values are shown.
+#[derive(Debug, Clone, Copy)]
+pub struct Showing {
+    pub reveal: bool,
+    /// A longer value is replaced by a text with its start.
+    pub max_chars: Option<usize>,
+}
+
+impl Showing {
+    pub const EXACT: Self = Self { reveal: true, max_chars: None };
+    pub const BRIEF: Self = Self { reveal: false, max_chars: Some(600) };
+
+    /// `text` is all of a value, or its start if `bytes` is larger.
+    fn value(self, text: &str, bytes: u64) -> (Json, bool) {
+        let whole = bytes <= text.len() as u64;
+        let shown = if self.reveal { text.into() } else { mask::json(text) };
+        let start = cut(&shown, self.max_chars.unwrap_or(usize::MAX));
+        match (whole && start.len() == shown.len()).then(|| Json::parse(start)) {
+            Some(Ok(value)) => (value, false),
+            _ => (Json::string(&format!("{start}… [cut: {bytes} bytes in all]")), true),
+        }
+    }
+
+    pub fn decision(self, mut decision: Decision) -> Decision {
+        if !self.reveal {
+            decision.reason = mask::text(&decision.reason).into_owned();
+        }
+        decision
+    }
+}
+
+/// A payload's text as far as it is to be shown, and its full size; or why there is none.
+type Text = std::result::Result<(String, u64), &'static str>;
+
+impl OpenJob<'_> {
+    pub fn run_status(&self, run: &Run) -> RunStatus {
+        if run.status == RunStatus::Running && self.live_run() != Some(run.no) {
+            RunStatus::Crashed
+        } else {
+            run.status
+        }
+    }
+
+    pub fn run_view(&self, run: &Run, reveal: bool) -> RunView {
+        let facts = run.facts.clone();
+        let mut view = RunView {
+            run_id: run.run_id.clone(),
+            job: self.job.name.clone(),
+            status: self.run_status(run),
+            style: facts.style,
+            previous_run_id: facts.previous_run_id,
+            retry_count: facts.retry_count,
+            started_at: run.started_at,
+            ended_at: run.ended_at,
+            provider_session_id: facts.provider_session_id,
+            trace_id: facts.trace_id,
+            failure: facts.failure,
+            summary: facts.summary,
+        };
+        if !reveal {
+            mask::in_place(&mut view.summary);
+            view.failure.iter_mut().for_each(|failure| failure.message = mask::text(&failure.message).into_owned());
+        }
+        view
+    }
+
+    pub fn call_status(&self, call: &Call) -> CallStatus {
+        if call.is_cut_off(self.live_run()) && self.live_process(call).is_none() {
+            CallStatus::InDoubt
+        } else {
+            call.status
+        }
+    }
+
+    /// The lineage's calls by the status that users see.
+    pub fn counts(&mut self) -> Result<Counts> {
+        let mut counts = self.lineage().counts;
+        if counts.running > 0 && (self.live_run().is_none() || self.run.notes.waits) {
+            for call in self.unfinished_calls()? {
+                counts.add(call.status, -1);
+                counts.add(self.call_status(&call), 1);
+            }
+        }
+        Ok(counts)
+    }
+
+    fn text_of(&mut self, payload: Option<Payload>, showing: Showing) -> Result<Text> {
+        let Some(payload) = payload else { return Ok(Err("[missing]")) };
+        let bytes = payload.bytes;
+        let preview_will_do =
+            payload.is_cut() || !payload.is_inline() && showing.max_chars.is_some_and(|chars| bytes > 4 * chars as u64);
+        Ok(match payload.text {
+            Some(start) if preview_will_do => Ok((start, bytes)),
+            _ => match payloads::load(&mut self.store, payload)? {
+                Ok(text) => Ok((text, bytes)),
+                Err(Loss::Erased) => Err("[erased]"),
+                Err(_) => Err("[damaged: it fails its digest]"),
+            },
+        })
+    }
+
+    fn text_at(&mut self, event: Seq, showing: Showing) -> Result<Text> {
+        let payload = self.store.event(self.job.id, event)?.and_then(|event| event.payload);
+        self.text_of(payload, showing)
+    }
+
+    pub fn call_view(&mut self, call: &Call, showing: Showing) -> Result<CallView> {
+        let (args, cut) = shown(self.text_at(call.args_event, showing)?, showing);
+        let mut view = CallView {
+            idempotency_key: call.key,
+            job: self.job.name.clone(),
+            run_id: call.run_id.clone(),
+            tool: call.tool.clone(),
+            status: self.call_status(call),
+            effect: call.effect,
+            attempt: call.attempt,
+            args,
+            cut,
+            started_at: call.started_at,
+            finished_at: call.finished_at,
+            key: call.facts.caller_key.clone(),
+            call_id: call.call_id.clone(),
+            external_id: call.facts.external_id.clone(),
+            cost_usd: (call.facts.cost_micros != 0).then(|| dollars(call.facts.cost_micros)),
+            decision: self.current_decision(call)?.map(|decision| showing.decision(decision)),
+            exec: call.facts.exec,
+            retry_due: call.notes.retry_due,
+            diverged_from: call
+                .facts
+                .diverged
+                .as_ref()
+                .map(|divergence| self.call(divergence.from))
+                .transpose()?
+                .map(|older| older.key),
+            ..CallView::default()
+        };
+        if !showing.reveal {
+            [&mut view.key, &mut view.external_id].into_iter().for_each(mask::in_place);
+        }
+        for at in call.notes.marks.positions(Mark::Replayed) {
+            let run_id = if at.run == self.run.no {
+                Some(self.run.run_id.clone())
+            } else {
+                self.store.run(self.job.id, at.run)?.map(|run| run.run_id)
+            };
+            view.replayed_in.extend(run_id);
+        }
+        match call.outcome_event.map(|event| self.text_at(event, showing)).transpose()? {
+            None => {}
+            Some(Err(why)) => (view.result, view.cut) = (Some(Json::string(why)), true),
+            Some(Ok((text, bytes))) => {
+                for (name, value) in members(&text).into_iter().flatten() {
+                    let is_open_ended = bytes > text.len() as u64 && text.ends_with(value);
+                    let (value, cut) = showing.value(value, if is_open_ended { bytes } else { value.len() as u64 });
+                    *if name == "error" { &mut view.error } else { &mut view.result } = Some(value);
+                    view.cut |= cut;
+                }
+            }
+        }
+        Ok(view)
+    }
+
+    /// `payloads` says how to show the value that the event brought, if at all.
+    pub fn event_view(&mut self, event: Event, payloads: Option<Showing>) -> Result<EventView> {
+        let call = event.call.map(|seq| self.store.call(self.job.id, seq)).transpose()?.flatten();
+        let detail = Json::parse(if event.detail.is_empty() { "{}" } else { &event.detail }).unwrap_or_default();
+        let run_id = if event.run == self.run.no {
+            Some(self.run.run_id.clone())
+        } else {
+            self.store.run(self.job.id, event.run)?.map(|run| run.run_id)
+        };
+        let payload_sha256 = event.payload.as_ref().map(|payload| payload.digest);
+        let payload = match payloads.filter(|_| event.payload.is_some()) {
+            Some(showing) => Some(shown(self.text_of(event.payload, showing)?, showing).0),
+            None => None,
+        };
+        Ok(EventView {
+            seq: event.seq,
+            kind: event.kind,
+            run_id: run_id.unwrap_or_default(),
+            caused_by: event.caused_by,
+            at: event.at,
+            idempotency_key: call.as_ref().map(|call| call.key),
+            tool: call.map(|call| call.tool),
+            detail: if payloads.is_some_and(|showing| showing.reveal) { detail } else { mask::value(&detail) },
+            payload_sha256,
+            payload,
+            hash: event.hash,
+        })
+    }
+}
+
+fn shown(text: Text, showing: Showing) -> (Json, bool) {
+    text.map_or_else(|why| (Json::string(why), true), |(text, bytes)| showing.value(&text, bytes))
+}

@@ -1,0 +1,117 @@
+use super::{Row, Store, last_id, params, position, row_id};
+use ledger_core::Result;
+use ledger_core::limits::PAGE_BYTES;
+use ledger_core::model::{Event, Payload, Seq};
+
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT id, type, at, run, call, caused_by, detail, seal, hash, payload_sha256, payload_bytes, payload FROM events ",
+            $rest
+        )
+    };
+}
+
+fn decode(row: &mut Row) -> Result<Event> {
+    Ok(Event {
+        seq: position(row.take()?),
+        kind: row.take()?,
+        at: row.take()?,
+        run: row.take()?,
+        call: row.take()?,
+        caused_by: row.take()?,
+        detail: row.take()?,
+        seal: row.take()?,
+        hash: row.take()?,
+        payload: match row.take()? {
+            Some(digest) => Some(Payload { digest, bytes: row.take()?, text: row.take()? }),
+            None => None,
+        },
+    })
+}
+
+impl Store<'_> {
+    pub fn event(&mut self, job: i64, seq: Seq) -> Result<Option<Event>> {
+        self.one(select!("WHERE id = ?1"), params![row_id(job, seq)], decode)
+    }
+
+    /// At most `limit` events, and fewer when they are large.
+    pub fn events_after(&mut self, job: i64, after: Seq, limit: usize) -> Result<Vec<Event>> {
+        let (mut events, mut bytes) = (Vec::new(), 0);
+        let sql = select!("WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT ?3");
+        self.sql.read(sql, params![row_id(job, after), last_id(job), limit], &mut |row| {
+            let event = decode(row)?;
+            bytes += event.detail.len()
+                + event.payload.iter().flat_map(|payload| &payload.text).map(String::len).sum::<usize>();
+            events.push(event);
+            Ok(bytes < PAGE_BYTES)
+        })?;
+        Ok(events)
+    }
+
+    /// The first position after `after` that holds an event, even an unreadable one.
+    pub fn next_event_seq(&mut self, job: i64, after: Seq) -> Result<Option<Seq>> {
+        let sql = "SELECT id FROM events WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT 1";
+        self.one(sql, params![row_id(job, after), last_id(job)], |row| row.take().map(position))
+    }
+
+    /// The latest `limit` decisions after that event, oldest first.
+    pub fn decisions_after(&mut self, job: i64, after: Seq, limit: usize) -> Result<Vec<Event>> {
+        let sql = select!(
+            "WHERE id > ?1 AND id <= ?2 AND type IN ('call.decision', 'call.redact', 'job.prune', 'checkpoint.prune')
+             AND type LIKE 'call.decision' ORDER BY id DESC LIMIT ?3"
+        );
+        let mut events = self.all(sql, params![row_id(job, after), last_id(job), limit], decode)?;
+        events.reverse();
+        Ok(events)
+    }
+
+    /// The events that erased something.
+    pub fn erasures(&mut self, job: i64) -> Result<Vec<Event>> {
+        let sql = select!(
+            "WHERE id > ?1 AND id <= ?2 AND type IN ('call.decision', 'call.redact', 'job.prune', 'checkpoint.prune')
+             AND type <> 'call.decision' ORDER BY id"
+        );
+        self.all(sql, params![row_id(job, 0), last_id(job)], decode)
+    }
+
+    /// Whether an event after `after` removed the call's row.
+    pub fn was_removed(&mut self, job: i64, call: Seq, after: Seq) -> Result<bool> {
+        let sql = "SELECT id FROM events WHERE id > ?1 AND id <= ?2 AND call = ?3 AND type = 'call.remove' ORDER BY id LIMIT 1";
+        Ok(self.one(sql, params![row_id(job, after), last_id(job), call], |row| row.take::<i64>())?.is_some())
+    }
+
+    /// The holds of the calls whose rows were removed.
+    pub fn holds_of_removed_calls(&mut self, job: i64) -> Result<Vec<Seq>> {
+        let sql = "SELECT id FROM events WHERE id > ?1 AND id <= ?2 AND type = 'call.hold'
+                   AND NOT EXISTS (SELECT 1 FROM tool_calls c WHERE c.id = ?1 + events.call)";
+        self.all(sql, params![row_id(job, 0), last_id(job)], |row| row.take().map(position))
+    }
+
+    pub fn add_event(&mut self, job: i64, event: &Event) -> Result<()> {
+        self.require_sync();
+        let payload = event.payload.as_ref();
+        self.sql.write(
+            "INSERT INTO events (id, type, at, run, call, caused_by, detail, seal, hash, payload_sha256, payload_bytes, payload)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
+            params![
+                row_id(job, event.seq),
+                event.kind,
+                event.at,
+                event.run,
+                event.call,
+                event.caused_by,
+                &event.detail,
+                event.seal.as_ref(),
+                &event.hash,
+                payload.map(|payload| &payload.digest),
+                payload.map(|payload| payload.bytes.cast_signed()),
+                payload.and_then(|payload| payload.text.as_ref()),
+            ],
+        )
+    }
+
+    pub fn erase_payload(&mut self, job: i64, seq: Seq) -> Result<()> {
+        self.sql.write("UPDATE events SET payload = NULL WHERE id = ?1", params![row_id(job, seq)])
+    }
+}

@@ -1,0 +1,78 @@
+use super::{LOCK_ROWS, Order, Row, Store, Value, params};
+use ledger_core::Result;
+use ledger_core::model::Job;
+
+macro_rules! select {
+    ($rest:literal) => {
+        concat!("SELECT id, job, status, updated_at, state FROM jobs ", $rest)
+    };
+}
+
+fn decode(row: &mut Row) -> Result<Job> {
+    Ok(Job {
+        id: row.take()?,
+        name: row.take()?,
+        status: row.take()?,
+        updated_at: row.take()?,
+        state: row.take_json()?,
+    })
+}
+
+impl Store<'_> {
+    fn job_where(&mut self, sql: &str, params: &[Value], lock: bool) -> Result<Option<Job>> {
+        self.one(&[sql, if lock { LOCK_ROWS } else { "" }].concat(), params, decode)
+    }
+
+    pub fn job_named(&mut self, name: &str, lock: bool) -> Result<Option<Job>> {
+        self.job_where(select!("WHERE job = ?1"), params![name], lock)
+    }
+
+    pub fn job_of_run(&mut self, run_id: &str, lock: bool) -> Result<Option<Job>> {
+        let run_id = run_id.to_owned();
+        if let Some(id) = self.recall(|recent| &mut recent.job_of_run, &run_id) {
+            return self.job_by_id(id, lock);
+        }
+        let sql = select!("WHERE id = (SELECT id >> 32 FROM runs WHERE run_id = ?1)");
+        let job = self.job_where(sql, params![&run_id], lock)?;
+        Ok(job.inspect(|job| self.remember(|recent| &mut recent.job_of_run, run_id, &job.id)))
+    }
+
+    pub fn job_by_id(&mut self, id: i64, lock: bool) -> Result<Option<Job>> {
+        let load = |store: &mut Self| store.job_where(select!("WHERE id = ?1"), params![id], lock);
+        self.recall_or_load(|recent| &mut recent.jobs, id, load)
+    }
+
+    /// Jobs in that order of creation, starting at `from`. With `open`, only those whose run has not ended.
+    pub fn jobs(&mut self, from: i64, order: Order, open: bool, limit: usize) -> Result<Vec<Job>> {
+        let (side, direction) = if order == Order::NewestFirst { ("<=", "DESC") } else { (">=", "ASC") };
+        let open = if open { "AND id IN (SELECT id >> 32 FROM runs WHERE status = 'running')" } else { "" };
+        let sql = format!(select!("WHERE id {} ?1 {} ORDER BY id {} LIMIT ?2"), side, open, direction);
+        self.all(&sql, params![from, limit], decode)
+    }
+
+    /// The id and name of the next job, even if the rest of its row is unreadable.
+    pub fn job_name_from(&mut self, from: i64) -> Result<Option<(i64, String)>> {
+        let sql = "SELECT id, job FROM jobs WHERE id >= ?1 ORDER BY id LIMIT 1";
+        self.one(sql, params![from], |row| Ok((row.take()?, row.take()?)))
+    }
+
+    /// The jobs that have runs but no row of their own.
+    pub fn jobs_without_header(&mut self) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT job FROM runs WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = runs.id >> 32)";
+        self.all(sql, &[], |row| row.take())
+    }
+
+    /// Adds an empty job unless one of that name exists, or is being added by another writer.
+    pub fn add_job(&mut self, name: &str) -> Result<()> {
+        // Looking first keeps a resume from using up an id.
+        let sql = "INSERT INTO jobs (job, status, updated_at, state) SELECT CAST(?1 AS TEXT), 'running', 0, '{}'
+                   WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE job = ?1) ON CONFLICT (job) DO NOTHING";
+        self.sql.write(sql, params![name])
+    }
+
+    pub fn save_job(&mut self, job: &Job) -> Result<()> {
+        self.remember(|recent| &mut recent.jobs, job.id, job);
+        let sql = "UPDATE jobs SET status = ?2, updated_at = ?3, state = ?4 WHERE id = ?1";
+        self.sql.write(sql, params![job.id, job.status, job.updated_at, Value::json(&job.state)])
+    }
+}

@@ -1,0 +1,318 @@
+//! The SQLite driver.
+
+use std::fs;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rusqlite::config::DbConfig;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use super::{Recent, Row, Sql, Value, migrate, vfs};
+use ledger_core::error::Doing;
+use ledger_core::model::Time;
+use ledger_core::{Code, Error, Result};
+
+/// How long to wait for another process's write, such as a prune of a large ledger.
+const BUSY_LIMIT: Duration = Duration::from_secs(60);
+const BUSY_PAUSE_MICROS: u64 = 500;
+
+/// One connection to a ledger file.
+pub struct Sqlite {
+    connection: Connection,
+    /// Commits wait for the disk.
+    synced: bool,
+    recent: Recent,
+    /// SQLite's count of other connections' commits, in the write transaction that is open.
+    version: Option<i64>,
+    /// The same, if the last write transaction was committed.
+    committed_version: Option<i64>,
+}
+
+impl Sqlite {
+    fn new(connection: Connection) -> Self {
+        Self { connection, synced: true, recent: Recent::default(), version: None, committed_version: None }
+    }
+
+    pub fn in_memory() -> Result<Self> {
+        let mut connection = Connection::open_in_memory().map_err(translate)?;
+        connection.set_prepared_statement_cache_capacity(128);
+        migrate::apply(&mut connection)?;
+        Ok(Self::new(connection))
+    }
+
+    /// Opens the ledger, creating or migrating it as needed.
+    pub fn open(path: &Path) -> Result<Self> {
+        let deadline = Instant::now() + BUSY_LIMIT;
+        let opened = create_if_missing(path).and_then(|()| {
+            loop {
+                // Recovery and a switch to WAL report BUSY without calling the busy handler.
+                match Self::connect(path) {
+                    Err(error) if error.code == Code::Busy && Instant::now() < deadline => pause(),
+                    result => break result,
+                }
+            }
+        });
+        opened.map_err(|error| Error { message: format!("cannot use {}: {}", path.display(), error.message), ..error })
+    }
+
+    fn connect(path: &Path) -> Result<Self> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let mut connection = Connection::open_with_flags_and_vfs(path, flags, vfs::name()).map_err(translate)?;
+        // Otherwise a statement with `LIMIT ?` is planned anew for each value that is bound to it.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(translate)?;
+        connection.busy_handler(Some(wait_while_busy)).map_err(translate)?;
+        connection.set_prepared_statement_cache_capacity(128);
+        // Closing must not fold a log into a file that is being refused.
+        let has_log = size(&beside(path, "-wal")) > Some(0);
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log).map_err(translate)?;
+        let version = migrate::version(&connection)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(translate)?;
+        // An auditor's read-only copy stays as it is.
+        if !connection.is_readonly(rusqlite::MAIN_DB).map_err(translate)? {
+            connection.execute_batch("PRAGMA journal_mode = WAL").map_err(translate)?;
+        }
+        connection.execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+             PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 16777216; PRAGMA trusted_schema = OFF; PRAGMA temp_store = MEMORY",
+        ).map_err(translate)?;
+        if !migrate::is_current(version) {
+            migrate::apply(&mut connection)?;
+        }
+        Ok(Self::new(connection))
+    }
+
+    /// Runs a statement that takes no parameters, such as `ROLLBACK`.
+    pub fn run(&mut self, sql: &str) -> Result<()> {
+        self.read(sql, &[], &mut |_| Ok(true))
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        !self.connection.is_autocommit()
+    }
+
+    /// Takes the write lock. With `synced`, the commit will wait for the disk.
+    pub fn begin(&mut self, synced: bool) -> Result<()> {
+        if self.synced != synced {
+            // Never cached: this pragma acts while it is being prepared.
+            self.connection
+                .execute_batch(if synced { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })
+                .map_err(translate)?;
+            self.synced = synced;
+        }
+        self.run("BEGIN IMMEDIATE")?;
+        let version =
+            self.connection.prepare_cached("PRAGMA data_version").and_then(|mut it| it.query_one([], |row| row.get(0)));
+        self.version = version.ok();
+        if self.committed_version.take().is_none_or(|committed| Some(committed) != self.version) {
+            self.recent = Recent::default();
+        }
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        let version = self.version.take();
+        if self.synced { vfs::gathering(|| self.run("COMMIT")) } else { self.run("COMMIT") }?;
+        self.committed_version = version;
+        Ok(())
+    }
+
+    /// Ends the transaction, if one is open. If even that fails, the next one says so.
+    pub fn roll_back(&mut self) {
+        self.version = None;
+        if self.in_transaction() {
+            _ = self.run("ROLLBACK");
+        }
+    }
+
+    /// For a process that lives for one request: folding the log on close would cost it three
+    /// more syncs. The next process must read the log, so a long one is folded all the same.
+    pub fn keep_short_log_on_close(&self, path: &Path) -> Result<()> {
+        const SHORT_LOG_BYTES: u64 = 512 * 1024;
+        let short = size(&beside(path, "-wal")) < Some(SHORT_LOG_BYTES);
+        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, short).map_err(translate)?;
+        Ok(())
+    }
+
+    pub fn frames_in_log(&mut self) -> Result<u64> {
+        let mut statement = self.connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)").map_err(translate)?;
+        Ok(statement.query_one([], |row| row.get::<_, i64>(1)).map_err(translate)?.try_into().unwrap_or(0))
+    }
+
+    /// Copies what it can of the log into the file, waiting for nobody.
+    pub fn checkpoint_wal(&mut self) -> Result<()> {
+        self.run("PRAGMA wal_checkpoint(PASSIVE)")
+    }
+
+    /// The same, leaving the disk free for others' commits in between.
+    pub fn checkpoint_wal_gently(&mut self) -> Result<()> {
+        vfs::paced(|| self.checkpoint_wal())
+    }
+
+    /// Rewrites the file without its free space, and empties the log: erased text is then in neither.
+    pub fn compact(&mut self) -> Result<()> {
+        // The new copy is as large as the ledger, so it must not be built in memory.
+        let rewritten = self.connection.execute_batch("PRAGMA temp_store = FILE; VACUUM");
+        rewritten.and(self.connection.execute_batch("PRAGMA temp_store = MEMORY")).map_err(translate)?;
+        let deadline = Instant::now() + BUSY_LIMIT;
+        // SQLite waits for readers by itself, but not for a connection that is folding the log.
+        while self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).map_err(translate)? {
+            if Instant::now() >= deadline {
+                return Err(Error::new(Code::Busy, "a reader keeps the erased text in the ledger's log")
+                    .hint("close other programs that read the ledger, then run the command again"));
+            }
+            pause();
+        }
+        Ok(())
+    }
+
+    /// Writes a consistent copy into the empty file at `path`.
+    pub fn copy_into(&mut self, path: &Path) -> Result<()> {
+        self.write("VACUUM INTO CAST(?1 AS TEXT)", &[Value::Bytes(path.as_os_str().as_encoded_bytes())])
+    }
+
+    /// What SQLite itself finds wrong with the file's pages and indexes.
+    pub fn structural_faults(&mut self) -> Result<Vec<String>> {
+        let mut faults = Vec::new();
+        self.read("PRAGMA integrity_check(20)", &[], &mut |row| {
+            faults.push(row.take::<String>()?);
+            Ok(true)
+        })?;
+        faults.retain(|fault| fault != "ok");
+        Ok(faults)
+    }
+}
+
+/// Builds the file aside and links it into place, so that no process meets half a ledger.
+fn create_if_missing(path: &Path) -> Result<()> {
+    // In this order: a ledger that is being created gets its file before its log.
+    let (log, ledger) = (size(&beside(path, "-wal")), size(path));
+    if log > Some(0) && ledger <= Some(0) {
+        return Err(Error::new(Code::Damaged, "the file is missing or empty, but its log is still there")
+            .hint(format!("restore a backup; to start afresh instead, remove {}-wal too", path.display())));
+    }
+    if ledger.is_some() {
+        return Ok(());
+    }
+    let folder = folder_of(path);
+    let draft =
+        tempfile::Builder::new().prefix(".new-ledger-").tempfile_in(folder).doing("creating a file in", folder)?;
+    let draft = draft.into_temp_path();
+    let mut connection = Connection::open(&draft).map_err(translate)?;
+    // A commit logs each page that it touches whole, and touches several for a few bytes each.
+    connection.execute_batch("PRAGMA page_size = 1024; PRAGMA journal_mode = MEMORY").map_err(translate)?;
+    migrate::apply(&mut connection)?;
+    connection.execute_batch("PRAGMA journal_mode = WAL").map_err(translate)?;
+    drop(connection);
+    match draft.persist_noclobber(path) {
+        Err(lost) if lost.error.kind() != std::io::ErrorKind::AlreadyExists => Err(lost.error).doing("creating", path),
+        _ => sync_folder(folder),
+    }
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes a new name in the folder survive power loss.
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    let opened = fs::OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(folder);
+    opened.and_then(|handle| handle.sync_all()).doing("syncing", folder)
+}
+
+/// The path with `suffix` added to its name.
+pub fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+fn size(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().map(|metadata| metadata.len())
+}
+
+/// SQLite's own handler backs off to 100 ms, so that whoever has waited longest loses to newcomers.
+fn wait_while_busy(tries: i32) -> bool {
+    pause();
+    u128::from(tries.unsigned_abs()) * u128::from(BUSY_PAUSE_MICROS) < BUSY_LIMIT.as_micros()
+}
+
+fn pause() {
+    let jitter = uuid::Uuid::new_v4().as_u128() as u64 % (2 * BUSY_PAUSE_MICROS);
+    std::thread::sleep(Duration::from_micros(jitter));
+}
+
+impl rusqlite::ToSql for Value<'_> {
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        let value = match self {
+            Value::Null => ValueRef::Null,
+            Value::Integer(number) => ValueRef::Integer(*number),
+            Value::Text(text) => ValueRef::Text(text.as_bytes()),
+            Value::Bytes(bytes) => ValueRef::Blob(bytes),
+        };
+        value.to_sql(to)
+    }
+}
+
+impl Sql for Sqlite {
+    fn write(&mut self, sql: &str, params: &[Value]) -> Result<()> {
+        self.connection
+            .prepare_cached(sql)
+            .map_err(translate)?
+            .execute(rusqlite::params_from_iter(params))
+            .map_err(translate)?;
+        Ok(())
+    }
+
+    fn read(&mut self, sql: &str, params: &[Value], each: &mut dyn FnMut(&mut Row) -> Result<bool>) -> Result<()> {
+        let mut statement = self.connection.prepare_cached(sql).map_err(translate)?;
+        let mut rows = statement.query(rusqlite::params_from_iter(params)).map_err(translate)?;
+        while let Some(row) = rows.next().map_err(translate)? {
+            let cell = |index: usize| {
+                Ok(match row.get_ref(index).map_err(translate)? {
+                    ValueRef::Null => Value::Null,
+                    ValueRef::Integer(number) => Value::Integer(number),
+                    ValueRef::Real(number) => number.to_string().into(),
+                    ValueRef::Text(bytes) => str::from_utf8(bytes).map_or(Value::Bytes(bytes), Value::from),
+                    ValueRef::Blob(bytes) => Value::Bytes(bytes),
+                })
+            };
+            if !each(&mut Row::new(&cell))? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn now(&mut self) -> Result<Time> {
+        Ok(crate::clock::now())
+    }
+
+    fn recent(&mut self) -> Option<&mut Recent> {
+        self.version.map(|_| &mut self.recent)
+    }
+}
+
+/// The ledger's code for what SQLite reports.
+pub(super) fn translate(cause: rusqlite::Error) -> Error {
+    let says = |code, what: &str| Error::new(code, format!("{what} ({cause})"));
+    match cause.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::FileLockingProtocolFailed) => {
+            says(Code::Busy, "another process keeps the ledger locked")
+                .hint("end that process's transaction, then try again")
+        }
+        Some(ErrorCode::DiskFull) => says(Code::DiskFull, "the disk is full")
+            .hint("free some space, for example with `ledger prune`, then resume the job"),
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
+            says(Code::ReadOnly, "the ledger or its folder cannot be written")
+                .hint("check that it is a file, and the permissions of it and its folder; or name another with --db")
+        }
+        Some(ErrorCode::NotADatabase) => says(Code::Damaged, "it is not a ledger, or it is damaged")
+            .hint("restore a backup, or name another file with --db; this one was left untouched"),
+        Some(ErrorCode::SystemIoFailure) => says(Code::Io, "the disk refused a read or write")
+            .hint("check the free space, the file size limit and the disk's health, then resume the job"),
+        Some(ErrorCode::TooBig | ErrorCode::OutOfMemory) => says(Code::TooLarge, "a value is too large to store"),
+        _ => Error::damaged(&cause),
+    }
+}

@@ -1,0 +1,171 @@
+//! Claude Code.
+
+use ledger_core::Json;
+use ledger_core::json::tokens::{as_text, elements, member};
+use ledger_core::model::CallView;
+
+use super::event::{Event, Input, Outcome};
+use super::harness::{self, Harness, Setup, Tools};
+use super::processes::Candidate;
+use super::transcript::Transcript;
+
+const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
+
+pub static HARNESS: Harness = Harness {
+    name: "claude",
+    setup: Setup {
+        file: ".claude/settings.json",
+        moved_by: ("CLAUDE_CONFIG_DIR", "settings.json"),
+        events: &[
+            "SessionStart",
+            "UserPromptSubmit",
+            "PreToolUse",
+            "PostToolUse",
+            "PostToolUseFailure",
+            "PostToolBatch",
+            "SubagentStart",
+            "SubagentStop",
+            "Stop",
+            "SessionEnd",
+        ],
+        options: harness::fail_closed,
+        left_to_do: "Nothing is left to do, but to restart a session that is already open.",
+    },
+    tools: Tools {
+        shell: "Bash",
+        shell_runs_in_cwd: true,
+        shell_keeps_path: true,
+        reads: &[
+            "AskUserQuestion",
+            "BashOutput",
+            "CronList",
+            "EnterPlanMode",
+            "ExitPlanMode",
+            "Glob",
+            "Grep",
+            "LS",
+            "LSP",
+            "ListAgents",
+            "ListMcpResourcesTool",
+            "NotebookRead",
+            "Read",
+            "ReadMcpResourceDirTool",
+            "ReadMcpResourceTool",
+            "ReadNotifications",
+            "Skill",
+            "TaskGet",
+            "TaskList",
+            "TaskOutput",
+            "ToolSearch",
+            "WebFetch",
+            "WebSearch",
+        ],
+        idempotent: &[
+            "Agent",
+            "CronDelete",
+            "KillShell",
+            "ReportFindings",
+            "ScheduleWakeup",
+            "Task",
+            "TaskStop",
+            "TaskUpdate",
+            "TodoWrite",
+            "Workflow",
+            "Write",
+        ],
+        incidental: |tool| match tool {
+            "Bash" => &["description", "timeout", "run_in_background", "dangerouslyDisableSandbox"],
+            "Agent" | "Task" => &["description", "run_in_background"],
+            _ => &[],
+        },
+    },
+    project_variable: Some("CLAUDE_PROJECT_DIR"),
+    own_pid: |session| {
+        let is_inherited = std::env::var(SESSION_VARIABLE).is_ok_and(|other| other != session);
+        std::env::var("CLAUDE_PID").ok()?.parse().ok().filter(|_| !is_inherited)
+    },
+    read,
+    look_up: |_, _| None,
+    has_stored,
+    shows_compaction: None,
+    unanswered: |_| harness::refused_or_stopped(),
+    carries_out,
+    deny: harness::permission_denial,
+    takes_context_at_start: true,
+    escapes_context: false,
+};
+
+fn read<'a>(input: &Input<'a>) -> Option<Event<'a>> {
+    Some(match &*input.text("hook_event_name") {
+        "PostToolUse" => Event::After(input.tool_use()?, success(input)),
+        "PostToolUseFailure" => Event::After(input.tool_use()?, failure(input)),
+        // Every call that started has had its own after-hook by now.
+        "PostToolBatch" => {
+            let calls = input.raw("tool_calls").and_then(elements).into_iter().flatten().filter_map(Input::of);
+            let refused = |call: Input| {
+                (call.text("tool_use_id").into_owned(), Outcome::NeverStarted(call.text("tool_response").into_owned()))
+            };
+            Event::BatchEnded { calls: calls.map(refused).collect(), stored: input.raw("agent_id").is_none() }
+        }
+        "UserPromptSubmit" if input.text("prompt").trim_start().starts_with("<task-notification>") => {
+            Event::BackgroundEnded(input.text("prompt").split("<task-notification>").filter_map(task_end).collect())
+        }
+        _ => return Event::common(input),
+    })
+}
+
+fn success(input: &Input) -> Outcome {
+    let response = input.inner("tool_response");
+    match &*input.text("tool_name") {
+        "Bash" if response.raw("backgroundTaskId").is_some() => Outcome::Background(None),
+        "Bash" if response.is_true("interrupted") => Outcome::Unknown("it was interrupted".to_owned()),
+        _ => Outcome::Succeeded(input.json("tool_response")),
+    }
+}
+
+fn failure(input: &Input) -> Outcome {
+    let error = input.text("error");
+    let exit_code = error.strip_prefix("Exit code ").and_then(|rest| rest.lines().next()?.trim().parse().ok());
+    match exit_code {
+        _ if input.is_true("is_interrupt") => Outcome::Unknown("it was interrupted".to_owned()),
+        Some(code @ 1..) => Outcome::of_exit(code, input.json("error")),
+        _ => Outcome::of_error(&error, input.json("error")),
+    }
+}
+
+fn task_end(notice: &str) -> Option<(String, Outcome)> {
+    let field = |tag: &str| Some(notice.split_once(&format!("<{tag}>"))?.1.split_once(&format!("</{tag}>"))?.0);
+    let summary = field("summary").unwrap_or_default();
+    let exit_code = summary.rsplit_once("exit code ").and_then(|(_, rest)| rest.trim_end_matches(')').parse().ok());
+    let outcome = match field("status")? {
+        "completed" => Outcome::of_exit(exit_code.unwrap_or(0), Json::string(summary)),
+        "failed" => Outcome::of_exit(exit_code.filter(|&code| code != 0).unwrap_or(1), Json::string(summary)),
+        "killed" | "stopped" => Outcome::Unknown("it was stopped in the background".to_owned()),
+        _ => return None,
+    };
+    Some((field("tool-use-id")?.to_owned(), outcome))
+}
+
+/// It writes a batch's results a moment after it has announced them.
+fn has_stored(transcript: &Transcript, id: &str) -> bool {
+    let answers = |block: Input| block.text("tool_use_id") == id;
+    let is_result = |record: &Input| {
+        record.raw("toolUseResult")?;
+        elements(record.inner("message").raw("content")?)?
+            .filter_map(Input::of)
+            .find_map(|block| answers(block).then_some(()))
+    };
+    let is_recognised = || transcript.latest("\"parentUuid\"", |_| Some(())).is_some();
+    transcript.latest(id, is_result).is_some() || !is_recognised()
+}
+
+/// The session's shell whose script is the command, or hands it whole to `eval`.
+fn carries_out(process: &Candidate, session: &str, call: &CallView) -> bool {
+    let (Some(command), Some(script)) = (member(call.args.text(), "command").and_then(as_text), process.script())
+    else {
+        return false;
+    };
+    let evaluates = |words: Vec<String>| words.windows(2).any(|pair| pair[0] == "eval" && pair[1] == command);
+    process.variable(SESSION_VARIABLE) == Some(session)
+        && (script == command || shlex::split(script).is_some_and(evaluates))
+}

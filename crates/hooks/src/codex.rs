@@ -1,0 +1,132 @@
+//! Codex.
+
+use ledger_core::Json;
+use serde_json::json;
+
+use super::event::{Event, Input, Outcome, ToolUse, Within};
+use super::harness::{self, Harness, Setup, Tools};
+use super::transcript::Transcript;
+
+pub static HARNESS: Harness = Harness {
+    name: "codex",
+    setup: Setup {
+        file: ".codex/hooks.json",
+        moved_by: ("CODEX_HOME", "hooks.json"),
+        events: &[
+            "SessionStart",
+            "UserPromptSubmit",
+            "PreToolUse",
+            "PostToolUse",
+            "SubagentStart",
+            "SubagentStop",
+            "Interrupt",
+            "Stop",
+            "SessionEnd",
+        ],
+        options: harness::fail_closed,
+        left_to_do: "Left to do: start `codex`, type /hooks and trust these hooks. Until then Codex skips them and \
+                     nothing is recorded; `codex exec` gives no warning.",
+    },
+    tools: Tools {
+        shell: "Bash",
+        shell_runs_in_cwd: true,
+        shell_keeps_path: false,
+        reads: &[
+            "clock__curr_time",
+            "get_goal",
+            "list_agent_models",
+            "list_agents",
+            "list_mcp_resource_templates",
+            "list_mcp_resources",
+            "read_mcp_resource",
+            "request_user_input",
+            "tool_search",
+            "view_image",
+            "wait_agent",
+            "web_search",
+        ],
+        idempotent: &["close_agent", "resume_agent", "spawn_agent", "update_goal", "update_plan"],
+        incidental: |tool| if tool == "Bash" { &["description"] } else { &[] },
+    },
+    project_variable: None,
+    own_pid: |_| None,
+    read,
+    look_up: |input, call| in_transcript(input, call.call_id.as_ref()?, None),
+    has_stored: |_, _| true,
+    shows_compaction: None,
+    unanswered: |tool| match tool {
+        "apply_patch" => Outcome::Failed(json!({ "message": "the patch failed or was refused" }).into()),
+        _ => harness::refused_or_stopped(),
+    },
+    carries_out: |process, session, call| {
+        process.variable("CODEX_SESSION_ID") == Some(session)
+            && process.variable("CODEX_TOOL_CALL_ID").is_some_and(|id| Some(id) == call.call_id.as_deref())
+    },
+    deny: harness::permission_denial,
+    takes_context_at_start: true,
+    escapes_context: false,
+};
+
+fn read<'a>(input: &Input<'a>) -> Option<Event<'a>> {
+    Some(match &*input.text("hook_event_name") {
+        "PreToolUse" => Event::Before(tool_use(input)?),
+        "PostToolUse" => Event::After(tool_use(input)?, outcome(input)),
+        "Interrupt" => Event::Interrupted,
+        _ => return Event::common(input),
+    })
+}
+
+fn tool_use<'a>(input: &Input<'a>) -> Option<ToolUse<'a>> {
+    let mut call = input.tool_use()?;
+    let in_script = call.id.as_ref().is_some_and(|id| id.starts_with("exec-"));
+    call.within = call.within.or(in_script.then_some(Within::Script));
+    Some(call)
+}
+
+/// Only the transcript has a command's exit status. Without it, all that is known is that the
+/// command ran to its end, and calling that a success is what keeps it from being repeated.
+fn outcome(input: &Input) -> Outcome {
+    let response = input.json("tool_response");
+    if input.inner("tool_response").is_true("isError") {
+        return Outcome::Failed(response);
+    }
+    let is_shell = input.text("tool_name") == "Bash";
+    let found = is_shell.then(|| in_transcript(input, &input.text("tool_use_id"), Some(&response))).flatten();
+    found.unwrap_or(Outcome::Succeeded(response))
+}
+
+fn in_transcript(input: &Input, id: &str, response: Option<&Json>) -> Option<Outcome> {
+    let read = |record: &Input| {
+        let (record, refusals) =
+            (record.inner("payload"), ["Command blocked by PreToolUse hook", "apply_patch verification failed"]);
+        let (item, output) = (record.inner("item"), record.text("output"));
+        match &*record.text("type") {
+            "item_completed" if item.text("id") == id => Some(completed(&item, response)),
+            _ if record.text("call_id") != id => None,
+            // Anything older belongs to another call under the same id.
+            "function_call" | "custom_tool_call" => Some(None),
+            _ if response.is_none() && refusals.iter().any(|start| output.starts_with(start)) => {
+                Some(Some(Outcome::NeverStarted(output.into_owned())))
+            }
+            _ => None,
+        }
+    };
+    Transcript::of(input)?.latest(Json::string(id).text(), read).flatten()
+}
+
+fn completed(item: &Input, response: Option<&Json>) -> Option<Outcome> {
+    let output = || response.cloned().unwrap_or_else(|| item.json("aggregated_output"));
+    let refused = || Outcome::NeverStarted("its permission was refused".to_owned());
+    let exit_code = item.raw("exit_code").and_then(|code| code.parse::<i64>().ok());
+    Some(match (&*item.text("status"), exit_code) {
+        ("declined", _) => refused(),
+        (_, Some(0)) => Outcome::Succeeded(output()),
+        (_, Some(code)) => {
+            Outcome::of_exit(code, Json::parse(format!(r#"{{"exit_code":{code},"output":{}}}"#, output().text())).ok()?)
+        }
+        ("failed", None) if item.text("source") == "agent" && item.raw("process_id").is_none() => refused(),
+        ("failed", None) if item.raw("result").is_some() => Outcome::Failed(item.json("result")),
+        ("failed", None) if item.raw("stderr").is_some() => Outcome::Failed(item.json("stderr")),
+        _ => return None,
+    })
+}

@@ -1,0 +1,235 @@
+//! A conversation as a job: one run for each process of the harness that carries it on.
+
+use std::borrow::Cow;
+
+use ledger_client::Client;
+use ledger_core::model::{Action, CallStatus};
+use ledger_core::model::{CallView, Counts, RunStatus, RunView, Style};
+use ledger_core::protocol::{CallAttach, CallQuery, CallResolve, Context, JobCharter, RunEnd, RunStart};
+use ledger_core::{Code, Error, Result};
+
+use super::calls::was_witnessed;
+use super::event::{Event, Input, Reply};
+use super::harness::Harness;
+use super::notes::{Note, Notes};
+use super::place::Place;
+use super::processes;
+
+/// The summary of a run that the person ended, though it cannot count as a success.
+const LEFT_OPEN: &str = "the conversation was closed with calls still undecided";
+const STOPPED: &str = "the harness was stopped in the middle of its work";
+/// Nobody renews a lease between events, and a person may think for long.
+const LEASE_S: f64 = 86_400.0;
+
+pub struct Conversation<'a> {
+    pub harness: &'a Harness,
+    pub input: &'a Input<'a>,
+    pub session: Cow<'a, str>,
+    pub job: String,
+    pub place: Place,
+    pub client: Client,
+    pub notes: Notes,
+    /// The latest run. Its id is empty while there is none.
+    pub run: RunView,
+    /// As they were when the event came.
+    pub counts: Counts,
+}
+
+/// Whether the model still has all that it saw in that run.
+pub fn is_unbroken(run: &RunView) -> bool {
+    matches!(run.status, RunStatus::Running | RunStatus::Succeeded) || run.summary.as_deref() == Some(LEFT_OPEN)
+}
+
+/// Passes over a refusal that says that someone else has been quicker.
+pub fn unless_overtaken<T>(result: Result<T>) -> Result<()> {
+    result.map(drop).or_else(|error| if error.code == Code::WrongStatus { Ok(()) } else { Err(error) })
+}
+
+impl<'a> Conversation<'a> {
+    pub fn open(harness: &'a Harness, input: &'a Input<'a>, place: Place) -> Result<Self> {
+        let session = input.text("session_id");
+        if session.is_empty() {
+            return Err(Error::invalid("the harness sent no `session_id`"));
+        }
+        let mut conversation = Self {
+            harness,
+            input,
+            session,
+            job: harness.job(input),
+            client: place.open(harness)?,
+            notes: place.notes(harness, input),
+            place,
+            run: RunView::default(),
+            counts: Counts::default(),
+        };
+        conversation.refresh().map(|()| conversation)
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        match self.client.call(JobCharter { job: self.job.clone() }) {
+            Ok(latest) => (self.run, self.counts) = (latest.run, latest.counts),
+            Err(error) if error.code == Code::NothingToResume => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    pub fn handle(mut self, event: Event) -> Result<Option<Reply>> {
+        // A late outcome or farewell does not bring a conversation back to life.
+        if !matches!(event, Event::After(..) | Event::End { .. }) {
+            self.ensure_run(matches!(event, Event::Start { resumed: true }))?;
+        }
+        match event {
+            Event::Start { .. } => return self.greet(),
+            Event::Compacted => return self.notes.add(Note::PacketOwed).and_then(|()| self.greet()),
+            Event::Prompt => return self.begin_turn(),
+            Event::Before(call) => return self.before(&call),
+            Event::Stop { idle, may_block } => return self.end_turn(idle, may_block),
+            Event::After(call, outcome) => return self.after(&call, outcome).and_then(|()| self.catch_up()),
+            Event::BatchEnded { calls, stored } => self.end_batch(calls, stored)?,
+            Event::BackgroundEnded(calls) => self.end_background(calls)?,
+            Event::AgentStarted(id) => self.notes.add(Note::AgentAtWork(&id))?,
+            Event::AgentEnded(id) => _ = self.notes.take(Note::AgentAtWork(&id)),
+            Event::Interrupted => self.notes.add(Note::Interrupted)?,
+            Event::End { by_person } => self.end(by_person)?,
+        }
+        Ok(None)
+    }
+
+    pub fn has_run(&self) -> bool {
+        !self.run.run_id.is_empty()
+    }
+
+    fn is_live(&self) -> bool {
+        self.has_run() && self.run.status == RunStatus::Running
+    }
+
+    /// A resume ends the last run even if its owner lives: a daemon or a shell outlives many sessions.
+    pub fn ensure_run(&mut self, resumed: bool) -> Result<()> {
+        if self.is_live() && !resumed {
+            return Ok(());
+        }
+        let broken = self.has_run() && (self.is_live() || !is_unbroken(&self.run));
+        if broken {
+            self.account_for_crash()?;
+            // Without these the model is still held back from every repeat.
+            _ = self.notes.add(Note::PacketOwed).and_then(|()| self.notes.add(Note::ReminderOwed));
+        }
+        let mut context = Context::default();
+        context.client.owner = Some(processes::owner(self.harness, &self.session)?.into());
+        let start = |from: &str| RunStart {
+            style: Some(Style::Continue),
+            from: Some(from.to_owned()),
+            workspace: Some(self.place.project.to_string_lossy().into_owned()),
+            provider_session_id: Some(self.session.to_string()),
+            lease_s: self.place.is_shared().then_some(LEASE_S),
+            max_retries: Some(u32::MAX),
+            takeover: resumed,
+            ..RunStart::new(&self.job)
+        };
+        self.notes.forget_run();
+        let from = if !broken || self.checkpoint_holds().unwrap_or(false) { "checkpoint" } else { "start" };
+        let started = match self.client.call_with(start(from), context.clone(), None) {
+            Err(error) if error.code == Code::Inconsistent => self.client.call_with(start("start"), context, None),
+            started => started,
+        };
+        match started {
+            // The hook of a parallel call has just started it.
+            Err(error) if error.code != Code::RunLive => Err(error),
+            _ => self.refresh(),
+        }
+    }
+
+    /// Adds what can still be learnt, before the new run decides the calls that were cut off.
+    fn account_for_crash(&self) -> Result<()> {
+        self.skip_repeatable(CallStatus::InDoubt, was_witnessed)?;
+        let open = self.settle_from_transcript(self.open_calls(None)?)?;
+        for (call, process) in processes::survivors(self.harness, &self.session, &open) {
+            let (run_id, idempotency_key) = (call.run_id.clone(), call.idempotency_key);
+            unless_overtaken(self.client.call(CallAttach {
+                run_id,
+                idempotency_key,
+                process: Some(process),
+                input: None,
+            }))?;
+        }
+        Ok(())
+    }
+
+    fn end(&self, by_person: bool) -> Result<()> {
+        if !self.is_live() {
+            return Ok(());
+        }
+        let running = self.settle_from_transcript(self.running_here()?)?;
+        let lost_results =
+            self.notes.has_agents() || self.notes.has(Note::Interrupted) && self.notes.has(Note::InScript);
+        let stopped = !by_person
+            && (lost_results || running.iter().any(|call| call.effect.is_write() || !self.is_background(call)));
+        let end = |status, summary: Option<&str>| {
+            let summary = summary.map(Into::into);
+            self.client.call(RunEnd { run_id: self.run.run_id.clone(), status, summary, ..RunEnd::default() }).map(drop)
+        };
+        if stopped {
+            end(RunStatus::Interrupted, Some(STOPPED))?;
+        } else {
+            self.give_up_on(&running)?;
+            self.skip_repeatable(CallStatus::InDoubt, |_| true)?;
+            self.skip_repeatable(CallStatus::Pending, |_| true)?;
+            self.checkpoint(None)?;
+            match end(RunStatus::Succeeded, None) {
+                Err(error) if error.code == Code::Unreconciled => end(RunStatus::Interrupted, Some(LEFT_OPEN)),
+                ended => ended,
+            }?;
+        }
+        self.notes.forget_run();
+        Ok(())
+    }
+
+    fn skip_repeatable(&self, status: CallStatus, wanted: impl Fn(&CallView) -> bool) -> Result<()> {
+        let calls = self.calls(status, None)?;
+        let mut repeatable = calls.iter().filter(|call| !call.effect.is_write() && wanted(call));
+        repeatable.try_for_each(|call| {
+            self.resolve(call, Action::Skip, "skipped: it is safe to repeat, and the conversation went on without it")
+        })
+    }
+
+    pub fn resolve(&self, call: &CallView, action: Action, reason: &str) -> Result<()> {
+        let (idempotency_key, reason) = (call.idempotency_key.to_string(), reason.to_owned());
+        unless_overtaken(self.client.call(CallResolve { idempotency_key, action, reason, ..CallResolve::default() }))
+    }
+
+    /// Newest first, to be compared and never shown. An agent's token may not see secrets, so in a
+    /// shared ledger a call that holds one equals no other, which is the careful side.
+    pub fn calls(&self, status: CallStatus, id: Option<&str>) -> Result<Vec<CallView>> {
+        let reveal = !self.place.is_shared();
+        let query = CallQuery { status: Some(status), call_id: id.map(Into::into), reveal, ..self.query() };
+        self.all(query)
+    }
+
+    pub fn query(&self) -> CallQuery {
+        CallQuery { job: Some(self.job.clone()), current_lineage: true, newest_first: true, ..CallQuery::default() }
+    }
+
+    pub fn all(&self, query: CallQuery) -> Result<Vec<CallView>> {
+        let mut calls = Vec::new();
+        self.client.pages(query).try_for_each(|page| page.map(|page| calls.extend(page.calls)))?;
+        Ok(calls)
+    }
+
+    /// The calls whose outcome may still come, running ones first.
+    pub fn open_calls(&self, id: Option<&str>) -> Result<Vec<CallView>> {
+        let statuses =
+            [CallStatus::Running, CallStatus::InDoubt].into_iter().filter(|&status| self.counts.of(status) > 0);
+        Ok(statuses.map(|status| self.calls(status, id)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    pub fn running_here(&self) -> Result<Vec<CallView>> {
+        let mut calls = if self.counts.running > 0 { self.calls(CallStatus::Running, None)? } else { Vec::new() };
+        calls.retain(|call| call.run_id == self.run.run_id);
+        Ok(calls)
+    }
+
+    pub fn is_background(&self, call: &CallView) -> bool {
+        self.notes.has(Note::Background(call.idempotency_key))
+    }
+}

@@ -1,0 +1,116 @@
+//! Gemini CLI.
+
+use serde_json::json;
+
+use super::event::{Event, Input, Outcome};
+use super::harness::{self, Harness, Setup, Tools};
+use super::transcript::Transcript;
+
+const SHELL: &str = "run_shell_command";
+
+pub static HARNESS: Harness = Harness {
+    name: "gemini",
+    setup: Setup {
+        file: ".gemini/settings.json",
+        moved_by: ("GEMINI_CLI_HOME", ".gemini/settings.json"),
+        events: &["SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "PreCompress", "AfterAgent", "SessionEnd"],
+        // In milliseconds. The default is no longer than the ledger waits for a lock.
+        options: |_| Some(("timeout", 120_000.into())),
+        left_to_do: "Left to do: trust the folder when Gemini CLI asks, or it skips the hooks; and restart a session \
+                     that is already open.",
+    },
+    tools: Tools {
+        shell: SHELL,
+        shell_runs_in_cwd: false,
+        shell_keeps_path: true,
+        reads: &[
+            "activate_skill",
+            "ask_user",
+            "enter_plan_mode",
+            "exit_plan_mode",
+            "get_internal_docs",
+            "glob",
+            "google_web_search",
+            "grep_search",
+            "list_background_processes",
+            "list_directory",
+            "list_mcp_resources",
+            "read_background_output",
+            "read_file",
+            "read_many_files",
+            "read_mcp_resource",
+            "search_file_content",
+            "web_fetch",
+        ],
+        idempotent: &["complete_task", "invoke_agent", "update_topic", "write_file", "write_todos"],
+        incidental: |tool| match tool {
+            SHELL => &["description", "is_background", "delay_ms", "wait_for_previous"],
+            "replace" => &["instruction", "wait_for_previous"],
+            _ => &["wait_for_previous"],
+        },
+    },
+    project_variable: Some("GEMINI_PROJECT_DIR"),
+    own_pid: |_| None,
+    read,
+    look_up: |_, _| None,
+    has_stored: |_, _| true,
+    shows_compaction: Some(shows_compaction),
+    // Its own tools have an after-hook even when they fail or are cancelled.
+    unanswered: |tool| match tool.starts_with("mcp_") {
+        true => harness::refused_or_stopped(),
+        false => Outcome::NeverStarted("its permission was refused, or a hook denied it".to_owned()),
+    },
+    // Its commands carry no mark of their session.
+    carries_out: |_, _, _| false,
+    deny: |reason| json!({ "decision": "deny", "reason": reason }),
+    // Headless, it joins such context to the prompt, and the next resume drops both.
+    takes_context_at_start: false,
+    escapes_context: true,
+};
+
+fn read<'a>(input: &Input<'a>) -> Option<Event<'a>> {
+    Some(match &*input.text("hook_event_name") {
+        "AfterTool" => Event::After(input.tool_use()?, outcome(input)),
+        "PreCompress" if input.text("trigger") == "manual" => Event::Compacted,
+        // It comes before every request to the model, whether or not anything is compressed.
+        "PreCompress" => Event::BatchEnded { calls: Vec::new(), stored: true },
+        _ => return Event::common(input),
+    })
+}
+
+/// The reply that it makes up for the model, to follow its summary.
+fn shows_compaction(transcript: &Transcript) -> bool {
+    const THANKS: &str = r#"[{"text":"Got it. Thanks for the additional context!"}]"#;
+    transcript.latest(THANKS, |record| record.raw("content").filter(|&content| content == THANKS).map(drop)).is_some()
+}
+
+fn outcome(input: &Input) -> Outcome {
+    let response = input.inner("tool_response");
+    if response.raw("error").is_some() {
+        return Outcome::of_error(&response.inner("error").text("message"), response.json("error"));
+    }
+    if input.text("tool_name") != SHELL {
+        return Outcome::Succeeded(response.json("llmContent"));
+    }
+    let (content, display) = (response.text("llmContent"), response.text("returnDisplay"));
+    let wrapped = content.strip_prefix("<untrusted_context").and_then(|rest| rest.split_once('>'));
+    let text = wrapped.map_or(&*content, |(_, rest)| rest.trim_end_matches("</untrusted_context>")).trim();
+    let report = ledger_core::Json::string(text);
+    if text.starts_with("Command was cancelled") || text.starts_with("Command was automatically cancelled") {
+        return Outcome::Unknown(text.lines().next().unwrap_or_default().to_owned());
+    }
+    if text.starts_with("Command moved to background") || text.starts_with("Command is running in background") {
+        let digits = text.split_once("PID: ").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next());
+        return Outcome::Background(digits.and_then(|pid| pid.parse().ok()));
+    }
+    // The command's own output may hold lines that look like those which follow it.
+    let after_output = text.strip_prefix("Output: ").and_then(|rest| rest.strip_prefix(display.trim()));
+    let labels = ["Exit Code: ", "Signal: ", "Background PIDs: ", "Process Group PGID: "];
+    let trailer = after_output.unwrap_or(text).lines().rev();
+    let trailer: Vec<&str> = trailer.take_while(|line| labels.iter().any(|label| line.starts_with(label))).collect();
+    let value = |label| trailer.iter().find_map(|line| line.strip_prefix(label));
+    match value("Signal: ").filter(|signal| !matches!(*signal, "0" | "(none)")) {
+        Some(signal) => Outcome::Unknown(format!("signal {signal} ended it")),
+        None => Outcome::of_exit(value("Exit Code: ").and_then(|code| code.parse().ok()).unwrap_or(0), report),
+    }
+}

@@ -1,0 +1,159 @@
+//! `ledger hook`: records a coding agent's tool calls from the events that its harness sends.
+
+mod calls;
+mod claude;
+mod codex;
+mod conversation;
+mod effects;
+mod event;
+mod gemini;
+mod harness;
+mod install;
+mod jsonc;
+mod notes;
+mod place;
+mod processes;
+mod transcript;
+mod turns;
+
+use std::io::Read;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use conversation::Conversation;
+use effects::OwnCommand;
+use event::{Event, Input, Reply, ToolUse};
+use harness::{Harness, Name};
+use ledger_core::error::Doing;
+use ledger_core::limits::MESSAGE_BYTES;
+use ledger_core::render::mask;
+use ledger_core::{Code, Error, Result};
+use notes::Note;
+use place::Place;
+
+use ledger_console::args::Options;
+use ledger_console::out;
+
+/// How long a call waits for a ledger that is locked or does not answer.
+const READ_PATIENCE: Duration = Duration::from_secs(5);
+const WRITE_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ledger hook install claude          record Claude Code's calls in this project
+  ledger hook install codex --user    record Codex's calls in every project
+  ledger status claude-SESSION_ID     a conversation's job is its harness and its session id")]
+pub struct HookArgs {
+    #[command(subcommand)]
+    command: HookCommand,
+}
+
+#[derive(clap::Subcommand)]
+enum HookCommand {
+    /// Add the hooks to a harness's settings
+    Install(install::InstallArgs),
+    /// Remove the hooks from a harness's settings
+    Uninstall(install::Target),
+    /// Handle one event from Claude Code, given on stdin
+    Claude,
+    /// Handle one event from Codex, given on stdin
+    Codex,
+    /// Handle one event from Gemini CLI, given on stdin
+    Gemini,
+}
+
+impl HookArgs {
+    pub fn run(self, options: &Options) -> Result<u8> {
+        let name = match self.command {
+            HookCommand::Install(args) => return args.install(options),
+            HookCommand::Uninstall(target) => return target.uninstall(),
+            HookCommand::Claude => Name::Claude,
+            HookCommand::Codex => Name::Codex,
+            HookCommand::Gemini => Name::Gemini,
+        };
+        // Each harness gives other exit statuses a meaning of its own, so all is said on stdout.
+        if let Err(error) = serve(name.harness(), options) {
+            out::complain(&error);
+        }
+        Ok(0)
+    }
+}
+
+fn serve(harness: &Harness, options: &Options) -> Result<()> {
+    let mut bytes = Vec::new();
+    std::io::stdin().take(MESSAGE_BYTES as u64).read_to_end(&mut bytes).doing("reading", "the event on stdin")?;
+    let text = String::from_utf8_lossy(&bytes);
+    let input = &Input::parse(&text)?;
+    let Some(event) = (harness.read)(input) else { return Ok(()) };
+    let (call, is_before) = (event.tool_use().cloned(), matches!(event, Event::Before(_)));
+    let hook = Hook { harness, input, place: Place::find(harness, input, call.is_some(), options), call, is_before };
+    hook.say(match hook.call.as_ref().and_then(|call| effects::own_command(harness, call)) {
+        Some(OwnCommand::Approves) if is_before => {
+            Some(Reply::Deny("Only a person may approve a call. Ask them to run this command.".to_owned()))
+        }
+        Some(_) => None,
+        None => hook.handle(event).unwrap_or_else(|error| hook.failed(&error)),
+    });
+    Ok(())
+}
+
+/// One event on its way to an answer.
+struct Hook<'a> {
+    harness: &'a Harness,
+    input: &'a Input<'a>,
+    place: Result<Place>,
+    call: Option<ToolUse<'a>>,
+    is_before: bool,
+}
+
+impl Hook<'_> {
+    /// Saying nothing lets a call go on to the harness's own permission check.
+    fn say(&self, reply: Option<Reply>) {
+        reply.into_iter().for_each(|reply| out::json(&self.harness.render(reply, self.input)));
+    }
+
+    fn is_read(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| effects::only_reads(self.harness, call, self.place.as_ref().ok()))
+    }
+
+    fn handle(&self, event: Event) -> Result<Option<Reply>> {
+        let work = || Conversation::open(self.harness, self.input, self.place.clone()?)?.handle(event);
+        std::thread::scope(|scope| {
+            let (_working, done) = mpsc::channel();
+            std::thread::Builder::new().spawn_scoped(scope, move || self.watch(&done)).doing("starting", "a thread")?;
+            // A harness runs the call of a hook that crashes.
+            catch_unwind(AssertUnwindSafe(work))
+                .unwrap_or_else(|_| Err(Error::new(Code::Io, "the hook failed; its stderr says why")))
+        })
+    }
+
+    /// Answers and exits if the ledger keeps a call waiting. An outcome waits as long as the ledger lets it.
+    fn watch(&self, done: &Receiver<()>) {
+        let is_late = |wait| done.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
+        if is_late(READ_PATIENCE) && (self.is_read() || self.is_before && is_late(WRITE_PATIENCE - READ_PATIENCE)) {
+            let error = Error::new(Code::Busy, "the ledger did not answer in time")
+                .hint("end the process that keeps it locked, or check its server and the policy's probes");
+            self.say(self.failed(&error));
+            out::flush();
+            std::process::exit(0);
+        }
+    }
+
+    fn failed(&self, error: &Error) -> Option<Reply> {
+        out::complain(error);
+        if let (Ok(place), Some(_), false) = (&self.place, &self.call, self.is_before) {
+            _ = place.notes(self.harness, self.input).add(Note::OutcomeLost);
+        }
+        let cause = mask::text(&error.to_string()).into_owned();
+        (!self.is_read()).then(|| match self.is_before {
+            true => Reply::Deny(format!(
+                "This call was not run, because the ledger cannot record it: {cause}\nReads still work. Do not work \
+                 around this: tell the person, who can mend it, or remove the hooks with `ledger hook uninstall {}`.",
+                self.harness.name
+            )),
+            false => Reply::Warn(format!("tool-ledger did not record this: {cause}")),
+        })
+    }
+}

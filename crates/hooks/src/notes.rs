@@ -1,0 +1,112 @@
+//! What one event's process leaves for the next: a file for each note, so that parallel hooks need no lock.
+//!
+//! None of it is the record. A note that is lost costs a message, or makes the hook more careful.
+
+use std::fs;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use ledger_client::Home;
+use ledger_core::Result;
+use ledger_core::error::Doing;
+use ledger_core::model::{Digest, Key};
+
+const FOLDER: &str = "hook";
+const AGENT: &str = "agent-";
+
+#[derive(Clone, Copy)]
+pub enum Note<'a> {
+    PacketOwed,
+    ReminderOwed,
+    /// An after-hook could not be recorded, so silence about a call proves nothing.
+    OutcomeLost,
+    Interrupted,
+    InScript,
+    /// How long the transcript was when it was last searched.
+    Searched,
+    AgentAtWork(&'a str),
+    Background(Key),
+}
+
+impl Note<'_> {
+    fn name(self) -> String {
+        match self {
+            Self::PacketOwed => "packet-owed".to_owned(),
+            Self::ReminderOwed => "reminder-owed".to_owned(),
+            Self::OutcomeLost => "outcome-lost".to_owned(),
+            Self::Interrupted => "interrupted".to_owned(),
+            Self::Searched => "searched".to_owned(),
+            Self::InScript => "in-script".to_owned(),
+            Self::AgentAtWork(id) => format!("{AGENT}{}", Digest::of(id).short()),
+            Self::Background(key) => format!("background-{}", key.short()),
+        }
+    }
+}
+
+pub struct Notes {
+    home: Home,
+    name: String,
+}
+
+impl Notes {
+    pub fn of(home: &Home, job: &str) -> Self {
+        Self { home: home.clone(), name: Digest::of(job).to_string() }
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.home.path().join(FOLDER).join(&self.name)
+    }
+
+    pub fn has(&self, note: Note) -> bool {
+        self.folder().join(note.name()).exists()
+    }
+
+    pub fn add(&self, note: Note) -> Result<()> {
+        self.write(note, &[])
+    }
+
+    pub fn number(&self, note: Note) -> Option<u64> {
+        Some(u64::from_le_bytes(fs::read(self.folder().join(note.name())).ok()?.try_into().ok()?))
+    }
+
+    pub fn set_number(&self, note: Note, number: u64) -> Result<()> {
+        self.write(note, &number.to_le_bytes())
+    }
+
+    fn write(&self, note: Note, bytes: &[u8]) -> Result<()> {
+        let path = self.home.scratch(FOLDER, &self.name)?.join(note.name());
+        let file = fs::File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
+        file.and_then(|file| file.write_all_at(bytes, 0)).doing("writing", &path)
+    }
+
+    /// Removes it. Of two processes that try, one gets `true`.
+    pub fn take(&self, note: Note) -> bool {
+        fs::remove_file(self.folder().join(note.name())).is_ok()
+    }
+
+    fn names(&self) -> impl Iterator<Item = String> {
+        fs::read_dir(self.folder())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok())
+    }
+
+    pub fn has_agents(&self) -> bool {
+        self.names().any(|name| name.starts_with(AGENT))
+    }
+
+    pub fn forget_agents(&self) {
+        self.remove(|name| name.starts_with(AGENT));
+    }
+
+    /// Keeps only what the model is still owed.
+    pub fn forget_run(&self) {
+        self.remove(|name| name != Note::PacketOwed.name() && name != Note::ReminderOwed.name());
+        _ = fs::remove_dir(self.folder());
+    }
+
+    fn remove(&self, doomed: impl Fn(&str) -> bool) {
+        self.names().filter(|name| doomed(name)).for_each(|name| _ = fs::remove_file(self.folder().join(name)));
+    }
+}

@@ -1,0 +1,95 @@
+//! What the proxy sends, either way.
+
+use std::collections::HashSet;
+use std::sync::mpsc::Sender;
+
+use ledger_core::Json;
+
+use super::message::{Id, id_of, joined, with_member};
+
+pub const INVALID_PARAMS: i32 = -32602;
+pub const INTERNAL_ERROR: i32 = -32603;
+
+/// A batch that was taken apart. Its answers go back as one array.
+struct Batch {
+    awaited: HashSet<Id>,
+    answers: Vec<String>,
+}
+
+pub struct Wire {
+    /// A queue, so that a server which is busy writing cannot block the thread that reads from it.
+    server: Option<Sender<Vec<u8>>>,
+    /// Written by whoever holds the proxy, after letting go of it.
+    for_client: Vec<u8>,
+    batches: Vec<Batch>,
+}
+
+pub fn error_response(id: &str, code: i32, message: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":{}}}}}"#, Json::string(message).text())
+}
+
+impl Wire {
+    pub fn new(server: Sender<Vec<u8>>) -> Self {
+        Self { server: Some(server), for_client: Vec::new(), batches: Vec::new() }
+    }
+
+    pub fn send_to_server(&self, line: impl Into<Vec<u8>>) {
+        let mut line = line.into();
+        if !line.ends_with(b"\n") {
+            line.push(b'\n');
+        }
+        // That the server is gone shows where its output ends.
+        _ = self.server.as_ref().map(|server| server.send(line));
+    }
+
+    /// Sends a request of the proxy's own, under an id that no client will use.
+    pub fn ask_server(&self, method: &str, params: &str, meta: Option<&str>) -> Id {
+        let id = format!("\"ledger-{}\"", uuid::Uuid::new_v4().simple());
+        let params = meta.map_or(params.to_owned(), |meta| with_member(params, "_meta", meta));
+        self.send_to_server(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#));
+        id_of(&id).expect("a string is an id")
+    }
+
+    pub fn close_server(&mut self) {
+        self.server = None;
+    }
+
+    /// `answers` is the request that the line is the response to.
+    pub fn send_to_client(&mut self, answers: Option<Id>, line: &[u8]) {
+        match answers.and_then(|id| self.batches.iter_mut().find(|batch| batch.awaited.contains(&id))) {
+            Some(batch) => batch.answers.push(String::from_utf8_lossy(line.trim_ascii_end()).into_owned()),
+            None => {
+                self.for_client.extend(line);
+                self.for_client.extend((!line.ends_with(b"\n")).then_some(b'\n'));
+            }
+        }
+        answers.into_iter().for_each(|id| self.stop_awaiting(id));
+    }
+
+    /// `member` is `result` or `error`.
+    pub fn respond(&mut self, id: &str, member: &str, value: &str) {
+        self.send_to_client(id_of(id), format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{value}}}"#).as_bytes());
+    }
+
+    pub fn refuse(&mut self, id: &str, code: i32, message: &str) {
+        self.send_to_client(id_of(id), error_response(id, code, message).as_bytes());
+    }
+
+    pub fn open_batch(&mut self, awaited: HashSet<Id>) {
+        self.batches.push(Batch { awaited, answers: Vec::new() });
+    }
+
+    pub fn stop_awaiting(&mut self, id: Id) {
+        self.batches.retain_mut(|batch| {
+            batch.awaited.remove(&id);
+            if batch.awaited.is_empty() && !batch.answers.is_empty() {
+                self.for_client.extend(joined(batch.answers.iter().map(String::as_str)).bytes().chain([b'\n']));
+            }
+            !batch.awaited.is_empty()
+        });
+    }
+
+    pub fn take_for_client(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.for_client)
+    }
+}

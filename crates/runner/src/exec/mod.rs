@@ -1,0 +1,172 @@
+//! `ledger exec`: one command as a call.
+
+mod call;
+mod launch;
+mod record;
+mod stdin;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use call::{CommandCall, Ran};
+use ledger_client::content::digest_path;
+use ledger_client::{Client, Use};
+use ledger_core::model::{CallStatus, Effect};
+use ledger_core::model::{Digest, output_path};
+use ledger_core::policy::shell;
+use ledger_core::protocol::{CallBegin, HoldReason, JobCharter, RunInterrupt};
+use ledger_core::render::{mask, text};
+use ledger_core::{Error, Json, Result};
+pub use record::{Channel, Sink, Terminal, play};
+use serde::Serialize;
+use stdin::Stdin;
+
+use ledger_console::args::{Options, word};
+use ledger_console::connect::{current_folder, current_run, variable};
+use ledger_console::{EXIT_HELD, out, signals};
+
+/// How long a diverged command waits for commands beside it to claim the older calls.
+const LAPSE_WAIT_MS: u32 = 1500;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ledger exec -- git push origin v1.4
+  ledger exec --effect idempotent --input src --output app.tgz -- make package
+  ledger exec --effect once --key announce -- ./send-mail.sh < notes.txt")]
+pub struct ExecArgs {
+    /// What repeating it would do [default: read for a known harmless command, else write]
+    #[arg(long, value_parser = word::<Effect>())]
+    effect: Option<Effect>,
+    /// Know the call by this name alone, whatever its command line
+    #[arg(long)]
+    key: Option<String>,
+    /// The tool's name [default: the program's]
+    #[arg(long)]
+    tool: Option<String>,
+    /// A file or folder whose content is part of the call's identity
+    #[arg(long, value_name = "PATH")]
+    input: Vec<String>,
+    /// A file that it writes: stored, and checked or restored on a resume
+    #[arg(long, value_name = "FILE")]
+    output: Vec<String>,
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// The arguments by which a command is known.
+#[derive(Default, Serialize)]
+pub struct CommandArgs {
+    pub argv: Vec<String>,
+    pub cwd: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, Digest>,
+    /// In a plan: what each step that it needs produced.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub needs: BTreeMap<String, Digest>,
+    /// Tells apart command lines that are not UTF-8, and so read alike above.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub argv_sha256: Option<Digest>,
+}
+
+impl ExecArgs {
+    pub fn run(self, options: &Options) -> Result<u8> {
+        let run_id = current_run("exec")?;
+        let client = options.open(Use::Maintaining)?;
+        let mut stdin = Stdin::inherit(&self.command).map_err(|cause| Error::io("reading stdin", cause))?;
+        let ran = self.call(&run_id).and_then(|call| call.run(&client, &mut stdin, &mut Terminal));
+        match ran {
+            Ok(Ran::Executed { code, signal, status, .. }) => {
+                if status == CallStatus::InDoubt && signal.or(signals::received()).is_none() {
+                    out::say(format!("it exited with {code}, but may have taken effect, so its call is in doubt"));
+                }
+                signal.into_iter().for_each(signals::end_by);
+                Ok(code)
+            }
+            Ok(Ran::Replayed { begun, printed, code }) => {
+                let line = shell::join(&self.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
+                out::say(format!("{}: {}", text::one_line(&mask::text(&line), 100), begun.notice.unwrap_or_default()));
+                play(&client, &run_id, &printed, &mut Terminal)
+                    .inspect_err(|error| _ = stop_run(&client, &run_id, &error.message))?;
+                begun.input.iter().for_each(|input| stdin.skip(input));
+                Ok(code)
+            }
+            // A model's warning is lifted by asking again in the same run, so that run must stay live.
+            Ok(Ran::Held(begun)) if begun.reason == Some(HoldReason::Diverged) && !begun.may_lapse() => {
+                out::say(format!("held: {}", begun.message.unwrap_or_default()));
+                Ok(EXIT_HELD)
+            }
+            Ok(Ran::Held(begun)) => {
+                let job = stop_run(&client, &run_id, &format!("call {} is held", begun.idempotency_key.short()));
+                let then = job.map(|job| format!("\n  {:<18}{}", "Then:", client.audience.about("resume", &job)));
+                out::say(format!("held: {}{}", begun.message.unwrap_or_default(), then.unwrap_or_default()));
+                Ok(EXIT_HELD)
+            }
+            Err(error) => {
+                stop_run(&client, &run_id, &format!("a step could not be recorded: {}", error.code));
+                Err(error)
+            }
+        }
+    }
+
+    fn call(&self, run_id: &str) -> Result<CommandCall> {
+        let here = current_folder()?;
+        let workspace = variable("LEDGER_WORKSPACE").unwrap_or(here.clone());
+        let in_workspace = |path: &Path| output_path(workspace.to_str(), &here.join(path).to_string_lossy());
+        let words: Vec<&[u8]> = self.command.iter().map(|word| word.as_encoded_bytes()).collect();
+        let inputs =
+            self.input.iter().map(|path| Ok((portable(&in_workspace(path.as_ref())), input_digest(path.as_ref())?)));
+        let args = CommandArgs {
+            argv: self.command.iter().map(|word| portable(&word.to_string_lossy())).collect(),
+            cwd: Some(portable(&in_workspace(Path::new("."))))
+                .filter(|folder| !folder.is_empty())
+                .unwrap_or(".".to_owned()),
+            // With a key they do not count, and a later step may have removed them.
+            inputs: inputs.filter(|input: &Result<_>| input.is_ok() || self.key.is_none()).collect::<Result<_>>()?,
+            argv_sha256: self.command.iter().any(|word| word.to_str().is_none()).then(|| Digest::of_parts(&words)),
+            ..CommandArgs::default()
+        };
+        let begin = CallBegin {
+            run_id: run_id.to_owned(),
+            tool: self.tool.clone().unwrap_or_else(|| shell::base_name(&args.argv[0]).to_owned()),
+            args: Json::plain(&args),
+            effect: self.effect,
+            key: self.key.clone(),
+            outputs: self.output.iter().map(|path| here.join(path).to_string_lossy().into_owned()).collect(),
+            wait_ms: LAPSE_WAIT_MS,
+            ..CallBegin::default()
+        };
+        let mut command = std::process::Command::new(&self.command[0]);
+        command.args(&self.command[1..]);
+        Ok(CommandCall { owns_signals: true, ..CommandCall::new(begin, command) })
+    }
+}
+
+pub fn input_digest(path: &Path) -> Result<Digest> {
+    digest_path(path).map_err(|error| {
+        Error::invalid(format!("an input cannot be read: {}", error.message))
+            .hint("correct its path, or produce it first")
+    })
+}
+
+/// The scratch folder moves with the home, and a job keeps its keys on another machine.
+fn portable(text: &str) -> String {
+    let scratch: Option<PathBuf> = variable("LEDGER_TMP");
+    let in_workspace = scratch
+        .as_ref()
+        .zip(variable("LEDGER_WORKSPACE"))
+        .and_then(|(scratch, workspace)| scratch.strip_prefix(workspace).ok());
+    let spellings = [scratch.as_deref(), in_workspace]
+        .into_iter()
+        .flatten()
+        .filter_map(Path::to_str)
+        .filter(|path| !path.is_empty());
+    spellings.fold(text.to_owned(), |text, path| text.replace(path, "$LEDGER_TMP"))
+}
+
+/// Keeps a script without `set -e` from going on to later steps. Returns the job's name if its run was stopped.
+fn stop_run(client: &Client, run_id: &str, reason: &str) -> Option<String> {
+    client.call(RunInterrupt { run_id: run_id.to_owned(), reason: Some(reason.to_owned()), state: None }).ok()?;
+    Some(client.call(JobCharter { job: run_id.to_owned() }).ok()?.run.job)
+}

@@ -1,0 +1,151 @@
+//! Records a command's output in flat memory, and plays it back.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use ledger_client::Client;
+use ledger_core::limits::{CHUNK_BYTES, COMMAND_OUTPUT_BYTES};
+use ledger_core::model::{Bytes, CommandResult, Digest, Stream};
+use ledger_core::{Error, Result};
+use rustix::event::{PollFd, PollFlags, poll};
+use sha2::{Digest as _, Sha256};
+
+/// A stream up to this size stands in the result itself, where a search finds it.
+const INLINE_BYTES: usize = 256 * 1024;
+const START_BYTES: usize = 512;
+/// Past this many changes between the streams, the rest of each is replayed in one piece.
+const MAX_TURNS: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Channel {
+    Stdout = 0,
+    Stderr = 1,
+}
+
+/// Where a command's output goes.
+pub trait Sink {
+    fn write(&mut self, channel: Channel, bytes: &[u8]) -> io::Result<()>;
+}
+
+/// This process's own stdout and stderr, unbuffered.
+pub struct Terminal;
+
+impl Sink for Terminal {
+    fn write(&mut self, channel: Channel, mut bytes: &[u8]) -> io::Result<()> {
+        let (stdout, stderr) = (io::stdout(), io::stderr());
+        let to = if channel == Channel::Stdout { stdout.as_fd() } else { stderr.as_fd() };
+        while !bytes.is_empty() {
+            match rustix::io::write(to, bytes) {
+                Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => {
+                    _ = poll(&mut [PollFd::new(&to, PollFlags::OUT)], None)
+                }
+                written => bytes = &bytes[written?..],
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Tape {
+    pending: Vec<u8>,
+    chunks: Vec<Digest>,
+    start: String,
+    hasher: Sha256,
+    bytes: u64,
+}
+
+pub struct Recorder<'a> {
+    client: &'a Client,
+    run_id: &'a str,
+    sink: &'a mut dyn Sink,
+    tapes: [Tape; 2],
+    turns: Vec<u64>,
+    /// Past the limit, or the store failed: only the start and digest are kept.
+    incomplete: bool,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(client: &'a Client, run_id: &'a str, sink: &'a mut dyn Sink) -> Self {
+        Self { client, run_id, sink, tapes: Default::default(), turns: vec![0], incomplete: false }
+    }
+
+    /// Passes the bytes on, and records them even if that fails.
+    pub fn take(&mut self, channel: Channel, bytes: &[u8]) -> io::Result<()> {
+        let passed = self.sink.write(channel, bytes);
+        if self.turns.len() <= MAX_TURNS {
+            if self.turns.len() % 2 == channel as usize {
+                self.turns.push(0);
+            }
+            self.turns.last_mut().into_iter().for_each(|turn| *turn += bytes.len() as u64);
+        }
+        let tape = &mut self.tapes[channel as usize];
+        tape.hasher.update(bytes);
+        tape.bytes += bytes.len() as u64;
+        tape.pending.extend_from_slice(bytes);
+        self.incomplete |= self.tapes[0].bytes + self.tapes[1].bytes > COMMAND_OUTPUT_BYTES;
+        while self.tapes[channel as usize].pending.len() >= CHUNK_BYTES {
+            self.store(channel);
+        }
+        passed
+    }
+
+    fn store(&mut self, channel: Channel) {
+        let tape = &mut self.tapes[channel as usize];
+        let rest = tape.pending.split_off(tape.pending.len().min(CHUNK_BYTES));
+        let chunk = std::mem::replace(&mut tape.pending, rest);
+        if tape.start.is_empty() {
+            tape.start = String::from_utf8_lossy(&chunk[..chunk.len().min(START_BYTES)]).into_owned();
+        }
+        if !self.incomplete && !chunk.is_empty() {
+            let stored = self.client.put_chunk(self.run_id, chunk).inspect_err(ledger_console::out::complain);
+            self.incomplete = stored.is_err();
+            tape.chunks.extend(stored);
+        }
+    }
+
+    fn stream(&mut self, channel: Channel) -> Stream {
+        if self.tapes[channel as usize].bytes <= INLINE_BYTES as u64 {
+            let text = String::from_utf8(std::mem::take(&mut self.tapes[channel as usize].pending));
+            return text.map_or_else(|binary| Stream::Binary { base64: Bytes(binary.into_bytes()) }, Stream::Text);
+        }
+        self.store(channel);
+        let Tape { chunks, start, hasher, bytes, .. } = std::mem::take(&mut self.tapes[channel as usize]);
+        Stream::Large { start, bytes, sha256: hasher.into(), chunks: (!self.incomplete).then_some(chunks) }
+    }
+
+    pub fn finish(mut self) -> CommandResult {
+        let both = self.tapes.iter().all(|tape| tape.bytes > 0);
+        let (stdout, stderr) = (self.stream(Channel::Stdout), self.stream(Channel::Stderr));
+        CommandResult { stdout, stderr, turns: if both { self.turns } else { Vec::new() }, ..CommandResult::default() }
+    }
+}
+
+/// Writes recorded output again, byte for byte and in its order.
+pub fn play(client: &Client, run_id: &str, printed: &CommandResult, sink: &mut dyn Sink) -> Result<()> {
+    let mut players = [&printed.stdout, &printed.stderr].map(|stream| {
+        let inline = match stream {
+            Stream::Text(text) => text.clone().into_bytes(),
+            Stream::Binary { base64 } => base64.0.clone(),
+            Stream::Large { .. } => Vec::new(),
+        };
+        (inline, 0, stream.chunks().iter())
+    });
+    let channels = [Channel::Stdout, Channel::Stderr].into_iter().cycle();
+    for (channel, mut left) in channels.zip(printed.turns.iter().copied().chain([u64::MAX; 2])) {
+        let (piece, played, chunks) = &mut players[channel as usize];
+        while left > 0 {
+            if *played == piece.len() {
+                let Some(&chunk) = chunks.next() else { break };
+                (*piece, *played) = (client.get_chunk(run_id, chunk)?, 0);
+            }
+            let length = left.min((piece.len() - *played) as u64) as usize;
+            match sink.write(channel, &piece[*played..][..length]) {
+                Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => break,
+                written => written.map_err(|cause| Error::io("replaying the output", cause))?,
+            }
+            (*played, left) = (*played + length, left - length as u64);
+        }
+    }
+    Ok(())
+}

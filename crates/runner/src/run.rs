@@ -1,0 +1,162 @@
+//! `ledger run` and `ledger resume`: what to start, and how to start it again.
+
+use std::path::PathBuf;
+
+use ledger_client::{PolicyFile, Use};
+use ledger_core::error::Doing;
+use ledger_core::model::{IfDone, Mode, Style};
+use ledger_core::protocol::JobCharter;
+use ledger_core::protocol::RunStart;
+use ledger_core::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::job::Job;
+use crate::plan::Plan;
+use ledger_console::args::{Options, word};
+use ledger_console::out;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ledger run release-1.4 -- sh release.sh
+  ledger run nightly --if-done again --config settings.toml -- ./nightly.sh
+  ledger run site-42 --plan plan.toml -j 4")]
+pub struct RunArgs {
+    /// One piece of work, such as report-2027-w01
+    job: String,
+    /// How to treat earlier runs [default: incremental]
+    #[arg(long, value_parser = word::<Mode>())]
+    mode: Option<Mode>,
+    /// Code that makes the same calls again, or a model that carries on [default: as before, else replay]
+    #[arg(long, value_parser = word::<Style>())]
+    style: Option<Style>,
+    /// If the job has succeeded: only replay it, or do it all anew
+    #[arg(long, value_parser = word::<IfDone>())]
+    if_done: Option<IfDone>,
+    /// A file whose content must not change between resumes
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// What the job is for, shown first in the packet
+    #[arg(long)]
+    goal: Option<String>,
+    /// The model provider's id for the conversation
+    #[arg(long, value_name = "ID")]
+    provider_session_id: Option<String>,
+    /// The id of the trace that this run belongs to
+    #[arg(long, value_name = "ID")]
+    trace_id: Option<String>,
+    /// Run the steps of this TOML or JSON file
+    #[arg(long, value_name = "FILE", conflicts_with = "command")]
+    plan: Option<PathBuf>,
+    #[command(flatten)]
+    resuming: Resuming,
+    #[arg(last = true, required_unless_present = "plan")]
+    command: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ledger resume release-1.4
+  ledger resume import-7 --from checkpoint")]
+pub struct ResumeArgs {
+    /// The job, or one of its runs
+    #[arg(value_name = "JOB|RUN_ID")]
+    job: String,
+    #[command(flatten)]
+    resuming: Resuming,
+}
+
+#[derive(clap::Args)]
+pub struct Resuming {
+    /// What the run remembers: start, checkpoint (the latest) or a checkpoint's id [default: start;
+    /// for `resume`, checkpoint if the job was started with that]
+    #[arg(long, value_name = "CHECKPOINT")]
+    pub from: Option<String>,
+    /// Execute every failed call again, even one that a later step seemed to handle
+    #[arg(long)]
+    pub retry_failed: bool,
+    /// Succeed without the calls that are still owed, recording that they were skipped
+    #[arg(long)]
+    pub skip_owed: bool,
+    /// How many resumes in a row may get nowhere [default: 5]
+    #[arg(long, value_name = "N")]
+    pub max_retries: Option<u32>,
+    /// How many steps of a plan may run at once [default: 1]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub jobs: Option<u16>,
+    /// Fence off a live run of the job
+    #[arg(long)]
+    pub takeover: bool,
+    /// Start despite a refusal; this is recorded
+    #[arg(long)]
+    pub force: bool,
+}
+
+/// What `ledger resume` needs to start a job again.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Launch {
+    pub command: Vec<String>,
+    pub plan: Option<PathBuf>,
+    pub config: Vec<PathBuf>,
+    pub policy: Option<PathBuf>,
+    pub jobs: Option<u16>,
+    pub max_retries: Option<u32>,
+    pub from_checkpoint: bool,
+}
+
+impl RunArgs {
+    pub fn run(self, options: &Options) -> Result<u8> {
+        let settings = options.settings()?;
+        let launch = Launch {
+            command: self.command,
+            plan: self.plan,
+            config: self.config,
+            policy: settings.policy.clone(),
+            ..Launch::default()
+        };
+        let plan = launch.plan.as_deref().map(Plan::load).transpose()?;
+        let start = RunStart {
+            mode: self.mode,
+            style: self.style,
+            if_done: self.if_done,
+            goal: self.goal,
+            provider_session_id: self.provider_session_id,
+            trace_id: self.trace_id,
+            ..RunStart::new(self.job)
+        };
+        let client = options.open_with(&settings, Use::Recording)?;
+        Job::start(client, settings.home.clone(), settings.location()?, start, launch, self.resuming)?.carry_out(plan)
+    }
+}
+
+impl ResumeArgs {
+    pub fn run(self, options: &Options) -> Result<u8> {
+        let settings = options.settings()?;
+        let (mut client, location) = (options.open_with(&settings, Use::Looking)?, settings.location()?);
+        let stored = client.call(JobCharter { job: self.job })?;
+        let job = stored.run.job;
+        if stored.done && !(self.resuming.retry_failed && stored.counts.failed > 0) {
+            out::say(format!("job {job} has succeeded and nothing is owed, so nothing was started"));
+            return Ok(0);
+        }
+        let launch = stored.charter.launch.and_then(|launch| launch.read::<Launch>().ok());
+        let mut launch =
+            launch.filter(|launch| !launch.command.is_empty() || launch.plan.is_some()).ok_or_else(|| {
+                Error::invalid(format!("job {job} was not started by `ledger run`, so it has no stored command"))
+                    .hint("start its harness again with the same job name, and it resumes by itself")
+            })?;
+        if let Some(folder) = &stored.workspace {
+            std::env::set_current_dir(folder).doing("entering the job's folder", folder)?;
+        }
+        match (client.policy.named(), &launch.policy) {
+            (Some(given), _) => launch.policy = Some(given.to_owned()),
+            (None, Some(stored)) => client.policy = PolicyFile::required(stored)?,
+            (None, None) => {}
+        }
+        let plan = launch.plan.as_deref().map(Plan::load).transpose()?;
+        let start = RunStart { mode: Some(Mode::ResumeOnly), trace_id: stored.run.trace_id, ..RunStart::new(job) };
+        Job::start(client, settings.home, location, start, launch, self.resuming)?.carry_out(plan)
+    }
+}

@@ -1,0 +1,102 @@
+//! `/metrics` and `/healthz`. No label holds a caller's text.
+
+use std::time::Instant;
+
+use axum::extract::State;
+use ledger_core::Error;
+use ledger_core::protocol::Reply;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use serde_json::json;
+
+use super::Shared;
+use super::auth::Caller;
+use super::dispatch::Lane;
+use super::problem::{self, HttpResult};
+
+pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Metrics {
+    registry: Registry,
+    requests: Family<Labels<2>, Counter>,
+    seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    turned_away: Family<Labels<1>, Counter>,
+    verdicts: Family<Labels<2>, Counter>,
+    decisions: Family<Labels<1>, Counter>,
+    group_size: Histogram,
+    queue_depth: Family<Labels<1>, Gauge>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut all = Self {
+            registry: Registry::with_prefix("ledger"),
+            requests: Family::default(),
+            seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 2.0, 16))),
+            turned_away: Family::default(),
+            verdicts: Family::default(),
+            decisions: Family::default(),
+            group_size: Histogram::new(exponential_buckets(1.0, 2.0, 9)),
+            queue_depth: Family::default(),
+        };
+        let registry = &mut all.registry;
+        registry.register("requests", "Operations answered, by method and error code", all.requests.clone());
+        registry.register("request_seconds", "Time to answer an operation", all.seconds.clone());
+        registry.register("turned_away", "Requests whose token was not accepted", all.turned_away.clone());
+        registry.register("verdicts", "Answers to call.begin, with the reason for a hold", all.verdicts.clone());
+        registry.register("decisions", "Decisions of starts, reconciliations and resolves", all.decisions.clone());
+        registry.register("commit_requests", "Requests that shared one commit", all.group_size.clone());
+        registry.register("queue_depth", "Requests under way or waiting", all.queue_depth.clone());
+        all
+    }
+
+    pub fn answered(&self, method: &'static str, error: Option<&Error>, began: Instant) {
+        let code = error.map_or("ok", |error| error.code.into());
+        self.requests.get_or_create(&[("method", method), ("code", code)]).inc();
+        self.seconds.get_or_create(&[("method", method)]).observe(began.elapsed().as_secs_f64());
+    }
+
+    pub fn turned_away(&self, error: &Error) {
+        self.turned_away.get_or_create(&[("code", error.code.into())]).inc();
+    }
+
+    pub fn replied(&self, reply: &Reply) {
+        let decisions = match reply {
+            Reply::CallBegin(begun) => {
+                let reason = begun.reason.map_or("", Into::into);
+                self.verdicts.get_or_create(&[("verdict", begun.verdict.into()), ("reason", reason)]).inc();
+                return;
+            }
+            Reply::RunStart(started) => &started.decisions[..],
+            Reply::RunReconcile(reconciled) => &reconciled.decisions,
+            Reply::CallResolve(decision) => std::slice::from_ref(&**decision),
+            _ => return,
+        };
+        for decision in decisions {
+            self.decisions.get_or_create(&[("action", decision.action.into())]).inc();
+        }
+    }
+
+    pub fn committed(&self, requests: usize) {
+        self.group_size.observe(requests as f64);
+    }
+}
+
+pub async fn show(State(service): Shared, _: Caller) -> HttpResult {
+    for (lane, name) in [(Lane::Read, "read"), (Lane::Write, "write")] {
+        service.metrics.queue_depth.get_or_create(&[("lane", name)]).set(service.dispatcher.depth(lane) as i64);
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &service.metrics.registry).expect("a string takes any text");
+    Ok(problem::typed(OPEN_METRICS, text))
+}
+
+pub async fn health(State(service): Shared) -> HttpResult {
+    service.dispatcher.in_time(service.gate.reach_store()).await?;
+    Ok(problem::json(&json!({ "status": "ok" })))
+}
