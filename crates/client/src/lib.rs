@@ -11,10 +11,12 @@ mod policy_file;
 mod private_file;
 mod probe;
 pub mod process;
-pub mod remote;
+#[cfg(feature = "remote")]
+mod remote;
 mod reports;
 mod settings;
 mod unended;
+pub mod wire;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};

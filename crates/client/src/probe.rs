@@ -28,10 +28,7 @@ impl Client {
             }
         }
         if !unknown.is_empty() {
-            return Err(Error {
-                needs: unknown,
-                ..Error::new(Code::NeedsEvidence, "the caller's own probes must be asked")
-            });
+            return Err(Error::new(Code::NeedsEvidence, "the caller's own probes must be asked").with_needs(unknown));
         }
         let mut reports = Vec::new();
         for group in known.chunks(AT_ONCE) {

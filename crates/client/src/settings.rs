@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Client, Home, PolicyFile, process, remote};
+use super::{Client, Home, PolicyFile, process};
 use ledger_core::error::Doing;
 use ledger_core::{Code, Error, Result};
-use ledger_engine::database::{Engine, Lifespan, SqliteDatabase, postgres};
+use ledger_engine::database::{Engine, Lifespan, SqliteDatabase};
 use ledger_engine::store::sqlite::beside;
 
 /// What the ledger is opened for.
@@ -30,6 +30,12 @@ pub struct Settings {
     /// In place of `ledger.toml` beside the home. Unlike that, it must exist.
     pub policy: Option<PathBuf>,
     pub lifespan: Lifespan,
+}
+
+#[cfg(not(all(feature = "postgres", feature = "remote")))]
+fn feature_is_off(feature: &str, store: &str) -> Error {
+    Error::invalid(format!("this program was built without the `{feature}` feature, so it cannot use {store}"))
+        .hint(format!("add features = [\"{feature}\"] to tool-ledger in its Cargo.toml"))
 }
 
 impl Settings {
@@ -56,8 +62,11 @@ impl Settings {
     pub fn open_engine(&self, purpose: Use) -> Result<Engine> {
         match self.url() {
             None => self.open_file(&self.location()?, purpose),
+            #[cfg(not(feature = "postgres"))]
+            Some(("postgres" | "postgresql", _)) => Err(feature_is_off("postgres", "PostgreSQL")),
+            #[cfg(feature = "postgres")]
             Some(("postgres" | "postgresql", url)) => {
-                match postgres::open(url, self.lifespan, purpose == Use::Recording)? {
+                match ledger_engine::database::postgres::open(url, self.lifespan, purpose == Use::Recording)? {
                     Some(engine) => Ok(engine),
                     None if purpose == Use::Looking => SqliteDatabase::in_memory().map(Engine::new),
                     None => Err(Error::new(Code::NotFound, "that database holds no ledger")
@@ -71,7 +80,10 @@ impl Settings {
 
     pub fn open(&self, purpose: Use) -> Result<Client> {
         let mut client = Client::new(match self.url() {
-            Some(("http" | "https", url)) => remote::open(url, self.token.as_deref())?,
+            #[cfg(not(feature = "remote"))]
+            Some(("http" | "https", _)) => return Err(feature_is_off("remote", "a service")),
+            #[cfg(feature = "remote")]
+            Some(("http" | "https", url)) => crate::remote::open(url, self.token.as_deref())?,
             _ => Arc::new(self.open_engine(purpose)?),
         });
         client.holds_leases = self.url().is_some();

@@ -13,7 +13,7 @@ use axum::http::header::CONTENT_LENGTH;
 use axum::http::{HeaderValue, Uri};
 use axum::response::Response;
 use axum::routing::post;
-use ledger_client::remote::wire::{self, Export, Faults, Import};
+use ledger_client::wire::{self, Export, Faults, Import};
 use ledger_core::limits::{CHUNK_BYTES, TEXT_BYTES};
 use ledger_core::protocol::Context;
 use ledger_core::{Error, Result};

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use axum::response::Response;
-use ledger_client::remote::wire::{self, Batch, BatchAnswers, Export, Faults};
+use ledger_client::wire::{self, Batch, BatchAnswers, Export, Faults};
 use ledger_core::protocol::{ChainHead, Context, Method};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};

@@ -6,7 +6,7 @@ use std::time::Instant;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::Uri;
-use ledger_client::remote::wire::{BATCH_REQUESTS, Batch, BatchAnswer, BatchAnswers};
+use ledger_client::wire::{BATCH_REQUESTS, Batch, BatchAnswer, BatchAnswers};
 use ledger_core::limits::{MESSAGE_BYTES, VALUE_BYTES};
 use ledger_core::protocol::{Access, Authority, Envelope, Method, Request};
 use ledger_core::{Error, Json, Result};

@@ -97,12 +97,13 @@ impl Http {
 
     pub fn failed(&self, cause: ureq::Error) -> Error {
         let message = format!("no answer from the service at {}: {cause}", self.base);
-        match cause {
+        let error = match &cause {
             ureq::Error::Io(io) if io.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => untrusted(message),
             ureq::Error::Rustls(_) | ureq::Error::Tls(_) => untrusted(message),
-            ureq::Error::BodyExceedsLimit(_) => self.unreadable(cause),
+            ureq::Error::BodyExceedsLimit(_) => self.unreadable(&cause),
             _ => Error::new(Code::Unavailable, message).hint("check the address, and that `ledger serve` is running"),
-        }
+        };
+        error.caused_by(cause)
     }
 }
 
@@ -125,7 +126,7 @@ fn system_trust() -> TlsConfig {
 fn authorization(token: Option<&str>) -> Result<HeaderValue> {
     let unfit = |fault| {
         Error::new(Code::Unauthorized, format!("the ledger is a service, and LEDGER_TOKEN {fault}"))
-            .hint("set it to a token that `ledger token create` printed")
+            .hint("set it to a token that `ledger token create` printed; a Rust program gives that to `Builder::token`")
     };
     let token = token.filter(|token| !token.is_empty()).ok_or_else(|| unfit("is not set"))?;
     let mut value = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| unfit("holds control characters"))?;

@@ -2,7 +2,6 @@
 //! request's id makes safe.
 
 mod http;
-pub mod wire;
 
 use std::io::{BufRead, Read, Write};
 use std::sync::Arc;
@@ -13,7 +12,8 @@ use http::Http;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
 use ureq::{Body, SendBody};
-use wire::{Batch, BatchAnswer, BatchAnswers, BatchRequest, Export, Faults};
+
+use crate::wire::{self, Batch, BatchAnswer, BatchAnswers, BatchRequest, Export, Faults};
 
 use ledger_core::error::Doing;
 use ledger_core::protocol::{Access, ChainHead, Context, Envelope, Method, Reply};

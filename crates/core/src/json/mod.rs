@@ -36,7 +36,8 @@ impl Json {
 
     pub fn of<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
         let raw = serde_json::value::to_raw_value(value);
-        raw.map(Self::on_one_line).map_err(|cause| Error::invalid(format!("the value has no JSON form: {cause}")))
+        raw.map(Self::on_one_line)
+            .map_err(|cause| Error::invalid(format!("the value has no JSON form: {cause}")).caused_by(cause))
     }
 
     pub fn string(text: &str) -> Self {
@@ -53,8 +54,9 @@ impl Json {
     }
 
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        serde_json::from_str(self.text())
-            .map_err(|cause| Error::invalid(format!("the value has another shape than expected: {cause}")))
+        serde_json::from_str(self.text()).map_err(|cause| {
+            Error::invalid(format!("the value has another shape than expected: {cause}")).caused_by(cause)
+        })
     }
 
     /// A raw line break can only stand between tokens, and would split a message in two.

@@ -1,5 +1,6 @@
 //! Runs operations in transactions, and answers only once they are on disk.
 
+#[cfg(feature = "postgres")]
 pub mod postgres;
 mod sqlite;
 mod wal_checkpointer;

@@ -75,10 +75,10 @@ impl<'a> EvidenceLookup<'a> {
         let (probes, others): (Vec<_>, Vec<_>) =
             self.needs.into_inner().into_iter().partition(|need| matches!(need, Need::Probe { .. }));
         let needs = if others.is_empty() { probes } else { others };
-        (!needs.is_empty()).then(|| Error {
-            needs,
-            ..Error::new(Code::NeedsEvidence, "the request needs facts from the caller's machine")
+        (!needs.is_empty()).then(|| {
+            Error::new(Code::NeedsEvidence, "the request needs facts from the caller's machine")
                 .hint("find out each of `needs`, and send the request again with them in `evidence`")
+                .with_needs(needs)
         })
     }
 }

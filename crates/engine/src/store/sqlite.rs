@@ -54,7 +54,7 @@ impl Sqlite {
                 }
             }
         });
-        opened.map_err(|error| Error { message: format!("cannot use {}: {}", path.display(), error.message), ..error })
+        opened.map_err(|error| error.context(format!("cannot use {}", path.display())))
     }
 
     fn connect(path: &Path) -> Result<Self> {
@@ -297,7 +297,7 @@ impl Sql for Sqlite {
 /// The ledger's code for what SQLite reports.
 pub(super) fn translate(cause: rusqlite::Error) -> Error {
     let says = |code, what: &str| Error::new(code, format!("{what} ({cause})"));
-    match cause.sqlite_error_code() {
+    let error = match cause.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::FileLockingProtocolFailed) => {
             says(Code::Busy, "another process keeps the ledger locked")
                 .hint("end that process's transaction, then try again")
@@ -314,5 +314,6 @@ pub(super) fn translate(cause: rusqlite::Error) -> Error {
             .hint("check the free space, the file size limit and the disk's health, then resume the job"),
         Some(ErrorCode::TooBig | ErrorCode::OutOfMemory) => says(Code::TooLarge, "a value is too large to store"),
         _ => Error::damaged(&cause),
-    }
+    };
+    error.caused_by(cause)
 }

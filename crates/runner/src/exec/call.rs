@@ -114,10 +114,8 @@ impl CommandCall {
         }
         finish.result = Some(Json::plain(&printed));
         finish.error = message.map(|message| json!({ "message": message }).into());
-        let unrecorded = |error: Error| Error {
-            message: format!("{program} ran and exited {code}, but that was not recorded: {}", error.message),
-            ..error
-        };
+        let unrecorded =
+            |error: Error| error.context(format!("{program} ran and exited {code}, but that was not recorded"));
         let status = client.call(finish).map_err(unrecorded)?.status;
         Ok(Ran::Executed { code, signal, status, printed })
     }

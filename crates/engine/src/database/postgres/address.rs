@@ -65,7 +65,7 @@ impl Address {
         hosts.extend(config.get_hostaddrs().iter().map(IpAddr::to_string));
         let port = config.get_ports().first().unwrap_or(&5432);
         let place = format!("{}:{port}/{}", hosts.join(","), config.get_dbname().unwrap_or_default());
-        Error { message: format!("cannot use PostgreSQL at {}: {}", one_line(&place, 300), error.message), ..error }
+        error.context(format!("cannot use PostgreSQL at {}", one_line(&place, 300)))
     }
 }
 

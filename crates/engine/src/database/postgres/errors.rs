@@ -19,7 +19,11 @@ pub fn unavailable(why: &str) -> Error {
         .hint("check that PostgreSQL runs and can be reached, then resume the job")
 }
 
-pub fn translate(error: &tokio_postgres::Error) -> Error {
+pub fn translate(error: tokio_postgres::Error) -> Error {
+    classify(&error).caused_by(error)
+}
+
+fn classify(error: &tokio_postgres::Error) -> Error {
     // Only the message: the detail may quote a whole row.
     let Some(report) = error.as_db_error() else { return of_driver(error) };
     let (state, cause) = (report.code().code(), one_line(report.message(), 400));

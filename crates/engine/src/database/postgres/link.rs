@@ -33,7 +33,7 @@ impl Link {
         let limit = config.get_connect_timeout().copied().unwrap_or_default();
         let limit = limit.saturating_mul(config.get_hosts().len().max(1) as u32);
         let connected = link.drive(limit, pin!(config.connect(address.tls.clone())))?;
-        let (client, traffic) = connected.map_err(|cause| errors::translate(&cause))?;
+        let (client, traffic) = connected.map_err(errors::translate)?;
         link.traffic = Some(traffic.boxed());
         Ok((client, link))
     }

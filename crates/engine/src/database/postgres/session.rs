@@ -111,9 +111,7 @@ impl Session {
         // Before it is queued, since a full queue leaves at once.
         self.transaction.commit_sent = true;
         self.queue_script("COMMIT").and_then(|()| self.flush()).map_err(|error| match error.code {
-            Code::Unavailable => {
-                Error { message: format!("the request may or may not be recorded: {}", error.message), ..error }
-            }
+            Code::Unavailable => error.context("the request may or may not be recorded"),
             _ => error,
         })?;
         self.transaction.open = false;
@@ -166,7 +164,7 @@ impl Session {
     fn line_up<T>(&mut self, mut request: Request<T>) -> Result<Request<T>> {
         self.check()?;
         // Only a refusal by the driver itself comes at once.
-        request.as_mut().now_or_never().transpose().map_err(|cause| self.fail(&cause))?;
+        request.as_mut().now_or_never().transpose().map_err(|cause| self.fail(cause))?;
         Ok(request)
     }
 
@@ -209,16 +207,16 @@ impl Session {
         let answer =
             self.link.wait(limit, answer).inspect_err(|silence| self.transaction.failure = Some(silence.clone()));
         self.transaction.heard = true;
-        answer?.map_err(|cause| self.fail(&cause))
+        answer?.map_err(|cause| self.fail(cause))
     }
 
     fn check(&self) -> Result<()> {
         self.transaction.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn fail(&mut self, cause: &tokio_postgres::Error) -> Error {
-        let error = errors::translate(cause);
+    fn fail(&mut self, cause: tokio_postgres::Error) -> Error {
         self.transaction.deadlocked = cause.code() == Some(&SqlState::T_R_DEADLOCK_DETECTED);
+        let error = errors::translate(cause);
         if error.code == Code::Unavailable {
             self.link.abandon();
         }
