@@ -27,7 +27,7 @@ pub enum Lifespan {
 }
 
 pub struct SqliteDatabase {
-    // Declared first, so that the writer closes last and folds the log into the file.
+    // Declared first, so that the writer closes last and checkpoints the WAL.
     readers: OnceLock<r2d2::Pool<Readers>>,
     writer: Writer,
     path: Option<PathBuf>,
@@ -70,8 +70,8 @@ impl SqliteDatabase {
 impl Drop for SqliteDatabase {
     fn drop(&mut self) {
         if let (Some(path), Lifespan::Moment) = (&self.path, self.lifespan) {
-            // Failing this, the close merely takes longer.
-            _ = self.writer.idle().keep_short_log_on_close(path);
+            // If this fails, the close only takes longer.
+            _ = self.writer.idle().keep_short_wal_on_close(path);
         }
     }
 }

@@ -23,7 +23,7 @@ type Commit = Arc<OnceLock<Result<()>>>;
 
 pub struct Writer {
     state: Mutex<State>,
-    in_line: AtomicUsize,
+    waiting: AtomicUsize,
     /// Whether marks and other working state may be committed without a sync.
     may_skip_sync: bool,
 }
@@ -41,27 +41,27 @@ impl Writer {
     pub fn new(db: Sqlite, wal_checkpointer: Option<WalCheckpointer>, may_skip_sync: bool) -> Self {
         Self {
             state: Mutex::new(State { wal_checkpointer, db, group: None, last_was_light: false }),
-            in_line: AtomicUsize::new(0),
+            waiting: AtomicUsize::new(0),
             may_skip_sync,
         }
     }
 
     pub fn write(&self, weight: Weight, work: Work) -> Result<()> {
-        self.in_line.fetch_add(1, Ordering::SeqCst);
+        self.waiting.fetch_add(1, Ordering::SeqCst);
         let mut state = self.state.lock();
-        self.in_line.fetch_sub(1, Ordering::SeqCst);
+        self.waiting.fetch_sub(1, Ordering::SeqCst);
         let light = weight == Weight::Light || weight == Weight::Unknown && state.last_was_light;
         if light && self.may_skip_sync && state.group.is_none() && state.try_unsynced(work)? {
             return Ok(());
         }
         let (result, commit) = state.join_group(work)?;
-        if self.in_line.load(Ordering::SeqCst) == 0
+        if self.waiting.load(Ordering::SeqCst) == 0
             || state.group.as_ref().is_some_and(|(size, _)| *size >= GROUP_LIMIT)
         {
             state.commit_group();
         }
         drop(state);
-        // Even a refusal may rest on what the others in the group wrote.
+        // A refusal also waits for the commit, since it may depend on what others in the group wrote.
         commit.wait().clone().and(result)
     }
 
@@ -115,7 +115,9 @@ impl State {
             let result = self.db.commit();
             self.db.roll_back();
             _ = commit.set(result);
-            self.wal_checkpointer.iter_mut().for_each(|folder| folder.follow(&mut self.db));
+            if let Some(checkpointer) = &mut self.wal_checkpointer {
+                checkpointer.after_commit(&mut self.db);
+            }
         }
     }
 }

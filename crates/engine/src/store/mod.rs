@@ -12,7 +12,6 @@ mod scratch;
 pub mod sqlite;
 pub mod tokens;
 mod value;
-mod vfs;
 
 pub use calls::{CallFilter, Order};
 pub use recent::Recent;

@@ -9,7 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{Recent, Row, Sql, Value, migrate, vfs};
+use super::{Recent, Row, Sql, Value, migrate};
 use ledger_core::error::Doing;
 use ledger_core::model::Time;
 use ledger_core::{Code, Error, Result};
@@ -59,14 +59,14 @@ impl Sqlite {
 
     fn connect(path: &Path) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut connection = Connection::open_with_flags_and_vfs(path, flags, vfs::name()).map_err(translate)?;
+        let mut connection = Connection::open_with_flags(path, flags).map_err(translate)?;
         // Otherwise a statement with `LIMIT ?` is planned anew for each value that is bound to it.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(translate)?;
         connection.busy_handler(Some(wait_while_busy)).map_err(translate)?;
         connection.set_prepared_statement_cache_capacity(128);
-        // Closing must not fold a log into a file that is being refused.
-        let has_log = size(&beside(path, "-wal")) > Some(0);
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log).map_err(translate)?;
+        // Closing must not checkpoint the WAL into a file that is being refused.
+        let has_wal = size(&beside(path, "-wal")) > Some(0);
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal).map_err(translate)?;
         let version = migrate::version(&connection)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(translate)?;
         // An auditor's read-only copy stays as it is.
@@ -113,7 +113,7 @@ impl Sqlite {
 
     pub fn commit(&mut self) -> Result<()> {
         let version = self.version.take();
-        if self.synced { vfs::gathering(|| self.run("COMMIT")) } else { self.run("COMMIT") }?;
+        self.run("COMMIT")?;
         self.committed_version = version;
         Ok(())
     }
@@ -126,28 +126,23 @@ impl Sqlite {
         }
     }
 
-    /// For a process that lives for one request: folding the log on close would cost it three
-    /// more syncs. The next process must read the log, so a long one is folded all the same.
-    pub fn keep_short_log_on_close(&self, path: &Path) -> Result<()> {
-        const SHORT_LOG_BYTES: u64 = 512 * 1024;
-        let short = size(&beside(path, "-wal")) < Some(SHORT_LOG_BYTES);
+    /// For a process that lives for one request: a WAL checkpoint on close would cost it three
+    /// more syncs. The next process must read the whole WAL, so a long one is still checkpointed.
+    pub fn keep_short_wal_on_close(&self, path: &Path) -> Result<()> {
+        const SHORT_WAL_BYTES: u64 = 512 * 1024;
+        let short = size(&beside(path, "-wal")) < Some(SHORT_WAL_BYTES);
         self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, short).map_err(translate)?;
         Ok(())
     }
 
-    pub fn frames_in_log(&mut self) -> Result<u64> {
+    pub fn frames_in_wal(&mut self) -> Result<u64> {
         let mut statement = self.connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)").map_err(translate)?;
         Ok(statement.query_one([], |row| row.get::<_, i64>(1)).map_err(translate)?.try_into().unwrap_or(0))
     }
 
-    /// Copies what it can of the log into the file, waiting for nobody.
+    /// Copies what it can of the WAL into the file, without waiting for readers or writers.
     pub fn checkpoint_wal(&mut self) -> Result<()> {
         self.run("PRAGMA wal_checkpoint(PASSIVE)")
-    }
-
-    /// The same, leaving the disk free for others' commits in between.
-    pub fn checkpoint_wal_gently(&mut self) -> Result<()> {
-        vfs::paced(|| self.checkpoint_wal())
     }
 
     /// Rewrites the file without its free space, and empties the log: erased text is then in neither.
@@ -156,7 +151,7 @@ impl Sqlite {
         let rewritten = self.connection.execute_batch("PRAGMA temp_store = FILE; VACUUM");
         rewritten.and(self.connection.execute_batch("PRAGMA temp_store = MEMORY")).map_err(translate)?;
         let deadline = Instant::now() + BUSY_LIMIT;
-        // SQLite waits for readers by itself, but not for a connection that is folding the log.
+        // SQLite waits for readers by itself, but not for another connection's checkpoint.
         while self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).map_err(translate)? {
             if Instant::now() >= deadline {
                 return Err(Error::new(Code::Busy, "a reader keeps the erased text in the ledger's log")
@@ -196,16 +191,16 @@ fn create_if_missing(path: &Path) -> Result<()> {
         return Ok(());
     }
     let folder = folder_of(path);
-    let draft =
+    let temporary =
         tempfile::Builder::new().prefix(".new-ledger-").tempfile_in(folder).doing("creating a file in", folder)?;
-    let draft = draft.into_temp_path();
-    let mut connection = Connection::open(&draft).map_err(translate)?;
+    let temporary = temporary.into_temp_path();
+    let mut connection = Connection::open(&temporary).map_err(translate)?;
     // A commit logs each page that it touches whole, and touches several for a few bytes each.
     connection.execute_batch("PRAGMA page_size = 1024; PRAGMA journal_mode = MEMORY").map_err(translate)?;
     migrate::apply(&mut connection)?;
     connection.execute_batch("PRAGMA journal_mode = WAL").map_err(translate)?;
     drop(connection);
-    match draft.persist_noclobber(path) {
+    match temporary.persist_noclobber(path) {
         Err(lost) if lost.error.kind() != std::io::ErrorKind::AlreadyExists => Err(lost.error).doing("creating", path),
         _ => sync_folder(folder),
     }
