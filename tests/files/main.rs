@@ -4,6 +4,7 @@ mod bundles;
 mod erasure;
 mod kills;
 mod opening;
+mod own_files;
 mod schemas;
 #[path = "../support/mod.rs"]
 mod support;

@@ -87,12 +87,9 @@ fn digest_within(path: &Path, outer: &[PathBuf]) -> Result<Digest> {
     Ok(hasher.into())
 }
 
-/// Never a pipe or a device, which could block or not end; and never a ledger, since closing it
-/// would drop this process's SQLite locks.
+/// Never a pipe or a device, which could block or not end.
 pub(crate) fn regular_file(path: &Path) -> std::io::Result<File> {
-    let name = path.as_os_str().to_string_lossy();
-    let stem = name.strip_suffix("-shm").unwrap_or(&name);
-    if !fs::metadata(path)?.is_file() || Path::new(&format!("{stem}-owners")).exists() {
+    if !fs::metadata(path)?.is_file() {
         return Err(std::io::Error::other("it is not an ordinary file"));
     }
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)

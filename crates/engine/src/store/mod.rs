@@ -6,6 +6,7 @@ mod checkpoints;
 mod events;
 mod jobs;
 mod migrate;
+mod ofd_locks;
 mod recent;
 mod runs;
 mod scratch;

@@ -9,6 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use super::ofd_locks::Registration;
 use super::{Recent, Row, Sql, Value, migrate};
 use ledger_core::error::Doing;
 use ledger_core::model::Time;
@@ -21,6 +22,7 @@ const BUSY_PAUSE_MICROS: u64 = 500;
 /// One connection to a ledger file.
 pub struct Sqlite {
     connection: Connection,
+    _ofd_locks: Option<Registration>,
     /// Commits wait for the disk.
     synced: bool,
     recent: Recent,
@@ -32,7 +34,14 @@ pub struct Sqlite {
 
 impl Sqlite {
     fn new(connection: Connection) -> Self {
-        Self { connection, synced: true, recent: Recent::default(), version: None, committed_version: None }
+        Self {
+            connection,
+            _ofd_locks: None,
+            synced: true,
+            recent: Recent::default(),
+            version: None,
+            committed_version: None,
+        }
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -58,6 +67,7 @@ impl Sqlite {
     }
 
     fn connect(path: &Path) -> Result<Self> {
+        let ofd_locks = Some(Registration::new(path).doing("opening", path)?);
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let mut connection = Connection::open_with_flags(path, flags).map_err(translate)?;
         // Otherwise a statement with `LIMIT ?` is planned anew for each value that is bound to it.
@@ -80,7 +90,7 @@ impl Sqlite {
         if !migrate::is_current(version) {
             migrate::apply(&mut connection)?;
         }
-        Ok(Self::new(connection))
+        Ok(Self { _ofd_locks: ofd_locks, ..Self::new(connection) })
     }
 
     /// Runs a statement that takes no parameters, such as `ROLLBACK`.
