@@ -2,5 +2,7 @@
 
 mod api;
 mod crashes;
+#[path = "../support/format_1.rs"]
+mod format_1;
 mod parsers;
 mod released;

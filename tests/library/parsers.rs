@@ -110,7 +110,7 @@ fn in_memory() -> Client {
 }
 
 static BUNDLE: LazyLock<String> =
-    LazyLock::new(|| std::fs::read_to_string(crate::released::fixture("job.bundle.jsonl")).unwrap());
+    LazyLock::new(|| std::fs::read_to_string(crate::format_1::fixture("job.bundle.jsonl")).unwrap());
 
 fn config(factor: u32) -> Config {
     Config {

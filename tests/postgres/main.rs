@@ -7,11 +7,15 @@ mod support;
 #[path = "../service/rig.rs"]
 mod rig;
 
+#[path = "../support/format_1.rs"]
+mod format_1;
+
 mod groups;
 mod locks;
 mod nodes;
 mod opening;
 mod outages;
+mod released;
 mod round_trips;
 mod server;
 mod stores;

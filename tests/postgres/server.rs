@@ -77,6 +77,13 @@ impl Database {
         Self { url: address("socket", &name), tcp_url: address("tcp", &name), name }
     }
 
+    /// With the ledger that the first release wrote.
+    pub fn of_format_1() -> Self {
+        let database = Self::new();
+        Done::of(psql(&database.url).arg("-f").arg(crate::format_1::fixture("postgres.sql"))).exits(0);
+        database
+    }
+
     pub fn space(&self) -> Space {
         space_at(&self.url)
     }
