@@ -145,7 +145,16 @@ impl Space {
 
     /// Starts the command in a process group of its own.
     pub fn spawn(&self, command: &mut Command) -> Spawned {
-        let child = command.process_group(0).spawn().unwrap();
+        // A suite that was started with `&` or `nohup` ignores these, and its children would inherit that.
+        let restore_signals = || {
+            for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+                // SAFETY: `signal` is async-signal-safe, and the default action needs no handler.
+                unsafe { libc::signal(signal, libc::SIG_DFL) };
+            }
+            Ok(())
+        };
+        // SAFETY: the closure makes only async-signal-safe calls.
+        let child = unsafe { command.pre_exec(restore_signals) }.process_group(0).spawn().unwrap();
         self.groups.borrow_mut().push(Pid::from_child(&child));
         Spawned(child)
     }

@@ -19,6 +19,9 @@ LIMIT_S = 240
 # With this model, Codex calls its tools from a script.
 SCRIPTING = ["-m", "gpt-6.3-astra"]
 
+# A suite that was started with `&` ignores SIGINT. The CLIs would inherit that, but they do not inherit a handler.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def until(what, condition):
     deadline = time.monotonic() + LIMIT_S
@@ -96,8 +99,10 @@ class Agent:
         assert self.process.wait(LIMIT_S) == 0 and not self.model.steps, (self.root / "log").read_text()
         return self.model.sent
 
-    def has_stored(self, text):
-        return any(text in path.read_text(errors="replace") for path in self.home.rglob("*.jsonl"))
+    def has_stored(self, *texts):
+        """Whether one record of a transcript holds all the texts."""
+        records = (line for path in self.home.rglob("*.jsonl") for line in path.read_text(errors="replace").split("\n"))
+        return any(all(text in record for text in texts) for record in records)
 
     def wait_for_payment(self):
         """Until the command is in its last part, and the harness has stored that it was called."""
@@ -128,6 +133,12 @@ class Claude(Agent):
         resume = ["--resume", session] if session else []
         allowed = options or ["--allowedTools", "Bash"]
         return [program, "-p", prompt, "--permission-mode", "default", *resume, *allowed]
+
+    def wait_for_payment(self):
+        super().wait_for_payment()
+        # It notes a call's start at once, but writes the messages later. Without them there is nothing to resume.
+        until("the conversation", lambda: self.has_stored('"type":"assistant"', '"isSidechain":false'))
+        until("the call's message", lambda: self.has_stored('"type":"assistant"', "payments"))
 
     def shell(self, command, **more):
         return Call("Bash", {"command": command, "description": f"step {next(self.model.ids)}", **more})
