@@ -23,7 +23,7 @@ pub const CHUNK_BYTES: usize = MIB;
 pub const INLINE_BYTES: usize = 16 * KIB;
 /// How much of a large value is kept at hand for previews.
 pub const PREVIEW_BYTES: usize = 2 * KIB;
-/// A longer shell line is not parsed, and counts as a write.
+/// A longer shell line is not parsed: it is a write, under the strictest rule that it could contain.
 pub const SHELL_LINE_BYTES: usize = 256 * KIB;
 /// A policy or plan file.
 pub const SETTINGS_FILE_BYTES: u64 = 16 * MIB as u64;

@@ -26,17 +26,35 @@ const BUILDS_AND_TESTS: &[(&[&str], &[&str])] = &[
     (&[""], &["ctest *", "rspec *", "bundle exec rspec *"]),
 ];
 
+/// Forms of the above that publish, or run some other command. They stay writes.
+const PUBLISHING: &[(&[&str], &[&str])] = &[
+    // MSBuild takes any target or property, in any case, and more of them from an `@file`.
+    (&["dotnet"], &["* [-/][tT]:*", "*[-/][tT]arget[: =]*", "*[pP]ublish*", "*[dD]eploy*", "*[pP]ush*", "* @*"]),
+    (&["go"], &["*-exec[ =]*", "*-toolexec[ =]*"]),
+    (&["bazel"], &["* --run_under*"]),
+    (&["cargo"], &["nextest self *"]),
+    // Arguments go to the project's script, which may be a packager such as electron-builder.
+    (&["npm", "pnpm", "yarn", "bun"], &["*build*publish*", "*build*deploy*", "*build*upload*", "*build*push*"]),
+    (&["npm", "pnpm", "yarn", "bun"], &["*build* -p always*", "*build* -p onTag*"]),
+    // Dashboard modes and scripts submit to a CDash server.
+    (&["ctest"], &["-[DMST]*", "* -[DMST]*", "*--dashboard*", "*--script*", "*--test-action*", "*--test-model*"]),
+    (&["", "python -m", "python3 -m", "uv run"], &["pytest *--pastebin*"]),
+];
+
 /// The rules for one tool. They are the same at every event, or its calls would be fingerprinted again.
 pub fn context(harness: &Harness, tool: &str) -> Context {
     let (tools, mut context) = (&harness.tools, Context::default());
     let with_effect = |effect| Rule { effect: Some(effect), ..Rule::for_tool(tool) };
     let built_in = match tool {
-        _ if tool == tools.shell => Some(Rule { command: Some(build_commands()), ..with_effect(Effect::Idempotent) }),
-        _ if tools.reads.contains(&tool) => Some(with_effect(Effect::Read)),
-        _ if tools.idempotent.contains(&tool) => Some(with_effect(Effect::Idempotent)),
-        _ => None,
+        _ if tool == tools.shell => vec![
+            Rule { command: Some(globs(PUBLISHING)), ..with_effect(Effect::Write) },
+            Rule { command: Some(globs(BUILDS_AND_TESTS)), ..with_effect(Effect::Idempotent) },
+        ],
+        _ if tools.reads.contains(&tool) => vec![with_effect(Effect::Read)],
+        _ if tools.idempotent.contains(&tool) => vec![with_effect(Effect::Idempotent)],
+        _ => Vec::new(),
     };
-    context.client.policy = Vec::from_iter(built_in).into();
+    context.client.policy = built_in.into();
     let ignore_fields: Vec<String> = (tools.incidental)(tool).iter().map(|&field| field.to_owned()).collect();
     if !ignore_fields.is_empty() {
         context.rules = vec![Rule { ignore_fields, ..Rule::for_tool(tool) }].into();
@@ -44,8 +62,8 @@ pub fn context(harness: &Harness, tool: &str) -> Context {
     context
 }
 
-fn build_commands() -> Globs {
-    let lines = BUILDS_AND_TESTS.iter().flat_map(|(programs, uses)| {
+fn globs(table: &[(&[&str], &[&str])]) -> Globs {
+    let lines = table.iter().flat_map(|(programs, uses)| {
         programs.iter().flat_map(|program| uses.iter().map(move |rest| format!("{program} {rest}")))
     });
     Globs::Any(lines.map(|line| line.trim().parse().expect("the built-in globs are valid")).collect())
@@ -81,11 +99,13 @@ pub fn own_command(harness: &Harness, call: &ToolUse) -> Option<OwnCommand> {
         if names.contains(&part.program) { from_subcommand(&part.words).to_vec() } else { Vec::new() }
     };
     let acting: Vec<Vec<String>> = command.parts.iter().filter(|part| !part.harmless).map(words).collect();
-    let approves = |words: &Vec<String>| {
+    let approves = |words: &[String]| {
         words.first().is_some_and(|verb| verb == "resolve")
             && words.windows(2).any(|pair| pair[1] == "approve" && pair[0] != "--reason")
     };
-    if acting.iter().any(approves) {
+    let wrapped = command.parts.iter().flat_map(|part| &part.wrapped).map(|wrapped| &wrapped.words);
+    let mut wrapped = wrapped.filter(|words| words.first().is_some_and(|program| names.contains(program)));
+    if acting.iter().any(|words| approves(words)) || wrapped.any(|words| approves(from_subcommand(words))) {
         return Some(OwnCommand::Approves);
     }
     let all_own = acting.iter().all(|words| words.first().is_some_and(|verb| OWN.contains(&&**verb)));
@@ -100,4 +120,45 @@ fn from_subcommand(words: &[String]) -> &[String] {
         rest = rest.get(length..).unwrap_or_default();
     }
     rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn effect(harness: &Harness, tool: &str, line: &str) -> Effect {
+        let args = serde_json::json!({ "command": line }).to_string();
+        Terms::of(&Subject::new(tool, &args, false), &[&context(harness, tool).client.policy], None).effect()
+    }
+
+    #[test]
+    fn a_build_that_publishes_is_a_write() {
+        let effect = |line| effect(&crate::claude::HARNESS, "Bash", line);
+        for line in ["dotnet build -c Release", "timeout 600 cargo bench", "go build ./...", "ctest -j4", "yarn build"]
+        {
+            assert_eq!(effect(line), Effect::Idempotent, "{line}");
+        }
+        for line in [
+            "dotnet build /t:Publish",
+            "timeout 600 dotnet build -T:Ship",
+            "dotnet build -p:DeployOnBuild=true",
+            "dotnet test @more.rsp",
+            "go test -exec ./upload.sh",
+            "bazel test --run_under=./upload.sh //...",
+            "npm run build && npm publish",
+            "npm run build:deploy",
+            "npm run build -- --publish always",
+            "ctest -D Nightly",
+            "pytest --pastebin=all",
+            "make test deploy",
+            "./cargo test",
+        ] {
+            assert_eq!(effect(line), Effect::Write, "{line}");
+        }
+    }
+
+    #[test]
+    fn an_agent_that_may_be_remote_is_a_write() {
+        assert_eq!(effect(&crate::gemini::HARNESS, "invoke_agent", ""), Effect::Write);
+    }
 }

@@ -42,7 +42,8 @@ pub static HARNESS: Harness = Harness {
             "search_file_content",
             "web_fetch",
         ],
-        idempotent: &["complete_task", "invoke_agent", "update_topic", "write_file", "write_todos"],
+        // Not `invoke_agent`: the agent may be a remote one, whose calls no hook sees.
+        idempotent: &["complete_task", "update_topic", "write_file", "write_todos"],
         incidental: |tool| match tool {
             SHELL => &["description", "is_background", "delay_ms", "wait_for_previous"],
             "replace" => &["instruction", "wait_for_previous"],

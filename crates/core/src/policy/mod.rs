@@ -3,11 +3,13 @@
 mod harmless;
 mod rule;
 pub mod shell;
+mod variables;
+mod wrappers;
 
 use std::sync::Arc;
 
 pub use rule::{Glob, Globs, Rule, parse_policy};
-use shell::Command;
+use shell::{Command, Part};
 
 use crate::Json;
 use crate::model::{Digest, Effect, OnInterrupt};
@@ -76,13 +78,41 @@ impl Terms {
             return rules.iter().find(|rule| rule.command.is_none()).map(|&rule| rule.into()).unwrap_or_default();
         };
         let whole = rules.iter().position(|rule| rule.fits_whole(command));
-        let rule_of =
-            |line: &str| rules[..whole.unwrap_or(rules.len())].iter().position(|rule| rule.fits_part(line)).or(whole);
-        let mut parts: Vec<_> = command.parts.iter().map(|part| (rule_of(&part.line), part.harmless)).collect();
+        let earlier = &rules[..whole.unwrap_or(rules.len())];
+        let first_fit = |line: &str| earlier.iter().position(|rule| rule.fits_part(line));
+        // A rule that names the wrapper comes before one that names only what is inside.
+        let rule_of = |part: &Part| {
+            let mut unchanged = part.wrapped.iter().filter(|wrapped| wrapped.unchanged);
+            first_fit(&part.line)
+                .or(whole.filter(|&whole| rules[whole].command.is_some()))
+                .or_else(|| unchanged.find_map(|wrapped| first_fit(&wrapped.line)))
+                .or(whole)
+        };
+        let mut parts: Vec<_> = command.parts.iter().map(|part| (rule_of(part), part.harmless)).collect();
         if command.writes_otherwise || parts.is_empty() {
             parts.push((whole, false));
         }
-        Self::of_parts(&rules, &parts, command.parts.len())
+        let mut terms = Self::of_parts(&rules, &parts, command.parts.len());
+        for caution in hidden_rules(&rules, command).into_iter().map(Self::caution_of) {
+            if caution.effect > Some(terms.effect()) {
+                // What settles the wrapper says nothing about the stricter command inside it.
+                terms.probe = None;
+                terms.on_interrupt = terms.on_interrupt.filter(|&choice| choice == OnInterrupt::Hold);
+            }
+            terms = terms.stricter(caution);
+        }
+        terms
+    }
+
+    /// What a rule adds in caution, without anything by which it lets a call repeat, match or settle.
+    fn caution_of(rule: &Rule) -> Self {
+        Self {
+            effect: rule.effect.filter(|effect| effect.is_write()),
+            secret_fields: rule.secret_fields.clone(),
+            on_interrupt: rule.on_interrupt.filter(|&choice| choice == OnInterrupt::Hold),
+            approval: rule.approval,
+            ..Self::default()
+        }
     }
 
     /// A line is as strict as its strictest command: `cargo test && git push` is no test.
@@ -120,6 +150,23 @@ impl Terms {
         self.require.extend(other.require);
         self
     }
+}
+
+/// The rules of the programs behind wrappers, and of those that unparsed text could hold.
+fn hidden_rules<'a>(rules: &[&'a Rule], command: &Command) -> Vec<&'a Rule> {
+    // No command reaches a rule that follows one for all commands.
+    let rules = || rules.iter().copied().take_while(|rule| rule.command.is_some());
+    let mut hidden = Vec::new();
+    for part in &command.parts {
+        let fitting = part.wrapped.iter().filter_map(|wrapped| rules().find(|rule| rule.fits_part(&wrapped.line)));
+        // A rule that fits the wrapper too has already had its turn.
+        hidden.extend(fitting.filter(|rule| !rule.fits_part(&part.line)));
+    }
+    if !command.unparsed.is_empty() {
+        let words = rule::bare_words(&command.unparsed.join("\n"));
+        hidden.extend(rules().filter(|rule| Terms::caution_of(rule) != Terms::default() && rule.could_fit(&words)));
+    }
+    hidden
 }
 
 impl From<&Rule> for Terms {
@@ -182,6 +229,113 @@ mod tests {
         }
         assert_eq!(terms(policy, "cargo test && rm x").on_interrupt, None);
         assert_eq!(terms(policy, "cargo test | tail").on_interrupt, Some(OnInterrupt::Rerun));
+    }
+
+    const PUSH: &str = "[[rule]]\ncommand = 'git push *'\neffect = 'once'\napproval = true\n";
+
+    #[test]
+    fn a_strict_rule_fits_behind_any_wrapper() {
+        for line in [
+            "/usr/bin/git push",
+            "./bin/git push origin",
+            "env -i -u X A=1 B=$C git push",
+            "env -S 'git push'",
+            "/usr/bin/env git push",
+            "sudo -Eu deploy -- git push",
+            "sudo --user deploy A=1 nice -n 5 nohup /opt/git push &",
+            "$SUDO git push",
+            "time -p git push",
+            "time (git push)",
+            "timeout -k 5 --signal=INT $LIMIT git push",
+            "nice -10 git push",
+            "echo a | xargs -n1 -I {} git push {}",
+            "command git push",
+            "exec -a name git push",
+            "flock /tmp/lock git push",
+            "flock /tmp/lock -c 'git push'",
+            "su - deploy -c 'cd x && git push'",
+            "ssh -p 22 host 'git push'",
+            "find . -name .git -execdir git push \\;",
+            "git -C repo -c a=b push",
+            "uv run git push",
+            "eval \"git push $REMOTE\"",
+            "bash -euo pipefail -c 'cd x; git push' name",
+            "bash --norc -c -- \"git push $REMOTE\"",
+            "timeout 9 sh -c 'sudo git push'",
+            "eval eval eval eval eval eval git push",
+            &format!("{}git push", "nice ".repeat(40)),
+        ] {
+            let terms = terms(PUSH, line);
+            assert_eq!((terms.effect(), terms.approval), (Effect::Once, true), "{line}");
+        }
+    }
+
+    #[test]
+    fn an_unparsed_line_gets_the_strictest_rule_that_it_could_contain() {
+        let long = format!("cat > f <<'E'\n{}E\n", "x\n".repeat(140_000));
+        for line in [
+            &format!("{long}/usr/bin/git 'push'"),
+            "if then ) git push",
+            "git pu\\\nsh",
+            "git 2>/dev/null push",
+            "echo == go ==\ngit push",
+            "echo \"paid: $ $(git push)\"",
+            "echo 'git push' | sh",
+            "sudo bash <<'E'\ngit push\nE",
+        ] {
+            assert!(terms(PUSH, line).approval, "{}", &line[line.len().saturating_sub(40)..]);
+        }
+        assert!(!terms(PUSH, &format!("{long}legit pushover")).approval);
+    }
+
+    #[test]
+    fn a_rule_does_not_fit_a_mere_mention() {
+        for line in [
+            "sudo echo git push",
+            "timeout 9 grep 'git push' notes",
+            "command -v git push",
+            "git commit -m \"$(cat <<'E'\nSay why `git push` fails\nE\n)\"",
+            "git commit \\\n  -m 'git push'",
+        ] {
+            assert!(!terms(PUSH, line).approval, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_lenient_rule_fits_only_behind_a_wrapper_that_changes_nothing() {
+        let policy = "[[rule]]\ncommand = 'cargo test *'\neffect = 'idempotent'\non_interrupt = 'rerun'";
+        for line in ["/usr/bin/cargo test", "time timeout -k 1 9 nice cargo test", "bash -euo pipefail -c 'cargo test'"]
+        {
+            assert_eq!(terms(policy, line), terms(policy, "cargo test"), "{line}");
+        }
+        for line in [
+            "./cargo test",
+            "./timeout 9 cargo test",
+            "sudo cargo test",
+            "sudo ls",
+            "env PATH=. cargo test",
+            "env -C other cargo test",
+            "time -o log cargo test",
+            "xargs cargo test",
+            "bash -euc 'cargo test; rm x'",
+            "bash -euc 'cargo test > log'",
+            "bash -euc \"cargo test $MORE\"",
+            "bash --rcfile x -ic 'cargo test'",
+        ] {
+            let terms = terms(policy, line);
+            assert_eq!((terms.effect(), terms.on_interrupt), (Effect::Write, None), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_wrapper_keeps_its_own_rule() {
+        let policy = "[[rule]]\ncommand = ['./check.sh', 'cargo test']\neffect = 'idempotent'\n\
+                      [[rule]]\ncommand = 'nohup *'\neffect = 'once'\n\
+                      [[rule]]\ncommand = 'git push'\napproval = true\n\
+                      [[rule]]\ncommand = '*'\neffect = 'once'";
+        assert_eq!(terms(policy, "nohup cargo test").effect(), Effect::Once);
+        assert_eq!(terms(policy, "./check.sh").effect(), Effect::Idempotent);
+        assert!(terms(policy, "nohup git push").approval);
     }
 
     #[test]

@@ -60,6 +60,11 @@ impl Rule {
         self.command.iter().flat_map(Globs::iter).any(|glob| glob.fits_line(line))
     }
 
+    /// Whether a command that it fits could stand anywhere in a text from [`bare_words`].
+    pub(super) fn could_fit(&self, words: &str) -> bool {
+        self.command.iter().flat_map(Globs::iter).any(|glob| glob.occurs_in(words))
+    }
+
     /// Only a glob that itself spells a compound line speaks for all of one.
     pub(super) fn fits_whole(&self, command: &Command) -> bool {
         let fits = |glob: &Glob| {
@@ -130,10 +135,47 @@ impl Glob {
         self.fits(line) || self.0.as_str().ends_with(" *") && self.fits(&format!("{line} "))
     }
 
+    fn occurs_in(&self, words: &str) -> bool {
+        let glob = self.0.as_str();
+        let glob = bare_words(glob.strip_suffix(" *").unwrap_or(glob));
+        let mut pattern = String::from("[ /]");
+        let mut characters = glob.trim().chars();
+        while let Some(character) = characters.next() {
+            match character {
+                '*' => pattern += "(?s:.*)",
+                // Options and redirections may stand between the words of a command.
+                ' ' => pattern += " (?:.* )?",
+                '?' => pattern += ".",
+                '[' => {
+                    // The first member of a class may itself be a bracket.
+                    characters.by_ref().skip(1).find(|&member| member == ']');
+                    pattern += ".";
+                }
+                _ => pattern += &regex::escape(&character.to_string()),
+            }
+        }
+        // A glob too large to compile is assumed to occur.
+        regex::Regex::new(&format!("{pattern} ")).map_or(true, |pattern| pattern.is_match(words))
+    }
+
     /// An accent can be one character or two, and both look the same to whoever typed the rule.
     fn fits(&self, text: &str) -> bool {
         if text.is_ascii() { self.0.matches(text) } else { self.0.matches(&text.nfc().collect::<String>()) }
     }
+}
+
+/// The words of a shell text without quotes and operators, with one space on each side of each. Line breaks stay.
+pub(super) fn bare_words(text: &str) -> String {
+    let unquoted: String = text.replace("\\\n", "").nfc().filter(|c| !"'\"\\".contains(*c)).collect();
+    let mut words = String::from(" ");
+    for line in unquoted.lines() {
+        for word in line.split(|c: char| c.is_whitespace() || ";&|()<>`".contains(c)).filter(|word| !word.is_empty()) {
+            words += word;
+            words += " ";
+        }
+        words += "\n ";
+    }
+    words
 }
 
 impl std::str::FromStr for Glob {

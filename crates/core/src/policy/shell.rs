@@ -2,9 +2,13 @@
 //!
 //! Whatever is not understood counts as a write.
 
+use std::collections::BTreeSet;
+
 use tree_sitter::{Node, Parser};
 
 use super::harmless;
+use super::variables::{self, Variables};
+use super::wrappers::{self, Runs};
 use crate::json::tokens::{as_text, elements, member};
 use crate::limits::SHELL_LINE_BYTES;
 
@@ -12,6 +16,8 @@ use crate::limits::SHELL_LINE_BYTES;
 const SHELL_TOOLS: [&str; 5] = ["bash", "shell", "run_shell_command", "exec_command", "shell_command"];
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
 const MAX_NESTED_SHELLS: usize = 4;
+/// How many wrappers are taken off one program. The rest counts as unparsed.
+const MAX_WRAPPERS: usize = 16;
 
 /// Syntax that by itself changes nothing outside the shell.
 const INERT: [&str; 19] = [
@@ -49,6 +55,10 @@ pub struct Command {
     /// Given as an argv, so a glob that fits its line fits all of it.
     pub is_one_program: bool,
     first_program: Option<String>,
+    /// Text that a shell will run, in which the programs could not be told apart.
+    pub(super) unparsed: Vec<String>,
+    /// The variables that its shell lines take from the environment.
+    pub variables: BTreeSet<String>,
 }
 
 /// One program with its arguments.
@@ -58,6 +68,17 @@ pub struct Part {
     pub line: String,
     pub program: String,
     pub harmless: bool,
+    /// What it runs behind a path, `sudo`, `timeout` and their like, outermost first.
+    pub wrapped: Vec<Wrapped>,
+}
+
+/// A program that another one runs.
+#[derive(Debug)]
+pub struct Wrapped {
+    pub words: Vec<String>,
+    pub line: String,
+    /// It is all that runs, and runs just as it would by itself. If not, its rule can only add caution.
+    pub unchanged: bool,
 }
 
 /// A word of a command; `None` where the shell would expand it.
@@ -118,14 +139,19 @@ impl Command {
         let parsed = (line.len() <= SHELL_LINE_BYTES).then(|| parser.parse(line, None)).flatten();
         let Some(tree) = parsed else {
             self.writes_otherwise = true;
+            self.add_unparsed(line);
             return;
         };
         // The grammar can take these for white space, a comment or plain text, where a shell does not.
-        let misread = ["\\\n", "\\ #", "\\\t", "$(", "`"].iter().any(|odd| line.contains(odd))
+        let mut unparsed = tree.root_node().has_error()
+            || ["\\ #", "\\\t"].iter().any(|odd| line.contains(odd))
             || line.contains(|c: char| c.is_control() && c != '\n' && c != '\t');
-        self.writes_otherwise |= tree.root_node().has_error() || misread;
+        self.writes_otherwise |= unparsed || ["\\\n", "$(", "`"].iter().any(|odd| line.contains(odd));
+        let mut variables = Variables::default();
         let mut pending = vec![tree.root_node()];
         while let Some(node) = pending.pop() {
+            variables.visit(node, line);
+            unparsed = unparsed || hides_words(node, line);
             match node.kind() {
                 "command" => self.add_command(node, line, nesting),
                 "file_redirect" => self.writes_otherwise |= !redirects_nowhere(node, line),
@@ -135,6 +161,17 @@ impl Command {
             pending.extend(node.named_children(&mut node.walk()));
             pending[first..].reverse();
         }
+        self.variables.append(&mut variables.read);
+        if unparsed {
+            self.add_unparsed(line);
+        }
+    }
+
+    fn add_unparsed(&mut self, text: &str) {
+        if !self.unparsed.iter().any(|known| known == text) {
+            self.variables.extend(variables::mentioned(text));
+            self.unparsed.push(text.to_owned());
+        }
     }
 
     fn add_command(&mut self, node: Node, line: &str, nesting: usize) {
@@ -143,26 +180,113 @@ impl Command {
         let nodes: Vec<Node> = name.into_iter().chain(node.children_by_field_name("argument", &mut cursor)).collect();
         // To the shell, two nodes that touch are one word, and a line break between or in them ends the command.
         let is_blank = |gap: &str| !gap.is_empty() && !gap.contains('\n');
-        let is_one_word = |node: &Node| shlex::split(&line[node.byte_range()]).is_some_and(|words| words.len() == 1);
+        let is_one_word = |node: &Node| one_word(&line[node.byte_range()]).is_some();
         self.writes_otherwise |= !nodes.iter().all(is_one_word)
             || !nodes.windows(2).all(|pair| is_blank(&line[pair[0].end_byte()..pair[1].start_byte()]));
         let words: Vec<Word> = nodes.iter().map(|node| literal(&line[node.byte_range()])).collect();
         let shown =
             nodes.iter().zip(&words).map(|(node, word)| word.clone().unwrap_or(line[node.byte_range()].to_owned()));
-        self.add_part(&words, &shown.collect::<Vec<_>>(), nesting);
-    }
-
-    fn add_part(&mut self, words: &[Word], shown: &[String], nesting: usize) {
-        match inner_line(words).filter(|_| nesting < MAX_NESTED_SHELLS) {
-            Some(line) => self.add_line(line, nesting + 1),
-            None => self.parts.push(Part {
-                words: shown.to_vec(),
-                line: shown.join(" "),
-                program: base_name(shown.first().map_or("", String::as_str)).to_owned(),
-                harmless: harmless::allows(words),
-            }),
+        let shown: Vec<String> = shown.collect();
+        if self.add_part(&words, &shown, nesting) == Feeds::Shell {
+            self.add_unparsed(line);
         }
     }
+
+    fn add_part(&mut self, words: &[Word], shown: &[String], nesting: usize) -> Feeds {
+        if let Some(line) = inner_line(words).filter(|_| nesting < MAX_NESTED_SHELLS) {
+            self.add_line(line, nesting + 1);
+            return Feeds::Program;
+        }
+        let mut part = Part {
+            words: shown.to_vec(),
+            line: shown.join(" "),
+            program: base_name(shown.first().map_or("", String::as_str)).to_owned(),
+            harmless: harmless::allows(words),
+            wrapped: Vec::new(),
+        };
+        // A word with an expansion is shown with its quotes, which the wrapper never sees.
+        let unquoted = words
+            .iter()
+            .zip(shown)
+            .map(|(word, shown)| word.clone().or_else(|| one_word(shown)).unwrap_or(shown.clone()));
+        let feeds = self.unwrap(&mut part, unquoted.collect(), words.iter().all(Option::is_some), nesting);
+        self.parts.push(part);
+        feeds
+    }
+
+    /// Fills in what the part runs. With `is_literal`, the shell expands none of its words.
+    fn unwrap(&mut self, part: &mut Part, words: Vec<String>, is_literal: bool, nesting: usize) -> Feeds {
+        let mut feeds = Feeds::Program;
+        let mut pending = vec![(words, true)];
+        let mut wrappers = 0;
+        while let Some((words, outer_unchanged)) = pending.pop() {
+            wrappers += 1;
+            if wrappers > MAX_WRAPPERS {
+                self.add_unparsed(&words.join(" "));
+                continue;
+            }
+            for inside in wrappers::look_inside(&words) {
+                let unchanged = outer_unchanged && inside.unchanged;
+                match inside.runs {
+                    Runs::Program(words) => {
+                        part.wrapped.push(Wrapped { line: words.join(" "), words: words.clone(), unchanged });
+                        pending.push((words, unchanged));
+                    }
+                    Runs::Line(line) if nesting < MAX_NESTED_SHELLS => {
+                        self.add_wrapped_line(part, &line, unchanged && is_literal, nesting + 1);
+                    }
+                    Runs::Line(line) => self.add_unparsed(&line),
+                    Runs::Input => feeds = Feeds::Shell,
+                }
+            }
+        }
+        feeds
+    }
+
+    fn add_wrapped_line(&mut self, outer: &mut Part, line: &str, unchanged: bool, nesting: usize) {
+        let mut inner = Self::default();
+        inner.add_line(line, nesting);
+        let unchanged = unchanged && inner.parts.len() == 1 && !inner.writes_otherwise;
+        for part in inner.parts {
+            outer.wrapped.push(Wrapped { words: part.words, line: part.line, unchanged });
+            for wrapped in part.wrapped {
+                outer.wrapped.push(Wrapped { unchanged: unchanged && wrapped.unchanged, ..wrapped });
+            }
+        }
+        self.unparsed.append(&mut inner.unparsed);
+        self.variables.append(&mut inner.variables);
+    }
+}
+
+/// Who reads a part's standard input. A shell runs it, and it may come from anywhere on the line.
+#[derive(PartialEq)]
+enum Feeds {
+    Program,
+    Shell,
+}
+
+/// Whether the grammar has split or joined words otherwise than a shell does, or missed a substitution.
+fn hides_words(node: Node, line: &str) -> bool {
+    let text = &line[node.byte_range()];
+    match node.kind() {
+        "word" => text.contains('\n') || line[node.end_byte()..].strip_prefix("\\\n").is_some_and(starts_word),
+        "command" => {
+            let children: Vec<Node> = node.children(&mut node.walk()).collect();
+            let mut gaps = children.windows(2).map(|pair| &line[pair[0].end_byte()..pair[1].start_byte()]);
+            gaps.any(|gap| gap.replace("\\\n", "").contains('\n'))
+        }
+        "string_content" | "simple_expansion" => text.replace("\\$", "").contains("$(") || text.contains("$ $"),
+        "file_redirect" => node.children_by_field_name("destination", &mut node.walk()).count() > 1,
+        _ => false,
+    }
+}
+
+fn starts_word(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_whitespace())
+}
+
+fn one_word(source: &str) -> Option<String> {
+    shlex::split(source).filter(|words| words.len() == 1)?.pop()
 }
 
 fn inner_line(words: &[Word]) -> Option<&str> {
@@ -184,7 +308,7 @@ fn literal(source: &str) -> Word {
             _ => {}
         }
     }
-    shlex::split(source).filter(|words| words.len() == 1)?.pop()
+    one_word(source)
 }
 
 fn redirects_nowhere(node: Node, line: &str) -> bool {
@@ -302,6 +426,26 @@ mod tests {
         ] {
             assert!(!Command::of_line(line).is_harmless(), "{line}");
         }
+    }
+
+    #[test]
+    fn a_line_names_the_variables_that_it_takes_from_the_environment() {
+        for (line, names) in [
+            ("deploy $TARGET \"${ZONE:-eu}\" $1 $? '$QUOTED' \\$ESCAPED", "TARGET ZONE"),
+            ("echo $((N + 1)) ${#LIST} $(cat $FILE)", "FILE LIST N"),
+            ("cat <<E\n$BODY\nE", "BODY"),
+            ("X=1; Y=2 && echo $X $Y", ""),
+            ("for f in $FILES; do rm $f; done", "FILES"),
+            ("echo $X; X=1", "X"),
+            ("X=$X:1; echo $X", "X"),
+            ("X=1 echo $X", "X"),
+            ("test -e f && X=1; echo $X", "X"),
+            ("sudo -E bash -euc 'deploy $TARGET'", "TARGET"),
+            ("deploy $TARGET 'open", "TARGET"),
+        ] {
+            assert_eq!(Vec::from_iter(Command::of_line(line).variables).join(" "), names, "{line}");
+        }
+        assert!(Command::of_argv(&["awk", "{print $NF}"].map(String::from)).variables.is_empty());
     }
 
     #[test]
