@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use ledger_core::Result;
 use ledger_core::error::Doing;
 
-const NAME: &str = ".ledger";
+use crate::git_guard;
+
+pub(crate) const NAME: &str = ".ledger";
+const IGNORE_ALL: &[u8] = b"*\n";
 /// Reports are written here first, so that an erasure finds what a kill has left of one.
 const DRAFTS: &str = "drafts";
 
@@ -67,8 +70,19 @@ impl Home {
         };
         let ignore = self.0.join(".gitignore");
         match fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&ignore) {
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(created),
-            file => file.and_then(|mut file| file.write_all(b"*\n")).map(|()| created).doing("writing", &ignore),
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+            file => file.and_then(|mut file| file.write_all(IGNORE_ALL)).doing("writing", &ignore)?,
+        }
+        Ok(created)
+    }
+
+    /// Keeps `git clean` and `git stash` away from it. Where that cannot be done, the ledger still works.
+    pub(crate) fn guard_from_git(&self) {
+        // A folder that the user made and named may hold files that git should see.
+        let is_ours =
+            self.0.ends_with(NAME) || fs::read(self.0.join(".gitignore")).is_ok_and(|text| text == IGNORE_ALL);
+        if is_ours && let Err(cause) = git_guard::install(&self.0) {
+            tracing::debug!("{} is not guarded from git clean: {cause}", self.0.display());
         }
     }
 

@@ -5,6 +5,7 @@
 
 pub mod content;
 mod files;
+mod git_guard;
 mod home;
 mod lease;
 mod policy_file;

@@ -123,6 +123,9 @@ impl Settings {
             Use::Recording if path == self.home.db() => _ = self.home.ensure()?,
             _ => {}
         }
+        if purpose != Use::Looking && path == self.home.db() {
+            self.home.guard_from_git();
+        }
         SqliteDatabase::open(path, self.lifespan).map(Engine::new)
     }
 }
