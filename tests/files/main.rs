@@ -2,6 +2,7 @@
 
 mod bundles;
 mod erasure;
+mod git;
 mod kills;
 mod opening;
 mod own_files;
@@ -9,6 +10,7 @@ mod schemas;
 #[path = "../support/mod.rs"]
 mod support;
 mod tampering;
+mod vanishing;
 
 use support::Space;
 

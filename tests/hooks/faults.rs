@@ -23,6 +23,41 @@ fn a_damaged_ledger_denies_writes_and_lets_reads_go_on() {
 }
 
 #[test]
+fn a_ledger_that_vanishes_under_a_conversation_is_not_replaced_in_silence() {
+    for (harness, after) in HARNESSES.into_iter().zip([
+        ":",
+        "ledger run other -- true",
+        "mkdir .ledger; mv old.db .ledger/runtime_state.db",
+    ]) {
+        let mut agent = Agent::start_in(harness, Space::sqlite());
+        agent.space.sh("ledger backup old.db").exits(0);
+        agent.run(MAIL);
+        agent.space.sh(&format!("rm -r .ledger; {after}")).exits(0);
+        agent.denied(MAIL, "deleted, moved or replaced");
+        agent.begin("ls");
+        agent.relaunch();
+        agent.send("SessionStart.resume", json!({}));
+        let reason = agent.denied(MAIL, "deleted, moved or replaced");
+        let way_out = reason.lines().find_map(|line| line.split_once("a person can run: ")).unwrap().1;
+        agent.space.sh(way_out).exits(0);
+        agent.begin(PAY);
+    }
+}
+
+#[test]
+fn a_whole_copy_of_the_ledger_serves_a_conversation_as_well() {
+    let mut agent = Agent::start_in("claude", Space::sqlite());
+    agent.run(MAIL);
+    agent.space.sh("cp -a .ledger copy && rm -r .ledger && mv copy .ledger").exits(0);
+    agent.run(PAY);
+    agent.exit();
+    // Once the conversation is closed, starting afresh is the person's own choice.
+    agent.space.sh("rm -r .ledger").exits(0);
+    agent.resume();
+    agent.run(MAIL);
+}
+
+#[test]
 fn a_broken_policy_denies_writes_but_loses_no_outcome() {
     let mut agent = Agent::start("claude");
     let call = agent.begin(MAIL);

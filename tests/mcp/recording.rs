@@ -135,3 +135,13 @@ fn an_error_that_tells_of_a_timeout_further_on_is_in_doubt() {
     rig.executes(params("open"), merged(said("Error executing tool: Request timed out"), json!({ "isError": true })));
     assert_eq!(statuses(&space), ["in_doubt"; 2]);
 }
+
+#[test]
+fn a_write_is_refused_once_the_ledger_has_vanished() {
+    let space = Space::sqlite();
+    let mut rig = Rig::new(&space);
+    rig.executes(params("send"), said("sent"));
+    space.sh("rm -r .ledger").exits(0);
+    assert!(text(&rig.answered(params("send"))).contains("deleted, moved or replaced"));
+    assert!(!space.db().exists());
+}

@@ -7,6 +7,7 @@ mod exec;
 mod identity;
 mod model;
 mod outputs;
+mod periods;
 mod plans;
 mod protocol;
 mod reports;

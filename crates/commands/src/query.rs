@@ -111,7 +111,7 @@ impl QueryArgs {
         let one_job = self.job.is_some() || self.run.is_some();
         let screenful = is_table && self.limit.is_none() && std::io::stdout().is_terminal();
         let mut query = CallQuery {
-            job: self.job.clone(),
+            job: self.job.as_ref().map(|job| ledger_runner::job_meant(client, job)).transpose()?,
             run_id: self.run.clone(),
             tool: self.tool.clone(),
             status: self.status,

@@ -7,6 +7,8 @@ use ledger_core::protocol::{JobCharter, JobEvents, JobGet, JobInfo, JobList, Job
 use ledger_core::render::describe;
 use ledger_core::render::text::one_line;
 
+use ledger_runner::{job_meant, report_open_periods};
+
 use ledger_console::args::{Format, Options};
 use ledger_console::out::{self, JsonList};
 use ledger_console::table::{self, local};
@@ -34,8 +36,14 @@ impl StatusArgs {
         match &self.job {
             None => self.list_jobs(&client)?,
             Some(job) => {
+                let job = job_meant(&client, job)?;
                 let info = client.call(JobGet { job: job.clone(), reveal: self.reveal, max_decisions: None })?;
-                if self.format == Format::Json { out::json(&info) } else { self.describe_job(&client, &info)? }
+                if self.format == Format::Json {
+                    out::json(&info)
+                } else {
+                    self.describe_job(&client, &info)?
+                }
+                report_open_periods(&client, &job)?;
             }
         }
         Ok(0)
@@ -161,8 +169,9 @@ pub struct PacketArgs {
 
 impl PacketArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
-        let rendered = options.open(Use::Looking)?.call(JobPacket {
-            job: self.job,
+        let client = options.open(Use::Looking)?;
+        let rendered = client.call(JobPacket {
+            job: job_meant(&client, &self.job)?,
             max_chars: self.max_chars,
             reveal: self.reveal,
         })?;
@@ -186,7 +195,7 @@ impl EventsArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
         let client = options.open(Use::Looking)?;
         let mut list = JsonList::new("events");
-        for page in client.pages(JobEvents { job: self.job, ..JobEvents::default() }) {
+        for page in client.pages(JobEvents { job: job_meant(&client, &self.job)?, ..JobEvents::default() }) {
             let page = page?;
             if self.format == Format::Json {
                 page.events.iter().for_each(|event| list.item(event));

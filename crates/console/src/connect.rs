@@ -48,6 +48,13 @@ impl Options {
     }
 
     pub fn open_with(&self, settings: &Settings, purpose: Use) -> Result<Client> {
+        let location = settings.location()?;
+        let address = location.to_string_lossy();
+        let is_the_runs = variable("LEDGER_RUN_ID").is_some() && variable("LEDGER_DB").as_ref() == Some(&location);
+        // `ledger run` hands on its home too, and a program that sets LEDGER_DB for itself means another ledger.
+        if is_the_runs && location == settings.home.db() && !location.exists() {
+            return Err(Error::vanished(&location));
+        }
         if purpose == Use::Recording && !settings.home.path().exists() {
             // With the ledger elsewhere, the home is needed only for reports, which say so themselves.
             match settings.home.ensure() {
@@ -58,8 +65,6 @@ impl Options {
         }
         let mut client = settings.open(purpose)?;
         // A command that the ledger suggests must work when it is pasted into another shell.
-        let location = settings.location()?;
-        let address = location.to_string_lossy();
         let is_standing_server = self.db.is_none() && address.contains("://");
         if location != settings.home.db() && !is_standing_server && mask::text(&address) == address {
             client.audience.command = format!("ledger --db {}", quote(&address));

@@ -20,6 +20,7 @@ word_enum! {
         RequestConflict, NotFound, Ambiguous, AlreadyExists, InvalidJson, InvalidRequest, InvalidParams,
         UnknownMethod, TooLarge, InvalidPolicy, InvalidPlan, InvalidBundle, Unauthorized, Forbidden,
         NeedsEvidence, Busy, Unavailable, DiskFull, ReadOnly, Damaged, ForeignFile, NewerFormat, Io,
+        Vanished,
     }
 }
 
@@ -92,6 +93,12 @@ impl Error {
     pub fn damaged(what: impl fmt::Display) -> Self {
         Self::new(Code::Damaged, format!("the ledger is damaged: {what}"))
             .hint("run `ledger verify` to see the extent, and restore a backup")
+    }
+
+    /// The ledger's file is gone, or is another one, while a job or a conversation needs it.
+    pub fn vanished(path: &std::path::Path) -> Self {
+        Self::new(Code::Vanished, format!("the ledger {} was deleted, moved or replaced while in use", path.display()))
+            .hint("put it back or restore a backup, then restart this program; without it, a new run repeats what was done")
     }
 
     /// An I/O failure while `doing` something, such as "reading ledger.toml".

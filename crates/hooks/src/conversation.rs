@@ -14,6 +14,7 @@ use super::harness::Harness;
 use super::notes::{Note, Notes};
 use super::place::Place;
 use super::processes;
+use super::witness::Witness;
 
 /// The summary of a run that the person ended, though it cannot count as a success.
 const LEFT_OPEN: &str = "the conversation was closed with calls still undecided";
@@ -29,6 +30,7 @@ pub struct Conversation<'a> {
     pub place: Place,
     pub client: Client,
     pub notes: Notes,
+    witness: Option<Witness>,
     /// The latest run. Its id is empty while there is none.
     pub run: RunView,
     /// As they were when the event came.
@@ -51,11 +53,17 @@ impl<'a> Conversation<'a> {
         if session.is_empty() {
             return Err(Error::invalid("the harness sent no `session_id`"));
         }
+        let job = harness.job(input);
+        let witness = place.witness(&job);
+        if let Some(witness) = &witness {
+            witness.check_exists()?;
+        }
         let mut conversation = Self {
             harness,
             input,
             session,
-            job: harness.job(input),
+            job,
+            witness,
             client: place.open(harness)?,
             notes: place.notes(harness, input),
             place,
@@ -70,6 +78,12 @@ impl<'a> Conversation<'a> {
             Ok(latest) => (self.run, self.counts) = (latest.run, latest.counts),
             Err(error) if error.code == Code::NothingToResume => {}
             Err(error) => return Err(error),
+        }
+        if let Some(witness) = &self.witness {
+            witness.check_holds(self.has_run().then_some(self.counts))?;
+            if self.is_live() {
+                witness.remember(self.counts);
+            }
         }
         Ok(())
     }
@@ -180,6 +194,9 @@ impl<'a> Conversation<'a> {
                 Err(error) if error.code == Code::Unreconciled => end(RunStatus::Interrupted, Some(LEFT_OPEN)),
                 ended => ended,
             }?;
+            if let Some(witness) = &self.witness {
+                witness.forget();
+            }
         }
         self.notes.forget_run();
         Ok(())

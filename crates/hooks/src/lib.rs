@@ -15,6 +15,7 @@ mod place;
 mod processes;
 mod transcript;
 mod turns;
+mod witness;
 
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};

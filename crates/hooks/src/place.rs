@@ -13,6 +13,7 @@ use ledger_engine::database::Lifespan;
 use super::event::Input;
 use super::harness::Harness;
 use super::notes::Notes;
+use super::witness::Witness;
 use ledger_console::args::Options;
 use ledger_console::connect::{current_folder, variable};
 
@@ -23,6 +24,8 @@ pub struct Place {
     pub project: PathBuf,
     /// Where the model's next command runs.
     cwd: PathBuf,
+    /// Where the harness was started. Unlike `project`, it does not depend on where a home is found.
+    start: PathBuf,
 }
 
 impl Place {
@@ -31,6 +34,7 @@ impl Place {
         let (own, told) = (current_folder(), Some(cwd.clone()).filter(|cwd| cwd.is_absolute() && cwd.is_dir()));
         let has_home = |folder: &PathBuf| Home::find(folder).is_ok_and(|home| home.path().exists());
         let named = harness.project_variable.and_then(variable).filter(|folder| folder.is_dir());
+        let start = named.clone().or(own.clone().ok()).unwrap_or_default();
         // A tool's `cwd` may be any folder, so it is no place for a new home.
         let with_home = || own.iter().chain(&told).find(|folder| has_home(folder)).cloned();
         let folder = named.or_else(with_home).or(told.clone().filter(|_| !of_tool)).map_or(own, Ok)?;
@@ -38,11 +42,16 @@ impl Place {
         std::env::set_current_dir(&folder).doing("entering", &folder)?;
         let nearest = Home::find(&folder).ok();
         let project = nearest.as_ref().and_then(|home| home.path().parent()).unwrap_or(&folder).to_owned();
-        Ok(Self { settings: Settings { lifespan: Lifespan::Moment, ..options.settings()? }, project, cwd })
+        Ok(Self { settings: Settings { lifespan: Lifespan::Moment, ..options.settings()? }, project, cwd, start })
     }
 
     pub fn notes(&self, harness: &Harness, input: &Input) -> Notes {
         Notes::of(&self.settings.home, &harness.job(input))
+    }
+
+    /// Only a file can vanish unnoticed.
+    pub fn witness(&self, job: &str) -> Option<Witness> {
+        Witness::of(&self.start, job, self.settings.location().ok().filter(|_| !self.is_shared())?)
     }
 
     pub fn policy(&self) -> Result<Policy> {

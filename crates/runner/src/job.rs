@@ -19,6 +19,7 @@ use serde_json::json;
 
 use crate::plan::Plan;
 use crate::run::{Launch, Resuming};
+use crate::{period, rescue};
 use ledger_console::{EXIT_HELD, out, signals};
 
 const POLL: Duration = Duration::from_millis(25);
@@ -87,8 +88,11 @@ impl Job {
             (None, Some(plan)) => plan.carry_out(&self),
             (None, None) => self.run_command(),
         });
-        _ = self.home.scratch("run", &self.started.run_id).map(std::fs::remove_dir_all);
+        _ = std::fs::remove_dir_all(self.home.path().join("run").join(&self.started.run_id));
         match ending.and_then(|ending| self.conclude(ending)) {
+            Err(error) if error.code == Code::Vanished => {
+                Err(rescue::after(error, &self.client, &self.home, &self.location, &self.started.job))
+            }
             Err(error) => {
                 // The first fault is the one to report, whether or not this can be recorded.
                 _ = self.interrupt(&error.message);
@@ -175,6 +179,7 @@ impl Job {
             ("LEDGER_HOME", Some(self.home.path().into())),
             ("LEDGER_POLICY", self.client.policy.named().map(Into::into)),
             ("LEDGER_JOB", Some(started.job.clone().into())),
+            ("LEDGER_PERIOD", period::split(&started.job).map(|(_, period)| period.into())),
             ("LEDGER_RUN_ID", Some(started.run_id.clone().into())),
             ("LEDGER_WORKSPACE", started.workspace.clone().map(Into::into)),
             ("LEDGER_TMP", Some(self.home.scratch("tmp", &started.lineage_id)?.into())),

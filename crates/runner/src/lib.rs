@@ -2,8 +2,11 @@
 
 mod exec;
 mod job;
+mod period;
 mod plan;
+mod rescue;
 mod run;
 
 pub use exec::ExecArgs;
+pub use period::{job_meant, report_open_periods};
 pub use run::{Launch, ResumeArgs, RunArgs};

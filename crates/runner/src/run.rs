@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
+use jiff::tz::TimeZone;
 use ledger_client::{PolicyFile, Use};
 use ledger_core::error::Doing;
 use ledger_core::model::{IfDone, Mode, Style};
-use ledger_core::protocol::JobCharter;
-use ledger_core::protocol::RunStart;
-use ledger_core::{Error, Result};
+use ledger_core::protocol::{JobCharter, Relaunch, RunStart};
+use ledger_core::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
+use crate::period::{self, Every};
 use crate::plan::Plan;
 use ledger_console::args::{Options, word};
 use ledger_console::out;
@@ -19,7 +20,7 @@ use ledger_console::out;
 #[command(after_help = "\
 Examples:
   ledger run release-1.4 -- sh release.sh
-  ledger run nightly --if-done again --config settings.toml -- ./nightly.sh
+  ledger run nightly --every day --config settings.toml -- ./nightly.sh
   ledger run site-42 --plan plan.toml -j 4")]
 pub struct RunArgs {
     /// One piece of work, such as report-2027-w01
@@ -33,6 +34,9 @@ pub struct RunArgs {
     /// If the job has succeeded: only replay it, or do it all anew
     #[arg(long, value_parser = word::<IfDone>())]
     if_done: Option<IfDone>,
+    /// Make each period a job of its own, named JOB@PERIOD, in the local time zone
+    #[arg(long, value_enum, value_name = "PERIOD")]
+    every: Option<Every>,
     /// A file whose content must not change between resumes
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
@@ -60,7 +64,7 @@ Examples:
   ledger resume release-1.4
   ledger resume import-7 --from checkpoint")]
 pub struct ResumeArgs {
-    /// The job, or one of its runs
+    /// The job, or one of its runs. A job with --every means its latest period
     #[arg(value_name = "JOB|RUN_ID")]
     job: String,
     #[command(flatten)]
@@ -106,6 +110,18 @@ pub struct Launch {
     pub from_checkpoint: bool,
 }
 
+impl Resuming {
+    fn has_nothing_to_do(&self, stored: &Relaunch) -> bool {
+        stored.done && !(self.retry_failed && stored.counts.failed > 0)
+    }
+}
+
+/// Returns the exit status.
+fn say_done(job: &str) -> u8 {
+    out::say(format!("job {job} has succeeded and nothing is owed, so nothing was started"));
+    0
+}
+
 impl RunArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
         let settings = options.settings()?;
@@ -117,6 +133,11 @@ impl RunArgs {
             ..Launch::default()
         };
         let plan = launch.plan.as_deref().map(Plan::load).transpose()?;
+        let job = match self.every {
+            Some(_) if self.job.is_empty() => return Err(Error::invalid("the job's name is empty")),
+            Some(every) => format!("{}@{}", self.job, every.period(ledger_engine::clock::now(), TimeZone::system())),
+            None => self.job,
+        };
         let start = RunStart {
             mode: self.mode,
             style: self.style,
@@ -124,9 +145,18 @@ impl RunArgs {
             goal: self.goal,
             provider_session_id: self.provider_session_id,
             trace_id: self.trace_id,
-            ..RunStart::new(self.job)
+            ..RunStart::new(&job)
         };
         let client = options.open_with(&settings, Use::Recording)?;
+        if self.every.is_some() {
+            period::report_open_periods(&client, &job)?;
+            let wants_more = self.if_done.is_some() || self.mode == Some(Mode::Clean);
+            match client.call(JobCharter { job: job.clone() }) {
+                Ok(stored) if !wants_more && self.resuming.has_nothing_to_do(&stored) => return Ok(say_done(&job)),
+                Err(error) if error.code != Code::NothingToResume => return Err(error),
+                _ => {}
+            }
+        }
         Job::start(client, settings.home.clone(), settings.location()?, start, launch, self.resuming)?.carry_out(plan)
     }
 }
@@ -135,11 +165,11 @@ impl ResumeArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
         let settings = options.settings()?;
         let (mut client, location) = (options.open_with(&settings, Use::Looking)?, settings.location()?);
-        let stored = client.call(JobCharter { job: self.job })?;
-        let job = stored.run.job;
-        if stored.done && !(self.resuming.retry_failed && stored.counts.failed > 0) {
-            out::say(format!("job {job} has succeeded and nothing is owed, so nothing was started"));
-            return Ok(0);
+        let stored = client.call(JobCharter { job: period::job_meant(&client, &self.job)? })?;
+        let job = stored.run.job.clone();
+        period::report_open_periods(&client, &job)?;
+        if self.resuming.has_nothing_to_do(&stored) {
+            return Ok(say_done(&job));
         }
         let launch = stored.charter.launch.and_then(|launch| launch.read::<Launch>().ok());
         let mut launch =

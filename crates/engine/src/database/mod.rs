@@ -1,5 +1,6 @@
 //! Runs operations in transactions, and answers only once they are on disk.
 
+mod ledger_file;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod sqlite;

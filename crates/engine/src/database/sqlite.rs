@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use super::ledger_file::LedgerFile;
 use super::wal_checkpointer::WalCheckpointer;
 use super::writer::Writer;
 use super::{Chore, Database, Weight, Work};
@@ -30,7 +31,7 @@ pub struct SqliteDatabase {
     // Declared first, so that the writer closes last and checkpoints the WAL.
     readers: OnceLock<r2d2::Pool<Readers>>,
     writer: Writer,
-    path: Option<PathBuf>,
+    file: Option<LedgerFile>,
     lifespan: Lifespan,
 }
 
@@ -39,25 +40,31 @@ impl SqliteDatabase {
         let (mut db, serves) = (Sqlite::open(path)?, lifespan == Lifespan::Service);
         let wal_checkpointer = serves.then(|| WalCheckpointer::start(path, &mut db)).transpose()?;
         let writer = Writer::new(db, wal_checkpointer, !serves);
-        Ok(Self { readers: OnceLock::new(), writer, path: Some(path.to_owned()), lifespan })
+        Ok(Self { readers: OnceLock::new(), writer, file: Some(LedgerFile::at(path)?), lifespan })
     }
 
     pub fn in_memory() -> Result<Self> {
         Ok(Self {
             readers: OnceLock::new(),
             writer: Writer::new(Sqlite::in_memory()?, None, false),
-            path: None,
+            file: None,
             lifespan: Lifespan::Command,
         })
     }
 
+    fn check_file(&self) -> Result<()> {
+        self.file.as_ref().map_or(Ok(()), LedgerFile::check)
+    }
+
     fn with_reader<T>(&self, work: impl FnOnce(&mut Sqlite) -> Result<T>) -> Result<T> {
-        let (Some(path), Lifespan::Process | Lifespan::Service) = (&self.path, self.lifespan) else {
+        let (Some(file), Lifespan::Process | Lifespan::Service) = (&self.file, self.lifespan) else {
             return work(&mut self.writer.idle());
         };
+        // A new reader would create the file anew.
+        file.check()?;
         let pool = self.readers.get_or_init(|| {
             let builder = r2d2::Pool::builder().max_size(READERS).min_idle(Some(0)).test_on_check_out(false);
-            builder.connection_timeout(Duration::from_secs(20)).build_unchecked(Readers(path.clone()))
+            builder.connection_timeout(Duration::from_secs(20)).build_unchecked(Readers(file.path.clone()))
         });
         work(
             &mut *pool
@@ -69,15 +76,16 @@ impl SqliteDatabase {
 
 impl Drop for SqliteDatabase {
     fn drop(&mut self) {
-        if let (Some(path), Lifespan::Moment) = (&self.path, self.lifespan) {
+        if let (Some(file), Lifespan::Moment) = (&self.file, self.lifespan) {
             // If this fails, the close only takes longer.
-            _ = self.writer.idle().keep_short_wal_on_close(path);
+            _ = self.writer.idle().keep_short_wal_on_close(&file.path);
         }
     }
 }
 
 impl Database for SqliteDatabase {
     fn write(&self, weight: Weight, work: Work) -> Result<()> {
+        self.check_file()?;
         self.writer.write(weight, work)
     }
 
