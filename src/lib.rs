@@ -20,11 +20,13 @@
 //! ```
 //!
 //! [`Ledger`], [`Run`] and [`Tool`] are all that most harnesses need. [`Ledger::request`] reaches
-//! every operation in [`ops`].
+//! every operation in [`ops`]. In async code, start from `Ledger::builder().open_async()`.
 
 mod api;
 
-pub use api::{CallError, Executing, Ledger, Probe, Receipt, Run, Tool, ToolError};
+#[cfg(feature = "async")]
+pub use api::{AsyncLedger, AsyncRun};
+pub use api::{Builder, CallError, Executing, Ledger, Probe, Receipt, Run, Tool, ToolError};
 pub use ledger_core::model::{Action, CallStatus, Effect};
 pub use ledger_core::protocol::{self as ops, RunStart};
 pub use ledger_core::{Code, Error, Json, Result, limits, model, policy};

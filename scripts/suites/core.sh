@@ -1,6 +1,7 @@
 # Formatting, lints and all that `
 # The library alone, with SQLite as its one store, stays small.
 cargo clippy --locked -p tool-ledger --no-default-features -- -D warnings
+cargo test --locked -p tool-ledger --no-default-features --lib
 crates=$(cargo tree --locked -p tool-ledger --no-default-features -e normal,build --prefix none | cut -d' ' -f1,2 | sort -u | wc -l)
 if [ "$crates" -gt 100 ]; then
     echo "without its default features the library needs $crates crates; the limit is 100" >&2

@@ -8,4 +8,5 @@ server=$(scripts/postgres-server.sh create max_connections=300)
 trap 'scripts/postgres-server.sh remove "$server"' EXIT
 
 TEST_LEDGER_DB=$(cat "$server/socket") cargo test --locked --test rules
+TEST_LEDGER_DB=$(cat "$server/socket") cargo test --locked --test library nonblocking
 TEST_POSTGRES=$server cargo test --locked --test postgres -- --ignored

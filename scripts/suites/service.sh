@@ -22,3 +22,4 @@ python_env schemathesis schemathesis==4.32.5
 )
 
 TEST_LEDGER_DB=$url TEST_LEDGER_TOKEN=$token cargo test --locked --test rules
+TEST_LEDGER_DB=$url TEST_LEDGER_TOKEN=$token cargo test --locked --test library nonblocking

@@ -1,17 +1,24 @@
 //! The library's front door: open a ledger, start a run, wrap a tool.
 
+mod attempt;
+mod builder;
 mod errors;
+#[cfg(feature = "async")]
+mod nonblocking;
 mod run;
 mod tool;
 
 use std::path::Path;
 use std::sync::Arc;
 
+pub use builder::Builder;
 pub use errors::{CallError, ToolError};
+#[cfg(feature = "async")]
+pub use nonblocking::{AsyncLedger, AsyncRun};
 pub use run::Run;
 pub use tool::{Executing, Receipt, Tool};
 
-use ledger_client::{Client, Home, Settings, Use};
+use ledger_client::Client;
 use ledger_core::model::{Action, CallView, Decision, Key, ProbeAnswer};
 use ledger_core::policy::{Policy, Rule};
 use ledger_core::protocol::{CallResolve, Context, JobPacket, Op, RunStart};
@@ -27,6 +34,7 @@ pub struct Ledger {
 
 /// What a probe found out about a call that was cut off.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub enum Probe {
     /// With the result that the call would have given.
     Happened(Json),
@@ -35,17 +43,20 @@ pub enum Probe {
 }
 
 impl Ledger {
+    /// Opens any ledger: a file, PostgreSQL or a service, for blocking or for async code.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
     /// Opens or creates the ledger in a home folder, usually `.ledger`. Its policy is the
     /// `ledger.toml` beside that folder, and packets and summaries are written into it.
     pub fn open(home: impl AsRef<Path>) -> Result<Self> {
-        Settings::new(Home::at(home)?).open(Use::Recording).map(Self::from)
+        Self::builder().home(home).open()
     }
 
-    /// As [`Ledger::open`], with the records kept in `db`: whatever `ledger --db` accepts.
+    /// As [`Ledger::open`], with the records kept in `db`. See [`Builder::db`].
     pub fn open_with_db(home: impl AsRef<Path>, db: impl AsRef<Path>) -> Result<Self> {
-        Settings { db: Some(db.as_ref().to_owned()), ..Settings::new(Home::at(home)?) }
-            .open(Use::Recording)
-            .map(Self::from)
+        Self::builder().home(home).db(db).open()
     }
 
     /// A ledger for tests: the same rules, and no files. Dropping a [`Run`] stands for a crash.

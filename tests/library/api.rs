@@ -1,8 +1,12 @@
+use std::error::Error;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use tool_ledger::ops::{JobGet, LedgerVerify};
 use tool_ledger::policy::Rule;
 use tool_ledger::{Action, CallError, Code, Json, Ledger, Probe, ToolError};
+
+use crate::rig::Service;
+use crate::support::Space;
 
 #[test]
 fn an_error_or_a_panic_in_a_tool_leaves_the_write_in_doubt() {
@@ -63,4 +67,40 @@ fn threads_share_a_ledger_and_each_write_runs_once() {
         (320, 320)
     );
     assert!(ledger.request(LedgerVerify::default()).unwrap().faults.is_empty());
+}
+
+#[test]
+fn the_builder_opens_a_service_with_its_token_and_follows_the_named_policy() {
+    let (service, space) = (Service::start(&[]), Space::sqlite());
+    space.write("rules.toml", "[[rule]]\ntool = 'refund'\napproval = true");
+    let builder = Ledger::builder().home(space.path(".ledger")).db(format!("http://{}", service.address));
+    assert_eq!(builder.clone().open().err().unwrap().code, Code::Unauthorized);
+    let ledger = builder.token(service.token("agent", "bot")).policy(space.path("rules.toml")).open().unwrap();
+    let run = ledger.start("job").unwrap();
+    run.call("send", &(), |_| Ok(())).unwrap();
+    assert!(matches!(run.call::<()>("refund", &(), |_| unreachable!()), Err(CallError::Held { .. })));
+    assert_eq!(service.space.json(&["status", "job"])["counts"]["succeeded"], 1);
+    assert!(!space.db().exists());
+}
+
+#[test]
+fn a_tools_own_error_is_the_source() {
+    let run = Ledger::in_memory().unwrap().start("job").unwrap();
+    let timeout = || std::io::Error::from(std::io::ErrorKind::TimedOut);
+    for (name, fault) in [("a", timeout().into()), ("b", ToolError::failed("no").caused_by(timeout()))] {
+        let error = run.call::<()>(name, &(), |_| Err(fault)).unwrap_err();
+        assert_eq!(error.source().unwrap().downcast_ref::<std::io::Error>().unwrap().kind(), timeout().kind());
+    }
+}
+
+#[test]
+fn the_error_of_a_file_or_a_store_is_the_source() {
+    let space = Space::sqlite();
+    space.write("notes.txt", "no database\n".repeat(100));
+    let open = |home: &str, db: &std::path::Path| Ledger::open_with_db(space.path(home), db).err().unwrap();
+    assert!(open(".ledger", &space.path("notes.txt")).source().unwrap().is::<rusqlite::Error>());
+    assert!(Ledger::open(space.path("notes.txt/.ledger")).err().unwrap().source().unwrap().is::<std::io::Error>());
+    let no_server = format!("postgres:///ledger?user=me&host={}", space.path("").display());
+    let error = open(".ledger", no_server.as_ref());
+    assert!(error.source().unwrap().source().unwrap().is::<std::io::Error>(), "{error:?}");
 }
