@@ -158,9 +158,15 @@ fn hidden_rules<'a>(rules: &[&'a Rule], command: &Command) -> Vec<&'a Rule> {
     let rules = || rules.iter().copied().take_while(|rule| rule.command.is_some());
     let mut hidden = Vec::new();
     for part in &command.parts {
-        let fitting = part.wrapped.iter().filter_map(|wrapped| rules().find(|rule| rule.fits_part(&wrapped.line)));
-        // A rule that fits the wrapper too has already had its turn.
-        hidden.extend(fitting.filter(|rule| !rule.fits_part(&part.line)));
+        for wrapped in &part.wrapped {
+            // An earlier rule that spells out both, as `sudo git push staging` does, still wins.
+            let spells_both = |rule: &Rule| {
+                rule.fits_part(&part.line) && wrapped.words.first().is_some_and(|program| rule.names(program))
+            };
+            let first = rules().find(|rule| rule.fits_part(&wrapped.line) || spells_both(rule));
+            // A rule that fits the wrapper too has already had its turn.
+            hidden.extend(first.filter(|rule| !rule.fits_part(&part.line)));
+        }
     }
     if !command.unparsed.is_empty() {
         let words = rule::bare_words(&command.unparsed.join("\n"));
@@ -336,6 +342,9 @@ mod tests {
         assert_eq!(terms(policy, "nohup cargo test").effect(), Effect::Once);
         assert_eq!(terms(policy, "./check.sh").effect(), Effect::Idempotent);
         assert!(terms(policy, "nohup git push").approval);
+        let exempting = format!("[[rule]]\ncommand = 'sudo git push staging'\n{PUSH}");
+        assert!(!terms(&exempting, "sudo git push staging").approval);
+        assert!(terms(&exempting, "sudo git push origin").approval);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use super::shell::Command;
+use super::shell::{Command, base_name};
 use crate::model::{Effect, OnInterrupt, is_default, text_in_json};
 
 /// How the calls that it fits are treated.
@@ -58,6 +58,12 @@ impl Rule {
     /// `git push *` also fits a bare `git push`.
     pub(super) fn fits_part(&self, line: &str) -> bool {
         self.command.iter().flat_map(Globs::iter).any(|glob| glob.fits_line(line))
+    }
+
+    /// Whether the program is a word of one of its `command` globs.
+    pub(super) fn names(&self, program: &str) -> bool {
+        let mut words = self.command.iter().flat_map(Globs::iter).flat_map(|glob| glob.0.as_str().split(' '));
+        words.any(|word| base_name(word) == base_name(program))
     }
 
     /// Whether a command that it fits could stand anywhere in a text from [`bare_words`].

@@ -153,7 +153,7 @@ impl Command {
             variables.visit(node, line);
             unparsed = unparsed || hides_words(node, line);
             match node.kind() {
-                "command" => self.add_command(node, line, nesting),
+                "command" => unparsed |= self.add_command(node, line, nesting) == Feeds::Shell,
                 "file_redirect" => self.writes_otherwise |= !redirects_nowhere(node, line),
                 kind => self.writes_otherwise |= !INERT.contains(&kind),
             }
@@ -168,13 +168,11 @@ impl Command {
     }
 
     fn add_unparsed(&mut self, text: &str) {
-        if !self.unparsed.iter().any(|known| known == text) {
-            self.variables.extend(variables::mentioned(text));
-            self.unparsed.push(text.to_owned());
-        }
+        self.variables.extend(variables::mentioned(text));
+        self.unparsed.push(text.to_owned());
     }
 
-    fn add_command(&mut self, node: Node, line: &str, nesting: usize) {
+    fn add_command(&mut self, node: Node, line: &str, nesting: usize) -> Feeds {
         let mut cursor = node.walk();
         let name = node.child_by_field_name("name");
         let nodes: Vec<Node> = name.into_iter().chain(node.children_by_field_name("argument", &mut cursor)).collect();
@@ -186,10 +184,7 @@ impl Command {
         let words: Vec<Word> = nodes.iter().map(|node| literal(&line[node.byte_range()])).collect();
         let shown =
             nodes.iter().zip(&words).map(|(node, word)| word.clone().unwrap_or(line[node.byte_range()].to_owned()));
-        let shown: Vec<String> = shown.collect();
-        if self.add_part(&words, &shown, nesting) == Feeds::Shell {
-            self.add_unparsed(line);
-        }
+        self.add_part(&words, &shown.collect::<Vec<_>>(), nesting)
     }
 
     fn add_part(&mut self, words: &[Word], shown: &[String], nesting: usize) -> Feeds {
