@@ -14,6 +14,7 @@ mod reports;
 mod starts;
 #[path = "../support/mod.rs"]
 mod support;
+mod variables;
 
 use serde_json::{Value, json};
 

@@ -67,7 +67,7 @@ const SHAPES: [(&[&str], &str); 12] = [
 
 static COMPILED: [OnceLock<Regex>; SHAPES.len()] = [const { OnceLock::new() }; SHAPES.len()];
 
-fn is_secret_name(name: &str) -> bool {
+pub fn is_secret_name(name: &str) -> bool {
     let name: String = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
     WHOLE_NAMES.contains(&&*name) || NAME_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }

@@ -46,7 +46,9 @@ pub fn launch(mut command: Command, stdin: &mut Stdin, recorder: &mut Recorder, 
         let mut pid = [0; 4];
         if pid_reader.read_exact(&mut pid).is_ok() {
             let pid = i32::from_ne_bytes(pid);
-            Pid::from_raw(pid).into_iter().for_each(signals::adopt);
+            if let Some(child) = Pid::from_raw(pid) {
+                signals::adopt(child);
+            }
             let recorded =
                 attach(process::identify(pid.cast_unsigned()), offered).inspect_err(ledger_console::out::complain);
             // A child that a signal has ended no longer listens.
@@ -97,18 +99,20 @@ fn relay(mut streams: [(Channel, Option<PipeReader>); 2], exited: &PipeReader, r
         if ready[2] {
             break;
         }
-        streams
-            .iter_mut()
-            .zip(ready)
-            .filter(|(_, ready)| *ready)
-            .for_each(|((channel, stream), _)| _ = copy(*channel, stream));
+        for ((channel, stream), is_ready) in streams.iter_mut().zip(ready) {
+            if is_ready {
+                copy(*channel, stream);
+            }
+        }
     }
     for (channel, mut stream) in streams {
         let mut left = stream.as_ref().and_then(|stream| rustix::io::ioctl_fionread(stream).ok()).unwrap_or(0);
         while left > 0 && stream.is_some() {
             left = left.saturating_sub(copy(channel, &mut stream));
         }
-        stream.filter(has_writers).into_iter().for_each(|stream| hand_over(channel, stream));
+        if let Some(stream) = stream.filter(has_writers) {
+            hand_over(channel, stream);
+        }
     }
 }
 

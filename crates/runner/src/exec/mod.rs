@@ -1,6 +1,7 @@
 //! `ledger exec`: one command as a call.
 
 mod call;
+pub mod environment;
 mod launch;
 mod record;
 mod stdin;
@@ -48,6 +49,9 @@ pub struct ExecArgs {
     /// A file or folder whose content is part of the call's identity
     #[arg(long, value_name = "PATH")]
     input: Vec<String>,
+    /// A variable whose value is part of the call's identity, beside those that its shell line names
+    #[arg(long, value_name = "NAME")]
+    env: Vec<String>,
     /// A file that it writes: stored, and checked or restored on a resume
     #[arg(long, value_name = "FILE")]
     output: Vec<String>,
@@ -62,6 +66,12 @@ pub struct CommandArgs {
     pub cwd: String,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub inputs: BTreeMap<String, Digest>,
+    /// Those that its text names. Format 1 did not record them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: environment::Values,
+    /// Those that the caller listed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: environment::Values,
     /// In a plan: what each step that it needs produced.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub needs: BTreeMap<String, Digest>,
@@ -81,7 +91,9 @@ impl ExecArgs {
                 if status == CallStatus::InDoubt && signal.or(signals::received()).is_none() {
                     out::say(format!("it exited with {code}, but may have taken effect, so its call is in doubt"));
                 }
-                signal.into_iter().for_each(signals::end_by);
+                if let Some(signal) = signal {
+                    signals::end_by(signal);
+                }
                 Ok(code)
             }
             Ok(Ran::Replayed { begun, printed, code }) => {
@@ -89,7 +101,9 @@ impl ExecArgs {
                 out::say(format!("{}: {}", text::one_line(&mask::text(&line), 100), begun.notice.unwrap_or_default()));
                 play(&client, &run_id, &printed, &mut Terminal)
                     .inspect_err(|error| _ = stop_run(&client, &run_id, &error.message))?;
-                begun.input.iter().for_each(|input| stdin.skip(input));
+                if let Some(input) = &begun.input {
+                    stdin.skip(input);
+                }
                 Ok(code)
             }
             // A model's warning is lifted by asking again in the same run, so that run must stay live.
@@ -117,8 +131,14 @@ impl ExecArgs {
         let words: Vec<&[u8]> = self.command.iter().map(|word| word.as_encoded_bytes()).collect();
         let inputs =
             self.input.iter().map(|path| Ok((portable(&in_workspace(path.as_ref())), input_digest(path.as_ref())?)));
+        for name in &self.env {
+            environment::check_name(name).map_err(|fault| Error::invalid(format!("--env {fault}")))?;
+        }
+        let argv: Vec<String> = self.command.iter().map(|word| portable(&word.to_string_lossy())).collect();
         let args = CommandArgs {
-            argv: self.command.iter().map(|word| portable(&word.to_string_lossy())).collect(),
+            variables: environment::named_in(&argv),
+            env: environment::values_of(self.env.clone()),
+            argv,
             cwd: Some(portable(&in_workspace(Path::new("."))))
                 .filter(|folder| !folder.is_empty())
                 .unwrap_or(".".to_owned()),

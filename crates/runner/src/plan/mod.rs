@@ -11,6 +11,8 @@ use ledger_core::render::text::{listed, one_line};
 use ledger_core::{Code, Error, Result};
 use serde::Deserialize;
 
+use crate::exec::environment;
+
 const MAX_ID_BYTES: usize = 100;
 
 #[derive(Deserialize)]
@@ -31,6 +33,8 @@ struct Step {
     effect: Option<Effect>,
     #[serde(default)]
     inputs: Vec<String>,
+    #[serde(default)]
+    env: Vec<String>,
     #[serde(default)]
     outputs: Vec<String>,
     #[serde(default)]
@@ -81,7 +85,9 @@ impl Plan {
                 .collect::<Result<Vec<_>, _>>()?;
             own.sort_unstable();
             own.dedup();
-            own.iter().for_each(|&need| needed_by[need].push(position));
+            for &need in &own {
+                needed_by[need].push(position);
+            }
             needs.push(own);
         }
         let plan = Self { steps, needs, needed_by };
@@ -96,7 +102,9 @@ impl Plan {
         while let Some(step) = ready.pop() {
             for &next in &self.needed_by[step] {
                 waiting[next] -= 1;
-                ready.extend((waiting[next] == 0).then_some(next));
+                if waiting[next] == 0 {
+                    ready.push(next);
+                }
             }
         }
         // Every step that is left needs another that is left, so following them leads into a cycle.
@@ -123,6 +131,9 @@ impl Step {
             .any(|line| line.trim().is_empty() || line.contains('\0'))
         {
             return Err(format!("step `{}`: `run` and `when` must be shell lines, not empty", self.id));
+        }
+        for name in &self.env {
+            environment::check_name(name).map_err(|fault| format!("step `{}`: `env` {fault}", self.id))?;
         }
         let inside = |path: &&String| {
             !path.is_empty()

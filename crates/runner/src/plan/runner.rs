@@ -17,7 +17,7 @@ use ledger_core::{Json, Result};
 use parking_lot::{Condvar, Mutex};
 
 use super::Plan;
-use crate::exec::{Channel, CommandArgs, CommandCall, Ran, Sink, Terminal, input_digest, play};
+use crate::exec::{Channel, CommandArgs, CommandCall, Ran, Sink, Terminal, environment, input_digest, play};
 use crate::job::{Ending, Job, command_in};
 use ledger_console::{out, signals};
 
@@ -79,7 +79,9 @@ impl Plan {
             runner.bar.enable_steady_tick(std::time::Duration::from_millis(250));
         }
         std::thread::scope(|scope| {
-            (0..job.parallelism().min(self.steps.len())).for_each(|_| _ = scope.spawn(|| runner.work()))
+            for _ in 0..job.parallelism().min(self.steps.len()) {
+                scope.spawn(|| runner.work());
+            }
         });
         runner.bar.finish_and_clear();
         let stop = runner.board.into_inner().stop;
@@ -101,10 +103,10 @@ fn latest_versions(job: &Job) -> Result<HashMap<String, Key>> {
     for page in job.client.pages(query) {
         for call in page?.calls.into_iter().filter(|call| call.attempt > 0) {
             let version = (call.started_at, call.idempotency_key);
-            latest
-                .entry(call.tool)
-                .and_modify(|known: &mut (_, _)| *known = if known.0 > version.0 { *known } else { version })
-                .or_insert(version);
+            let known = latest.entry(call.tool).or_insert(version);
+            if known.0 <= version.0 {
+                *known = version;
+            }
         }
     }
     Ok(latest.into_iter().map(|(tool, (_, key))| (tool, key)).collect())
@@ -163,7 +165,7 @@ impl Runner<'_> {
             let name = format!("{} (when)", step.id);
             let call = CommandCall {
                 is_guard: true,
-                ..self.call(name.clone(), guard, &[], needs.clone(), Some(Effect::Read))?
+                ..self.call(name.clone(), guard, &[], &step.env, needs.clone(), Some(Effect::Read))?
             };
             let ran =
                 call.run_without_input(&self.job.client, &mut StepSink { bar: &self.bar, copy: None, shown: true })?;
@@ -181,7 +183,7 @@ impl Runner<'_> {
 
     fn run_step(&self, position: usize, needs: &BTreeMap<String, Digest>, redone: bool) -> Result<Outcome> {
         let (step, client) = (&self.plan.steps[position], &self.job.client);
-        let mut call = self.call(step.id.clone(), &step.run, &step.inputs, needs.clone(), step.effect)?;
+        let mut call = self.call(step.id.clone(), &step.run, &step.inputs, &step.env, needs.clone(), step.effect)?;
         call.begin.outputs.clone_from(&step.outputs);
         call.rules = Vec::from_iter(step.approval.then(|| Rule { approval: true, ..Rule::for_tool(&step.id) })).into();
         let path = self.outputs.join(&step.id);
@@ -227,13 +229,17 @@ impl Runner<'_> {
         tool: String,
         line: &str,
         inputs: &[String],
+        env: &[String],
         needs: BTreeMap<String, Digest>,
         effect: Option<Effect>,
     ) -> Result<CommandCall> {
         let inputs =
             inputs.iter().map(|path| Ok((path.clone(), input_digest(path.as_ref())?))).collect::<Result<_>>()?;
+        let argv = Vec::from(["sh", "-c", line].map(str::to_owned));
         let args = CommandArgs {
-            argv: ["sh", "-c", line].map(str::to_owned).into(),
+            variables: environment::named_in(&argv),
+            env: environment::values_of(env.to_vec()),
+            argv,
             cwd: ".".to_owned(),
             inputs,
             needs,
@@ -297,6 +303,9 @@ impl Sink for StepSink<'_> {
             // Later steps need the output even if nobody reads it here.
             _ = self.bar.suspend(|| Terminal.write(channel, bytes));
         }
-        self.copy.iter_mut().filter(|_| channel == Channel::Stdout).try_for_each(|copy| copy.write_all(bytes))
+        match &mut self.copy {
+            Some(copy) if channel == Channel::Stdout => copy.write_all(bytes),
+            _ => Ok(()),
+        }
     }
 }
