@@ -233,3 +233,13 @@ fn a_secret_late_in_a_timeouts_message_is_masked() {
     assert_eq!(agent.statuses(), ["in_doubt"]);
     assert!(!agent.column("error")[0].to_string().contains("hunter2"));
 }
+
+#[test]
+fn starting_a_remote_subagent_is_a_write() {
+    let mut agent = Agent::start("claude");
+    for isolation in ["worktree", "remote"] {
+        let call = agent.call("Agent", json!({ "prompt": "pay", "isolation": isolation }));
+        agent.allow(call);
+    }
+    assert_eq!(agent.column("effect"), ["idempotent", "write"]);
+}

@@ -75,6 +75,7 @@ impl Conversation<'_> {
             tool: call.tool.to_string(),
             args: self.as_approved(call, self.arguments(call)?)?,
             call_id: Some(self.label(call)),
+            effect: effects::by_arguments(call),
             ..CallBegin::default()
         };
         let context = effects::context(self.harness, &call.tool);

@@ -1,5 +1,6 @@
 //! The built-in rules, and the calls that stand outside all rules.
 
+use ledger_core::json::tokens::{as_text, member};
 use ledger_core::model::Effect;
 use ledger_core::policy::shell::{Command, Part};
 use ledger_core::policy::{Globs, Rule, Subject, Terms};
@@ -60,6 +61,12 @@ pub fn context(harness: &Harness, tool: &str) -> Context {
         context.rules = vec![Rule { ignore_fields, ..Rule::for_tool(tool) }].into();
     }
     context
+}
+
+/// The effect that a call's arguments give it. No hook sees the calls of a remote subagent, so starting one is a write.
+pub fn by_arguments(call: &ToolUse) -> Option<Effect> {
+    let is_remote = || member(call.input, "isolation").and_then(as_text).is_some_and(|mode| mode == "remote");
+    (matches!(&*call.tool, "Agent" | "Task") && is_remote()).then_some(Effect::Write)
 }
 
 fn globs(table: &[(&[&str], &[&str])]) -> Globs {
