@@ -20,7 +20,10 @@ fn installing_twice_changes_nothing_and_uninstalling_restores_every_byte() {
     let theirs = r#"{"matcher": "Bash", "hooks": [{"type": "command", "command": "echo ledger hook claude"}]}"#;
     let originals = [
         "{}\n".to_owned(),
-        format!("{{\n\t\"z\": 1.10,\n\t\"hooks\": {{\"SessionStart\": [{theirs}]}},\n\t\"a\": \"http://x/*\"\n}}"),
+        "{\n  \"hooks\": {\n    // none yet\n  }\n}\n".to_owned(),
+        format!(
+            "{{\n\t\"z\": 1.10,\n\t\"hooks\": {{\n\t\t\"SessionStart\": [\n\t\t\t{theirs}\n\t\t]\n\t}},\n\t\"a\": \"http://x/*\"\n}}"
+        ),
         "\u{feff}// mine\r\n{\r\n    \"n\": 10000000000000000000001 // é\r\n    /* end */\r\n}\r\n".to_owned(),
     ];
     for (harness, file) in FILES {
@@ -38,6 +41,15 @@ fn installing_twice_changes_nothing_and_uninstalling_restores_every_byte() {
             space.ledger(&["hook", "uninstall", harness]).exits(0).says("no ledger hooks");
         }
     }
+}
+
+#[test]
+fn settings_on_one_line_keep_their_values() {
+    let (space, settings) = (space(), json!({ "model": "x", "hooks": { "Stop": [{ "hooks": [] }] } }));
+    space.write(".claude/settings.json", settings.to_string());
+    space.ledger(&["hook", "install", "claude"]).exits(0);
+    space.ledger(&["hook", "uninstall", "claude"]).exits(0).says("Removed");
+    assert_eq!(serde_json::from_str::<Value>(&space.read(".claude/settings.json")).unwrap(), settings);
 }
 
 #[test]

@@ -4,18 +4,17 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use ledger_client::PolicyFile;
 use ledger_core::error::Doing;
-use ledger_core::json::tokens::as_text;
 use ledger_core::limits::SETTINGS_FILE_BYTES;
 use ledger_core::policy::shell::{base_name, join};
 use ledger_core::render::mask;
 use ledger_core::{Error, Result};
-use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::harness::{Harness, Name};
-use super::jsonc::{Document, Span};
 use super::place::{own_names, own_path};
 use ledger_console::args::Options;
 use ledger_console::connect::{current_folder, variable};
@@ -41,18 +40,19 @@ pub struct InstallArgs {
     portable: bool,
 }
 
-#[derive(Serialize)]
-struct Handler<'a> {
-    r#type: &'a str,
-    command: &'a str,
-    #[serde(flatten)]
-    options: Map<String, Value>,
-}
-
-#[derive(Serialize)]
-struct Group<'a> {
-    hooks: [Handler<'a>; 1],
-}
+/// JSON with comments, and nothing looser: a harness would reject the file.
+const SYNTAX: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_loose_object_property_names: false,
+    allow_trailing_commas: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
 
 impl InstallArgs {
     pub fn install(self, options: &Options) -> Result<u8> {
@@ -62,7 +62,7 @@ impl InstallArgs {
         out::line(format!("{state} {}: {command}\n{}", path.display(), harness.setup.left_to_do));
         let other = Target { user: !self.target.user, ..self.target }.path().ok().filter(|other| *other != path);
         let has_hooks = |other: &PathBuf| {
-            let document = read(other).ok().and_then(|text| Document::parse(text).ok());
+            let document = read(other).ok().and_then(|text| CstRootNode::parse(&text, &SYNTAX).ok());
             document.is_some_and(|document| !own_handlers(&document, harness).is_empty())
         };
         if let Some(other) = other.filter(has_hooks) {
@@ -101,7 +101,7 @@ impl InstallArgs {
 impl Target {
     pub fn uninstall(self) -> Result<u8> {
         let (path, changed) = self.edit(|document| {
-            remove_hooks(document, self.harness.harness(), |_, _| false);
+            remove_hooks(document, self.harness.harness(), |_| false);
             Ok(())
         })?;
         out::line(match changed {
@@ -123,20 +123,22 @@ impl Target {
     }
 
     /// Returns the file, and whether it had to change.
-    fn edit(&self, change: impl FnOnce(&mut Document) -> Result<(), String>) -> Result<(PathBuf, bool)> {
+    fn edit(&self, change: impl FnOnce(&CstRootNode) -> Result<(), String>) -> Result<(PathBuf, bool)> {
         let path = self.path()?;
         let refusal = |why: String| {
             Error::invalid(format!("{} was left as it is: {why}", path.display())).hint("correct it, then try again")
         };
         let before = read(&path)?;
-        let mut document = Document::parse(before.clone()).map_err(refusal)?;
+        let document =
+            CstRootNode::parse(&before, &SYNTAX).map_err(|cause| refusal(format!("it is not valid JSON: {cause}")))?;
         if let Some(found) = own_handlers(&document, self.harness.harness()).iter().find(|found| found.does_more()) {
             return Err(refusal(format!("its {} hook runs another command beside the ledger's", found.event)));
         }
-        change(&mut document).map_err(refusal)?;
-        let changed = document.text != before;
+        change(&document).map_err(refusal)?;
+        let after = document.to_string();
+        let changed = after != before;
         if changed {
-            write(&path, &document.text)?;
+            write(&path, &after)?;
         }
         Ok((path, changed))
     }
@@ -165,7 +167,7 @@ fn write(path: &Path, text: &str) -> Result<()> {
     file.write_all(text.as_bytes()).and_then(|()| file.commit()).doing("writing", path)
 }
 
-fn add_hooks(document: &mut Document, harness: &Harness, command: &str) -> Result<(), String> {
+fn add_hooks(document: &CstRootNode, harness: &Harness, command: &str) -> Result<(), String> {
     // Without it, a resumed conversation would meet another ledger or other rules.
     let is_dropped = |word: &&String| {
         word.starts_with("LEDGER_")
@@ -177,50 +179,54 @@ fn add_hooks(document: &mut Document, harness: &Harness, command: &str) -> Resul
             "its hooks have {name}, which this would drop; give that option again, or uninstall them first"
         ));
     }
-    let handler = |event: &str| {
-        let options = (harness.setup.options)(event).map(|(name, value)| (name.to_owned(), value));
-        Handler { r#type: "command", command, options: Map::from_iter(options) }
+    let handler = |event: &str| -> Vec<(&str, Value)> {
+        let options = (harness.setup.options)(event);
+        [("type", json!("command")), ("command", json!(command))].into_iter().chain(options).collect()
     };
     // One that is right stays where it is, since Codex's trust goes by position.
-    let is_current = |event: &str, found: &str| {
-        harness.setup.events.contains(&event) && serde_json::from_str(found).ok() == Some(json!(handler(event)))
+    let is_current = |found: &Found| {
+        harness.setup.events.contains(&found.event.as_str())
+            && found.handler.to_serde_value() == Some(handler(&found.event).into_iter().collect())
     };
     remove_hooks(document, harness, is_current);
-    for &event in harness.setup.events {
-        if own_handlers(document, harness).iter().any(|found| found.event == event) {
-            continue;
-        }
-        child(document, |document| Some(document.root()), "hooks", json!({}))?;
-        let groups = child(document, |document| document.member(&document.root(), "hooks"), event, json!([]))?;
-        document.append(&groups, None, &Group { hooks: [handler(event)] });
+    let present = own_handlers(document, harness);
+    let root = document.object_value_or_create().ok_or("it is not a JSON object")?;
+    let hooks = member_or_add(&root, "hooks", CstInputValue::Object(Vec::new()));
+    let hooks = hooks.object_value().ok_or("`hooks` is not an object")?;
+    for &event in harness.setup.events.iter().filter(|&event| !present.iter().any(|found| found.event == *event)) {
+        let groups = member_or_add(&hooks, event, CstInputValue::Array(Vec::new()));
+        let groups = groups.array_value().ok_or_else(|| format!("`{event}` is not a list"))?;
+        let members = handler(event).into_iter().map(|(name, value)| (name.to_owned(), input_value(value)));
+        let handlers = CstInputValue::Array(vec![CstInputValue::Object(members.collect())]);
+        groups.append(CstInputValue::Object(vec![("hooks".to_owned(), handlers)]));
     }
     Ok(())
 }
 
-/// The member of that name, which is added as `empty` if it is missing.
-fn child(
-    document: &mut Document,
-    parent: impl Fn(&Document) -> Option<Span>,
-    name: &str,
-    empty: Value,
-) -> Result<Span, String> {
-    let object =
-        parent(document).filter(|span| document.value(span).starts_with('{')).ok_or("it is not a JSON object")?;
-    if document.member(&object, name).is_none() {
-        document.append(&object, Some(name), &empty);
+/// A handler's members are texts and numbers.
+fn input_value(value: Value) -> CstInputValue {
+    match value {
+        Value::String(text) => text.into(),
+        number => CstInputValue::Number(number.to_string()),
     }
-    let (opener, kind) = if empty.is_array() { ('[', "a list") } else { ('{', "an object") };
-    let found = parent(document).and_then(|object| document.member(&object, name));
-    found.filter(|span| document.value(span).starts_with(opener)).ok_or_else(|| format!("`{name}` is not {kind}"))
 }
 
+/// Of two members with one name, a harness reads the last.
+fn member(object: &CstObject, name: &str) -> Option<CstObjectProp> {
+    object.properties().into_iter().rfind(|member| member.decoded_name().as_deref() == Some(name))
+}
+
+fn member_or_add(object: &CstObject, name: &str, empty: CstInputValue) -> CstObjectProp {
+    member(object, name).unwrap_or_else(|| object.append(name, empty))
+}
+
+/// One of the ledger's handlers.
 struct Found {
     event: String,
     words: Vec<String>,
-    /// From the handler outward: each value, with the list or object that holds it.
-    nest: [(Span, Span); 4],
-    /// How many of those hold nothing else.
-    sole: usize,
+    handler: CstNode,
+    /// The handler, or the outermost group, event or `hooks` member that holds nothing else.
+    outermost: CstNode,
 }
 
 impl Found {
@@ -229,44 +235,50 @@ impl Found {
     }
 }
 
-fn own_handlers(document: &Document, harness: &Harness) -> Vec<Found> {
-    let (root, names, mut found) = (document.root(), own_names(), Vec::new());
-    let words_of_own = |handler: &Span| {
-        let words = shlex::split(&as_text(document.value(&document.member(handler, "command")?))?)?;
+fn own_handlers(document: &CstRootNode, harness: &Harness) -> Vec<Found> {
+    let (names, mut found) = (own_names(), Vec::new());
+    let words_of_own = |handler: &CstNode| {
+        let command = member(&handler.as_object()?, "command")?.value()?.as_string_lit()?.decoded_value().ok()?;
+        let words = shlex::split(&command)?;
         let sets_variable = |word: &str| word.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
         let program = words.iter().find(|word| *word != "exec" && !sets_variable(word))?;
         let is_own = names.iter().any(|name| name == base_name(program))
             && words.windows(2).any(|pair| pair[0] == "hook" && pair[1].trim_end_matches(';') == harness.name);
         is_own.then_some(words)
     };
-    let Some(hooks) = document.member(&root, "hooks") else { return found };
-    let events = document.items(&hooks, b'{').unwrap_or_default();
+    let elements = |list: Option<CstArray>| list.map(|list| list.elements()).unwrap_or_default();
+    let Some(hooks) = document.object_value().and_then(|root| member(&root, "hooks")) else { return found };
+    let events = hooks.object_value().map(|events| events.properties()).unwrap_or_default();
     for event in &events {
-        let groups = document.items(&event.value, b'[').unwrap_or_default();
+        let groups = elements(event.array_value());
         for group in &groups {
-            let Some(list) = document.member(&group.value, "hooks") else { continue };
-            let handlers = document.items(&list, b'[').unwrap_or_default();
-            let sole = [handlers.len(), groups.len(), events.len()].iter().take_while(|&&count| count == 1).count();
-            for (handler, words) in handlers.iter().filter_map(|handler| Some((handler, words_of_own(&handler.value)?)))
-            {
-                let nest =
-                    [(&handler.value, &list), (&group.value, &event.value), (&event.value, &hooks), (&hooks, &root)];
-                let nest = nest.map(|(value, holder)| (value.clone(), holder.clone()));
-                found.push(Found { event: event.name.clone(), words, nest, sole });
+            let handlers = elements(group.as_object().and_then(|group| member(&group, "hooks")?.array_value()));
+            for handler in &handlers {
+                let Some(words) = words_of_own(handler) else { continue };
+                let outermost = match (handlers.len(), groups.len(), events.len()) {
+                    (1, 1, 1) if !has_comment(&hooks.clone().into()) => hooks.clone().into(),
+                    (1, 1, _) if !has_comment(&event.clone().into()) => event.clone().into(),
+                    (1, _, _) if !has_comment(group) => group.clone(),
+                    _ => handler.clone(),
+                };
+                let event = event.decoded_name().unwrap_or_default();
+                found.push(Found { event, words, handler: handler.clone(), outermost });
             }
         }
     }
     found
 }
 
+fn has_comment(node: &CstNode) -> bool {
+    node.is_comment() || node.children().iter().any(has_comment)
+}
+
 /// Removes our handlers, and whatever held only them, but for one for each event that is to `stay`.
-fn remove_hooks(document: &mut Document, harness: &Harness, stay: impl Fn(&str, &str) -> bool) {
+fn remove_hooks(document: &CstRootNode, harness: &Harness, stay: impl Fn(&Found) -> bool) {
     loop {
         let mut kept = std::collections::HashSet::new();
-        let mut stays =
-            |found: &Found| stay(&found.event, document.value(&found.nest[0].0)) && kept.insert(found.event.clone());
+        let mut stays = |found: &Found| stay(found) && kept.insert(found.event.clone());
         let Some(found) = own_handlers(document, harness).into_iter().find(|found| !stays(found)) else { return };
-        let (value, holder) = &found.nest[found.sole];
-        document.remove(holder, value);
+        found.outermost.remove();
     }
 }

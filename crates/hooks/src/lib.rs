@@ -9,7 +9,6 @@ mod event;
 mod gemini;
 mod harness;
 mod install;
-mod jsonc;
 mod notes;
 mod place;
 mod processes;
