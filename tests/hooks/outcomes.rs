@@ -202,7 +202,9 @@ fn an_approval_is_the_persons_and_outlasts_an_exit() {
     let reason = agent.denied(PAY, "a person must approve");
     let command = reason.lines().find_map(|line| line.trim().strip_prefix("To allow it:")).unwrap();
     agent.denied(command, "Only a person");
-    agent.denied("ledger resolve --reason ok 3f9a approve", "Only a person");
+    for action in ["approve", "deny", "same"] {
+        agent.denied(&format!("ledger resolve --reason ok 3f9a {action}"), "Only a person");
+    }
     agent.begin("ledger resolve 3f9a skip --reason 'no need to approve'");
     agent.begin("cd sub && ledger query --status in_doubt | head");
     let tool = agent.call("mcp__files__ledger_resolve", json!({}));

@@ -2,7 +2,7 @@
 
 use ledger_client::Use;
 use ledger_core::model::Action;
-use ledger_core::protocol::{CallGet, CallResolve};
+use ledger_core::protocol::{CallGet, CallResolve, Role};
 use ledger_core::render::mask;
 use ledger_core::{Code, Error, Json, Result};
 
@@ -43,9 +43,10 @@ pub struct ResolveArgs {
 
 impl ResolveArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
-        if self.action == Action::Approve && variable("LEDGER_RUN_ID").is_some() {
-            return Err(Error::new(Code::Forbidden, "a job cannot approve its own calls: LEDGER_RUN_ID is set").hint(
-                "have a person approve it from another shell. This check only stops accidents: \
+        if !Role::Agent.may_decide(self.action) && variable("LEDGER_RUN_ID").is_some() {
+            let message = format!("a job cannot decide `{}` for its own calls: LEDGER_RUN_ID is set", self.action);
+            return Err(Error::new(Code::Forbidden, message).hint(
+                "have a person decide from another shell. This check only stops accidents: \
                  only a service's tokens keep an agent from approving",
             ));
         }

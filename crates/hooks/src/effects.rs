@@ -5,6 +5,7 @@ use ledger_core::model::Effect;
 use ledger_core::policy::shell::{Command, Part};
 use ledger_core::policy::{Globs, Rule, Subject, Terms};
 use ledger_core::protocol::Context;
+use ledger_core::protocol::Role;
 
 use super::event::ToolUse;
 use super::harness::Harness;
@@ -106,9 +107,10 @@ pub fn own_command(harness: &Harness, call: &ToolUse) -> Option<OwnCommand> {
         if names.contains(&part.program) { from_subcommand(&part.words).to_vec() } else { Vec::new() }
     };
     let acting: Vec<Vec<String>> = command.parts.iter().filter(|part| !part.harmless).map(words).collect();
+    let needs_a_person = |word: &str| word.parse().is_ok_and(|action| !Role::Agent.may_decide(action));
     let approves = |words: &[String]| {
         words.first().is_some_and(|verb| verb == "resolve")
-            && words.windows(2).any(|pair| pair[1] == "approve" && pair[0] != "--reason")
+            && words.windows(2).any(|pair| needs_a_person(&pair[1]) && pair[0] != "--reason")
     };
     let wrapped = command.parts.iter().flat_map(|part| &part.wrapped).map(|wrapped| &wrapped.words);
     let mut wrapped = wrapped.filter(|words| words.first().is_some_and(|program| names.contains(program)));

@@ -90,9 +90,9 @@ fn serve(harness: &Harness, options: &Options) -> Result<()> {
     let (call, is_before) = (event.tool_use().cloned(), matches!(event, Event::Before(_)));
     let hook = Hook { harness, input, place: Place::find(harness, input, call.is_some(), options), call, is_before };
     hook.say(match hook.call.as_ref().and_then(|call| effects::own_command(harness, call)) {
-        Some(OwnCommand::Approves) if is_before => {
-            Some(Reply::Deny("Only a person may approve a call. Ask them to run this command.".to_owned()))
-        }
+        Some(OwnCommand::Approves) if is_before => Some(Reply::Deny(
+            "Only a person may decide a call that awaits approval. Ask them to run this command.".to_owned(),
+        )),
         Some(_) => None,
         None => hook.handle(event).unwrap_or_else(|error| hook.failed(&error)),
     });

@@ -4,7 +4,7 @@ use ledger_client::Client;
 use ledger_core::json::tokens::member;
 use ledger_core::model::Action;
 use ledger_core::model::{Decision, RunStatus};
-use ledger_core::protocol::{CallGet, CallResolve, JobPacket, RunReconcile};
+use ledger_core::protocol::{CallGet, CallResolve, JobPacket, Role, RunReconcile};
 use ledger_core::render::text::listed;
 use ledger_core::{Code, Error, Json, Result};
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use super::message::{Message, items, joined, replace, text_at};
 
 pub const PACKET: &str = "ledger_packet";
 pub const RESOLVE: &str = "ledger_resolve";
+/// Those that settle a cut-off call.
 const ACTIONS: [Action; 4] = [Action::Adopt, Action::Rerun, Action::Fail, Action::Skip];
 
 fn definitions() -> [Value; 2] {
@@ -72,7 +73,8 @@ pub fn packet(client: &Client, jobs: &mut Jobs) -> Result<String> {
 pub fn resolve(client: &Client, jobs: &Jobs, args: &Json) -> Result<Decision> {
     let decision: CallResolve = args.read()?;
     if !ACTIONS.contains(&decision.action) {
-        return Err(Error::new(Code::Forbidden, format!("only a person can decide `{}`", decision.action))
+        let who = if Role::Agent.may_decide(decision.action) { "only `ledger resolve`" } else { "only a person" };
+        return Err(Error::new(Code::Forbidden, format!("{who} can decide `{}`", decision.action))
             .hint(format!("this tool takes {}", listed(ACTIONS))));
     }
     let idempotency_key = decision.idempotency_key.clone();

@@ -8,10 +8,10 @@ use axum::extract::State;
 use axum::http::Uri;
 use ledger_client::wire::{BATCH_REQUESTS, Batch, BatchAnswer, BatchAnswers};
 use ledger_core::limits::{MESSAGE_BYTES, VALUE_BYTES};
-use ledger_core::protocol::{Access, Authority, Envelope, Method, Request};
+use ledger_core::protocol::{Access, Authority, Envelope, Method, Permission, Request};
 use ledger_core::{Error, Json, Result};
 use ledger_engine::database::Backend;
-use ledger_engine::store::tokens::{Role, Token};
+use ledger_engine::store::tokens::Token;
 use serde_json::value::RawValue;
 
 use super::auth::Caller;
@@ -69,7 +69,7 @@ impl Service {
             sees: Some(ledger_client::process::liveness),
             policy: if ruled { self.policy.rules()? } else { Arc::default() },
             actor: Some(token.name.clone()),
-            restricted: token.role != Role::Operator,
+            restricted: !token.role.has(Permission::Operate),
         };
         if let Request::RunStart(start) = &mut envelope.request {
             // Even one that names its owner: other machines cannot see that process die.

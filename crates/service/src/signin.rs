@@ -9,8 +9,10 @@ use axum::http::header::{CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY, SET
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use ledger_core::model::Action;
 use serde::Deserialize;
 use serde_json::json;
+use strum::VariantArray;
 
 use super::auth::{Caller, require_same_origin};
 use super::problem::{self, HttpResult, Problem};
@@ -89,5 +91,9 @@ async fn sign_out(State(service): Shared, headers: HeaderMap) -> HttpResult {
 }
 
 async fn session(Caller(token): Caller) -> Response {
-    problem::json(&json!({ "name": token.name, "role": token.role }))
+    let role = token.role;
+    let may_decide: Vec<_> = Action::VARIANTS.iter().filter(|&&action| role.may_decide(action)).collect();
+    problem::json(
+        &json!({ "name": token.name, "role": role, "may_decide": may_decide, "may_reveal": role.may_reveal() }),
+    )
 }

@@ -4,10 +4,11 @@ use clap::Subcommand;
 use ledger_client::Use;
 use ledger_core::model::{Digest, Time};
 use ledger_core::protocol::Access;
+use ledger_core::protocol::Role;
 use ledger_core::render::text::{is_unsafe, one_line};
 use ledger_core::{Code, Error, Result};
 use ledger_engine::database::Engine;
-use ledger_engine::store::tokens::{Role, Token};
+use ledger_engine::store::tokens::Token;
 use serde_json::json;
 
 use super::{auth, open_database};

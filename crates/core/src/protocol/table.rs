@@ -8,7 +8,7 @@ use super::*;
 use crate::model::{Decision, RunView};
 use crate::render::summary::Summary;
 
-/// What an operation does to the store, and so who may call it.
+/// What an operation does to the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// Only reads, and masks secrets unless asked to reveal them.
@@ -42,7 +42,7 @@ pub trait Op: Serialize + DeserializeOwned + JsonSchema + Into<Request> {
 }
 
 macro_rules! operations {
-    ($($name:literal $op:ident -> $reply:ty, $access:ident;)*) => {
+    ($($name:literal $op:ident -> $reply:ty, $access:ident, $permission:ident;)*) => {
         /// An operation's name.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
         pub enum Method {
@@ -66,6 +66,11 @@ macro_rules! operations {
         impl Method {
             pub fn access(self) -> Access {
                 match self { $(Self::$op => Access::$access),* }
+            }
+
+            /// What any request of it needs. Some need more: see [`Role::may_ask`].
+            pub fn permission(self) -> Permission {
+                match self { $(Self::$op => Permission::$permission),* }
             }
 
             pub fn parse_params<'de, D: Deserializer<'de>>(self, from: D) -> Result<Request, D::Error> {
@@ -107,35 +112,36 @@ macro_rules! operations {
     };
 }
 
+// Name, params -> result, access, permission.
 operations! {
-    "run.start" RunStart -> Started, Write;
-    "run.update" RunUpdate -> RunView, Write;
-    "run.checkpoint" RunCheckpoint -> Checkpointed, Write;
-    "run.interrupt" RunInterrupt -> Checkpointed, Write;
-    "run.reconcile" RunReconcile -> Reconciled, Write;
-    "run.end" RunEnd -> RunView, Write;
-    "call.begin" CallBegin -> Begun, Write;
-    "call.attach" CallAttach -> Finished, WriteLightly;
-    "call.finish" CallFinish -> Finished, Write;
-    "call.release" CallRelease -> Decision, Write;
-    "call.resolve" CallResolve -> Decision, Write;
-    "call.query" CallQuery -> CallPage, Read;
-    "call.get" CallGet -> CallHistory, Read;
-    "call.redact" CallRedact -> Redacted, Administer;
-    "job.list" JobList -> JobPage, Read;
-    "job.get" JobGet -> JobInfo, Read;
-    "job.events" JobEvents -> EventPage, Read;
-    "job.packet" JobPacket -> RenderedPacket, Read;
-    "job.summary" JobSummary -> Summary, Read;
-    "job.charter" JobCharter -> Relaunch, ReadExact;
-    "job.prune" JobPrune -> Pruned, Administer;
-    "transcript.repair" TranscriptRepair -> Repaired, Read;
-    "checkpoint.list" CheckpointList -> Checkpoints, Read;
-    "checkpoint.get" CheckpointGet -> CheckpointShown, Read;
-    "checkpoint.prune" CheckpointPrune -> CheckpointsPruned, Administer;
-    "blob.put" BlobPut -> BlobStored, WriteLightly;
-    "blob.get" BlobGet -> Blob, ReadExact;
-    "ledger.verify" LedgerVerify -> Verified, Read;
+    "run.start" RunStart -> Started, Write, RunJobs;
+    "run.update" RunUpdate -> RunView, Write, RunJobs;
+    "run.checkpoint" RunCheckpoint -> Checkpointed, Write, RunJobs;
+    "run.interrupt" RunInterrupt -> Checkpointed, Write, RunJobs;
+    "run.reconcile" RunReconcile -> Reconciled, Write, RunJobs;
+    "run.end" RunEnd -> RunView, Write, RunJobs;
+    "call.begin" CallBegin -> Begun, Write, RunJobs;
+    "call.attach" CallAttach -> Finished, WriteLightly, RunJobs;
+    "call.finish" CallFinish -> Finished, Write, RunJobs;
+    "call.release" CallRelease -> Decision, Write, RunJobs;
+    "call.resolve" CallResolve -> Decision, Write, RunJobs;
+    "call.query" CallQuery -> CallPage, Read, Inspect;
+    "call.get" CallGet -> CallHistory, Read, Inspect;
+    "call.redact" CallRedact -> Redacted, Administer, Operate;
+    "job.list" JobList -> JobPage, Read, Inspect;
+    "job.get" JobGet -> JobInfo, Read, Inspect;
+    "job.events" JobEvents -> EventPage, Read, Inspect;
+    "job.packet" JobPacket -> RenderedPacket, Read, Inspect;
+    "job.summary" JobSummary -> Summary, Read, Inspect;
+    "job.charter" JobCharter -> Relaunch, ReadExact, RunJobs;
+    "job.prune" JobPrune -> Pruned, Administer, Operate;
+    "transcript.repair" TranscriptRepair -> Repaired, Read, Inspect;
+    "checkpoint.list" CheckpointList -> Checkpoints, Read, Inspect;
+    "checkpoint.get" CheckpointGet -> CheckpointShown, Read, Inspect;
+    "checkpoint.prune" CheckpointPrune -> CheckpointsPruned, Administer, Operate;
+    "blob.put" BlobPut -> BlobStored, WriteLightly, RunJobs;
+    "blob.get" BlobGet -> Blob, ReadExact, RunJobs;
+    "ledger.verify" LedgerVerify -> Verified, Read, Inspect;
 }
 
 impl Method {

@@ -7,6 +7,7 @@ use super::describe;
 use super::text::{code, listed};
 use crate::model::{Call, CallStatus, CallView, Effect, Key, Style};
 use crate::policy::shell::quote;
+use crate::protocol::Role;
 
 /// How many calls one message spells out.
 pub const LISTED_CALLS: usize = 20;
@@ -47,7 +48,7 @@ impl Audience {
     fn decide(&self, call: &CallView, action: &str, reason: &str) -> String {
         let key = call.idempotency_key.short();
         let stdout = action == "adopt" && call.exec;
-        match self.resolve_tool.as_ref().filter(|_| !matches!(action, "approve" | "deny" | "same")) {
+        match self.resolve_tool.as_ref().filter(|_| action.parse().is_ok_and(|action| Role::Agent.may_decide(action))) {
             Some(tool) => {
                 let result = if stdout { r#", "result": """# } else { "" };
                 format!(r#"{tool} {{"idempotency_key": "{key}", "action": "{action}", "reason": "{reason}"{result}}}"#)

@@ -3,13 +3,9 @@
 use serde::Serialize;
 
 use super::{Row, Store, params};
-use ledger_core::model::{Digest, Time, word_enum};
+use ledger_core::model::{Digest, Time};
+use ledger_core::protocol::Role;
 use ledger_core::{Error, Result};
-
-word_enum! {
-    /// What a token's holder may do.
-    Role { Agent, Operator, Auditor }
-}
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Token {

@@ -142,7 +142,7 @@ export async function callPanel(context, key, { titleTag, onSettled }) {
       callFacts(call),
       argumentsPart(history, older),
       outcomeParts(call),
-      obstacles(history, showing, context.session.role === "operator", reload),
+      obstacles(history, showing, context.session.may_reveal, reload),
       settleForm(context, history, { unseen, draft, onSettled }),
       section("History", historyList(history)),
     ];

@@ -72,9 +72,9 @@ function refusal(problem, context) {
 
 /** `unseen` says how the arguments on screen fall short; `draft` is the form that this one replaces. */
 export function settleForm(context, { call, actions, events }, { unseen, draft, onSettled }) {
-  const { role, name } = context.session;
+  const { role, name, may_decide } = context.session;
   // The service would refuse anyway; this spares filling in a form for nothing.
-  const mayDecide = role === "operator" || (role === "agent" && call.status !== "awaiting_approval");
+  const mayDecide = actions.some((action) => may_decide.includes(action));
   if (!actions.length) return null;
   if (!mayDecide) return !call.finished_at && h("p.dim", `Signed in as an ${role}, you cannot decide on this call.`);
 
