@@ -104,3 +104,13 @@ fn the_error_of_a_file_or_a_store_is_the_source() {
     let error = open(".ledger", no_server.as_ref());
     assert!(error.source().unwrap().source().unwrap().is::<std::io::Error>(), "{error:?}");
 }
+
+#[test]
+fn the_error_of_a_connection_to_a_service_is_the_source() {
+    let (mut service, space) = (Service::start(&[]), Space::sqlite());
+    service.process.kill();
+    let builder = Ledger::builder().home(space.path(".ledger")).db(format!("http://{}", service.address));
+    let error = builder.token(&service.operator).open().and_then(|ledger| ledger.packet("job")).unwrap_err();
+    assert_eq!(error.code, Code::Unavailable);
+    assert!(error.source().unwrap().to_string().contains("refused"), "{error:?}");
+}

@@ -26,8 +26,10 @@ impl CallIdentity {
     }
 }
 
+type Entry = (CallIdentity, Receipt<Json>);
+
 #[derive(Clone, Default)]
-pub struct Unclaimed(Arc<Mutex<Vec<(CallIdentity, Receipt<Json>)>>>);
+pub struct Unclaimed(Arc<Mutex<Vec<Entry>>>);
 
 impl Unclaimed {
     pub fn take(&self, call: &CallIdentity) -> Option<Receipt<Json>> {
@@ -44,7 +46,7 @@ impl Unclaimed {
 /// A receipt on its way from the pool to its future. Dropped on the way, it is kept for the retry.
 pub struct Delivery {
     unclaimed: Unclaimed,
-    content: Option<(CallIdentity, Receipt<Json>)>,
+    content: Option<Entry>,
 }
 
 impl Delivery {

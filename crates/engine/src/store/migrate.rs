@@ -42,5 +42,5 @@ pub fn apply(connection: &mut Connection) -> Result<()> {
     transaction
         .execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {}", MIGRATIONS.len()))
         .map_err(translate)?;
-    Ok(transaction.commit().map_err(translate)?)
+    transaction.commit().map_err(translate)
 }
