@@ -27,6 +27,6 @@ mod api;
 #[cfg(feature = "async")]
 pub use api::{AsyncLedger, AsyncRun};
 pub use api::{Builder, CallError, Executing, Ledger, Probe, Receipt, Run, Tool, ToolError};
-pub use ledger_core::model::{Action, CallStatus, Effect};
+pub use ledger_core::model::{Action, CallStatus, Effect, Observed};
 pub use ledger_core::protocol::{self as ops, RunStart};
 pub use ledger_core::{Code, Error, Json, Result, limits, model, policy};

@@ -150,7 +150,7 @@ fn fill(folder: &Path, jobs: u32, calls: u32) {
                     Envelope::new(CallFinish {
                         run_id,
                         call_id,
-                        status,
+                        status: Some(status),
                         result: Some(json!(result).into()),
                         ..CallFinish::default()
                     }),

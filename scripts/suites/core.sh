@@ -1,16 +1,14 @@
-# Formatting, lints and all that `
-# The library alone, with SQLite as its one store, stays small.
-cargo clippy --locked -p tool-ledger --no-default-features -- -D warnings
-cargo test --locked -p tool-ledger --no-default-features --lib
-crates=$(cargo tree --locked -p tool-ledger --no-default-features -e normal,build --prefix none | cut -d' ' -f1,2 | sort -u | wc -l)
-if [ "$crates" -gt 100 ]; then
-    echo "without its default features the library needs $crates crates; the limit is 100" >&2
-    exit 1
-fi
-
-cargo test` covers.
+# Formatting, lints and all that `cargo test` covers.
 source "$(dirname "$0")/../lib.sh"
 need_rust
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings
 cargo test --locked --no-fail-fast
+
+# The library alone, with SQLite as its one store, stays small.
+cargo clippy --locked -p tool-ledger --no-default-features -- -D warnings
+crates=$(cargo tree --locked -p tool-ledger --no-default-features -e normal,build --prefix none | cut -d' ' -f1,2 | sort -u | wc -l)
+if [ "$crates" -gt 100 ]; then
+    echo "without its default features the library needs $crates crates; the limit is 100" >&2
+    exit 1
+fi

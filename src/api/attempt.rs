@@ -9,9 +9,10 @@ use serde_json::json;
 use tracing::Span;
 use tracing::field::display;
 
+use super::errors::message_of;
 use super::{CallError, Executing, Receipt, Run, ToolError};
-use ledger_core::model::{CallStatus, Effect, Ending, Key};
-use ledger_core::protocol::{Begun, CallBegin, CallFinish, Finished, HoldReason, Verdict};
+use ledger_core::model::{CallStatus, Effect, Ending, Key, Observed};
+use ledger_core::protocol::{Begun, CallBegin, CallFinish, Finished, Replay};
 use ledger_core::{Json, Result};
 
 /// How long a diverged call waits for other threads to ask for the older calls.
@@ -22,7 +23,7 @@ const LONE_LAPSE_WAIT_MS: u32 = 200;
 /// What is left to do for a call that is not held.
 pub enum Step<R: Deref<Target = Run>> {
     Execute(Attempt<R>),
-    Replay(Box<Begun>),
+    Replay(Box<Replay>),
 }
 
 /// Asks the ledger whether the tool may run. This blocks.
@@ -31,28 +32,29 @@ pub fn begin<R: Deref<Target = Run>>(run: R, mut request: CallBegin, span: &Span
     let run = InFlight(run);
     request.wait_ms = if is_alone { LONE_LAPSE_WAIT_MS } else { LAPSE_WAIT_MS };
     let begun = run.0.ledger.request(request)?;
-    let key = begun.idempotency_key;
-    run.0.released.lock().remove(&key);
-    span.record("key", display(key)).record("verdict", display(begun.verdict));
-    match begun.verdict {
-        Verdict::Execute => {
-            let number = begun.attempt.unwrap_or(1);
-            let call = Executing { idempotency_key: key, attempt: number, external_id: None, cost_usd: None };
+    let key = begun.idempotency_key();
+    span.record("key", display(key)).record("verdict", begun.verdict());
+    match begun {
+        Begun::Execute(execution) => {
+            let number = execution.attempt;
+            let call = Executing {
+                idempotency_key: key,
+                downstream_key: execution.downstream_key,
+                attempt: number,
+                external_id: None,
+                cost_usd: None,
+            };
             Ok(Step::Execute(Attempt {
                 run,
                 key,
                 number,
-                is_write: begun.effect != Some(Effect::Read),
+                is_write: execution.effect != Effect::Read,
                 call,
                 stage: Stage::NotStarted,
             }))
         }
-        Verdict::Replay => Ok(Step::Replay(Box::new(begun))),
-        Verdict::Hold => Err(CallError::Held {
-            key,
-            reason: begun.reason.unwrap_or(HoldReason::InDoubt),
-            message: begun.message.unwrap_or_default(),
-        }),
+        Begun::Replay(replay) => Ok(Step::Replay(Box::new(replay))),
+        Begun::Hold(hold) => Err(CallError::Held { key, reason: hold.reason, message: hold.message }),
     }
 }
 
@@ -112,22 +114,26 @@ impl<R: Deref<Target = Run>> Drop for Attempt<R> {
             Stage::Started => "the tool's future was dropped, or it panicked",
         };
         // If this fails, the call stays running, and is in doubt once its run is over.
-        _ = self.finish(without_result(Ending::InDoubt, message));
+        _ = self.finish(report_of(Observed { cancelled: true, text: message.to_owned(), ..Observed::default() }));
     }
 }
 
 /// What the ledger is told about a tool's outcome.
 pub fn report<T: Serialize>(outcome: &Result<T, ToolError>) -> CallFinish {
     match outcome.as_ref().map(Json::of) {
-        Ok(Ok(result)) => CallFinish { status: Ending::Succeeded, result: Some(result), ..CallFinish::default() },
+        Ok(Ok(result)) => CallFinish { status: Some(Ending::Succeeded), result: Some(result), ..CallFinish::default() },
         // A result with no JSON form does not undo the success.
-        Ok(Err(fault)) => without_result(Ending::Succeeded, &fault.message),
-        Err(fault) => without_result(if fault.in_doubt { Ending::InDoubt } else { Ending::Failed }, &fault.message),
+        Ok(Err(fault)) => CallFinish {
+            status: Some(Ending::Succeeded),
+            error: Some(error_json(&fault.message)),
+            ..CallFinish::default()
+        },
+        Err(fault) => report_of(*fault.seen.clone()),
     }
 }
 
-fn without_result(status: Ending, message: &str) -> CallFinish {
-    CallFinish { status, error: Some(error_json(message)), ..CallFinish::default() }
+fn report_of(seen: Observed) -> CallFinish {
+    CallFinish { error: Some(error_json(&seen.text)), observed: Some(seen), ..CallFinish::default() }
 }
 
 fn error_json(message: &str) -> Json {
@@ -138,35 +144,40 @@ fn error_json(message: &str) -> Json {
 pub fn executed<T>(outcome: Result<T, ToolError>, finished: &Finished) -> Result<Receipt<T>, CallError> {
     let key = finished.idempotency_key;
     match outcome {
-        Ok(value) => Ok(Receipt { value, key, replay_of: None }),
-        Err(ToolError { message, source, .. }) if finished.status == CallStatus::Failed => {
-            Err(CallError::Failed { key, error: error_json(&message), replayed: None, source })
+        Ok(value) => Ok(Receipt { value, key, replay_of: None, differs: Vec::new() }),
+        Err(ToolError { seen, source }) if finished.status == CallStatus::Failed && !finished.unproven => {
+            Err(CallError::Failed { key, error: error_json(&seen.text), replayed: None, source })
         }
-        Err(ToolError { message, source, .. }) => Err(CallError::InDoubt { key, message, source }),
+        Err(ToolError { seen, source }) => Err(CallError::InDoubt { key, message: seen.text, source }),
     }
 }
 
 /// What the caller gets for a tool that ran earlier.
-pub fn replay<T: DeserializeOwned>(begun: Begun) -> Result<Receipt<T>, CallError> {
-    let key = begun.idempotency_key;
-    if begun.status == Some(CallStatus::Failed) {
+pub fn replay<T: DeserializeOwned>(replay: Replay) -> Result<Receipt<T>, CallError> {
+    let key = replay.idempotency_key;
+    if replay.unproven {
+        // The same variant as when it ran, so that the caller takes the same branch.
+        let message = message_of(&replay.error.unwrap_or_default()).into_owned();
+        return Err(CallError::InDoubt { key, message, source: None });
+    }
+    if replay.status == CallStatus::Failed {
         return Err(CallError::Failed {
             key,
-            error: begun.error.unwrap_or_default(),
-            replayed: begun.notice,
+            error: replay.error.unwrap_or_default(),
+            replayed: replay.notice,
             source: None,
         });
     }
-    if let (Some(fault), Some(CallStatus::Succeeded)) = (&begun.error, begun.status) {
+    if let (Some(fault), CallStatus::Succeeded) = (&replay.error, replay.status) {
         return Err(ledger_core::Error::invalid(format!(
             "call {} succeeded, but its result was not stored: {fault:?}",
             key.short()
         ))
         .into());
     }
-    match begun.result.unwrap_or_default().read() {
-        Ok(value) => Ok(Receipt { value, key, replay_of: begun.finished_at }),
-        Err(_) if begun.status == Some(CallStatus::Skipped) => Err(CallError::Skipped { key }),
+    match replay.result.unwrap_or_default().read() {
+        Ok(value) => Ok(Receipt { value, key, replay_of: Some(replay.finished_at), differs: replay.differs }),
+        Err(_) if replay.status == CallStatus::Skipped => Err(CallError::Skipped { key }),
         Err(fault) => Err(fault
             .hint(format!("call {} succeeded; read its receipt as the type that it was stored with", key.short()))
             .into()),

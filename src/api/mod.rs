@@ -5,6 +5,7 @@ mod builder;
 mod errors;
 #[cfg(feature = "async")]
 mod nonblocking;
+mod parent;
 mod run;
 mod tool;
 
@@ -72,9 +73,11 @@ impl Ledger {
     /// use tool_ledger::{Effect, Ledger, policy::Rule};
     ///
     /// let rule = Rule { effect: Some(Effect::Once), key_fields: vec!["to".into()], ..Rule::for_tool("greet") };
-    /// let run = Ledger::in_memory()?.with_rule(rule)?.start("welcome")?;
+    /// let ledger = Ledger::in_memory()?.with_rule(rule)?;
+    /// let run = ledger.start("welcome")?;
     /// let first: u32 = run.call("greet", &json!({"to": "ana", "text": "Hello"}), |_| Ok(1))?;
-    /// let again: u32 = run.call("greet", &json!({"to": "ana", "text": "Hi"}), |_| Ok(2))?;
+    /// drop(run); // A crash.
+    /// let again: u32 = ledger.start("welcome")?.call("greet", &json!({"to": "ana", "text": "Hi"}), |_| Ok(2))?;
     /// assert_eq!((first, again), (1, 1));
     /// # Ok::<(), tool_ledger::CallError>(())
     /// ```
@@ -108,7 +111,7 @@ impl Ledger {
             action,
             reason: reason.to_owned(),
             result,
-            last_event: None,
+            ..CallResolve::default()
         })
     }
 

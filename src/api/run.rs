@@ -1,12 +1,10 @@
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{CallError, Executing, Ledger, Tool, ToolError};
-use ledger_core::model::{Action, Failure, Key, RunStatus, RunView};
+use ledger_core::model::{Failure, Key, RunStatus, RunView};
 use ledger_core::protocol::{CallRelease, RunCheckpoint, RunEnd, RunInterrupt, Started};
 use ledger_core::{Json, Result};
 
@@ -17,19 +15,11 @@ pub struct Run {
     ended: AtomicBool,
     /// Calls that are being asked for or executed now.
     pub(super) in_flight: AtomicUsize,
-    /// Calls that were cancelled before their tools started, and have not been asked for since.
-    pub(super) released: Mutex<HashSet<Key>>,
 }
 
 impl Run {
     pub(super) fn new(ledger: Ledger, started: Started) -> Self {
-        Self {
-            ledger,
-            started,
-            ended: AtomicBool::new(false),
-            in_flight: AtomicUsize::new(0),
-            released: Mutex::default(),
-        }
+        Self { ledger, started, ended: AtomicBool::new(false), in_flight: AtomicUsize::new(0) }
     }
 
     pub fn id(&self) -> &str {
@@ -80,11 +70,6 @@ impl Run {
 
     /// Ends the run as succeeded. Refused, with the run still live, while a call is unfinished.
     pub fn succeed(&self) -> Result<RunView> {
-        let released = std::mem::take(&mut *self.released.lock());
-        for key in released {
-            // If this fails and the call is still owed, the end is refused and names it.
-            _ = self.ledger.resolve(key, Action::Skip, "cancelled before it started, and not asked for again", None);
-        }
         self.end(RunStatus::Succeeded, None)
     }
 
@@ -107,9 +92,13 @@ impl Run {
     /// Hands back a call that was cleared to execute, so that a retry executes it.
     pub(super) fn release(&self, key: Key) {
         let reason = "not started: its caller was cancelled first".to_owned();
-        if self.ledger.request(CallRelease { run_id: self.id().to_owned(), idempotency_key: key, reason }).is_ok() {
-            self.released.lock().insert(key);
-        }
+        // If this fails, the call stays running, and is in doubt once its run is over.
+        _ = self.ledger.request(CallRelease {
+            run_id: self.id().to_owned(),
+            idempotency_key: key,
+            reason,
+            abandoned: true,
+        });
     }
 
     fn end(&self, status: RunStatus, failure: Option<Failure>) -> Result<RunView> {

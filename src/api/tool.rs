@@ -4,7 +4,7 @@ use tracing::Span;
 use tracing::field::Empty;
 
 use super::attempt::{self, Step};
-use super::{CallError, Run, ToolError};
+use super::{CallError, Run, ToolError, parent};
 use ledger_core::model::{Effect, Key, Time};
 use ledger_core::protocol::CallBegin;
 use ledger_core::{Json, Result};
@@ -31,8 +31,10 @@ pub struct Tool<'a, R = Run> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Executing {
-    /// The same on every attempt. Pass it on as the `Idempotency-Key`.
+    /// What the ledger knows the call by.
     pub idempotency_key: Key,
+    /// Pass it on as the `Idempotency-Key`. It changes only when nothing can have happened under it.
+    pub downstream_key: Key,
     pub attempt: u32,
     pub external_id: Option<String>,
     pub cost_usd: Option<f64>,
@@ -46,11 +48,21 @@ pub struct Receipt<T> {
     pub key: Key,
     /// When the call ran, if this is a replay.
     pub replay_of: Option<Time>,
+    /// In a replay by `key_fields`: the fields whose new values were not applied.
+    pub differs: Vec<String>,
 }
 
 impl<'a, R> Tool<'a, R> {
     pub(super) fn new(run: &'a R, run_id: &str, name: &str) -> Self {
-        Self { run, begin: CallBegin { run_id: run_id.to_owned(), tool: name.to_owned(), ..CallBegin::default() } }
+        Self {
+            run,
+            begin: CallBegin {
+                run_id: run_id.to_owned(),
+                tool: name.to_owned(),
+                parent: parent::current(),
+                ..CallBegin::default()
+            },
+        }
     }
 
     /// The default is [`Effect::Write`].
@@ -68,6 +80,18 @@ impl<'a, R> Tool<'a, R> {
     /// The harness's own id for the call, as a label.
     pub fn call_id(mut self, call_id: impl Into<String>) -> Self {
         self.begin.call_id = Some(call_id.into());
+        self
+    }
+
+    /// Names the very request, as `REPLY/CALL`. The same origin, tool and arguments are the same call, in any run.
+    pub fn origin(mut self, origin: impl Into<String>) -> Self {
+        self.begin.origin = Some(origin.into());
+        self
+    }
+
+    /// The call inside which this one is made. It is known by itself, except on a thread or task that the tool starts.
+    pub fn parent(mut self, parent: Key) -> Self {
+        self.begin.parent = Some(parent);
         self
     }
 
@@ -119,11 +143,12 @@ impl Tool<'_> {
         self.begin.args = Json::of(args)?;
         let steps = || match attempt::begin(self.run, self.begin, &span)? {
             Step::Execute(mut attempt) => {
-                let outcome = tool(attempt.start());
+                let call = attempt.start();
+                let outcome = parent::inside(call.idempotency_key, || tool(call));
                 let finished = attempt.finish(attempt::report(&outcome))?;
                 attempt::executed(outcome, &finished)
             }
-            Step::Replay(begun) => attempt::replay(*begun),
+            Step::Replay(replay) => attempt::replay(*replay),
         };
         span.in_scope(steps).inspect_err(|error| record_error(&span, error))
     }

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 use tool_ledger::model::{Ending, Key};
-use tool_ledger::ops::{CallBegin, CallFinish, JobGet, LedgerVerify, Verdict};
+use tool_ledger::ops::{Begun, CallBegin, CallFinish, JobGet, LedgerVerify};
 use tool_ledger::{Action, CallStatus, Effect, Json, Ledger, Run, RunStart};
 
 #[derive(Debug, Clone)]
@@ -62,28 +62,29 @@ impl Harness<'_> {
             ..CallBegin::default()
         };
         let begun = self.ledger.request(begin).unwrap();
-        let key = begun.idempotency_key;
-        match begun.verdict {
-            Verdict::Replay => {
-                return Ok(begun
+        let key = begun.idempotency_key();
+        let attempt = match begun {
+            Begun::Replay(replay) => {
+                return Ok(replay
                     .result
-                    .filter(|_| begun.status == Some(CallStatus::Succeeded))
+                    .filter(|_| replay.status == CallStatus::Succeeded)
                     .map(|result| result.read().unwrap()));
             }
-            Verdict::Hold => panic!("an unchanged job is held: {:?}", begun.message),
-            Verdict::Execute => self.point(Some(key))?,
-        }
+            Begun::Hold(hold) => panic!("an unchanged job is held: {}", hold.message),
+            Begun::Execute(execution) => execution.attempt,
+        };
+        self.point(Some(key))?;
         let answer = (!step.fails).then(|| argument + self.world.writes.len() as u64);
         if step.effect.is_write() && !step.fails {
             self.world.writes.push((tool.to_owned(), argument));
         }
-        self.world.answers.push((key, begun.attempt.unwrap(), answer));
+        self.world.answers.push((key, attempt, answer));
         self.point(Some(key))?;
         let status = if step.fails { Ending::Failed } else { Ending::Succeeded };
         let finish = CallFinish {
             run_id,
             idempotency_key: Some(key),
-            status,
+            status: Some(status),
             result: Some(json!(answer).into()),
             ..CallFinish::default()
         };

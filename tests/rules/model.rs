@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 use tool_ledger::CallStatus::*;
 use tool_ledger::model::{Ending, Key};
-use tool_ledger::ops::{CallBegin, CallFinish, CallQuery, CallResolve, HoldReason, LedgerVerify, Verdict};
+use tool_ledger::ops::{Begun, CallBegin, CallFinish, CallQuery, CallResolve, HoldReason, LedgerVerify};
 use tool_ledger::{Action, CallStatus, Code, Effect, Ledger};
 
 use crate::support::Space;
@@ -31,33 +31,46 @@ struct Modelled {
     cut_offs: u32,
     seen: bool,
     asked: bool,
+    /// Failures that were seen before it was asked for again, and how many of them this run has had.
+    history: usize,
+    history_seen: usize,
 }
 
-type Answer = (Verdict, Option<HoldReason>);
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Verdict {
+    Execute,
+    Replay,
+    Hold(HoldReason),
+}
 
 fn reconcile(call: &mut Modelled) {
     call.status = if call.effect.is_write() || call.cut_offs >= 3 { InDoubt } else { Pending };
 }
 
 /// The verdict, and the position of the call that it is about, which is new if past the end.
-fn begin(calls: &mut [Modelled], effect: Effect, argument: u8) -> (Answer, Option<usize>) {
-    let hold = |reason| (Verdict::Hold, Some(reason));
+fn begin(calls: &mut [Modelled], effect: Effect, argument: u8) -> (Verdict, Option<usize>) {
+    let hold = Verdict::Hold;
     let family = || calls.iter().filter(|call| call.effect == effect && effect.is_write());
     let blocked = effect == Effect::Once && family().any(|call| call.status == InDoubt);
     let diverges = family().any(|call| call.executed && !call.asked);
     let twin = |call: &Modelled| (call.effect, call.argument) == (effect, argument);
     let matched =
         calls.iter().position(|call| twin(call) && (effect == Effect::Once || !call.seen && call.status != Running));
+    if let Some(call) = matched.map(|position| &mut calls[position]).filter(|call| call.history_seen < call.history) {
+        call.history_seen += 1;
+        call.asked = true;
+        return (Verdict::Replay, None);
+    }
     if let Some(call) = matched.map(|position| &mut calls[position]).filter(|call| call.status == InDoubt) {
         reconcile(call);
     }
     match matched.map(|position| &calls[position]).map(|call| (call.status, call.seen)) {
-        None | Some((AwaitingApproval, _)) if blocked => (hold(HoldReason::InDoubt), None),
+        None | Some((AwaitingApproval | Pending, _) | (Failed, true)) if blocked => (hold(HoldReason::InDoubt), None),
         None | Some((AwaitingApproval, _)) if diverges => (hold(HoldReason::Diverged), matched.or(Some(calls.len()))),
         None | Some((AwaitingApproval | Pending, _) | (Failed, true)) => {
-            ((Verdict::Execute, None), matched.or(Some(calls.len())))
+            (Verdict::Execute, matched.or(Some(calls.len())))
         }
-        Some((Succeeded | Skipped | Failed, _)) => ((Verdict::Replay, None), matched),
+        Some((Succeeded | Skipped | Failed, _)) => (Verdict::Replay, matched),
         Some((InDoubt, _)) => (hold(HoldReason::InDoubt), matched),
         Some((Running, _)) => (hold(HoldReason::Running), matched),
     }
@@ -80,10 +93,15 @@ fn play(ledger: &Ledger, operations: &[Operation]) {
                     ..CallBegin::default()
                 };
                 let begun = ledger.request(asked).unwrap();
-                assert_eq!((begun.verdict, begun.reason), expected, "{operation:?} on {calls:#?}");
+                let verdict = match &begun {
+                    Begun::Execute(_) => Verdict::Execute,
+                    Begun::Replay(_) => Verdict::Replay,
+                    Begun::Hold(hold) => Verdict::Hold(hold.reason),
+                };
+                assert_eq!(verdict, expected, "{operation:?} on {calls:#?}");
                 let Some(position) = position else { continue };
                 if position == calls.len() {
-                    let (key, status) = (begun.idempotency_key, AwaitingApproval);
+                    let (key, status) = (begun.idempotency_key(), AwaitingApproval);
                     calls.push(Modelled {
                         key,
                         effect,
@@ -93,12 +111,18 @@ fn play(ledger: &Ledger, operations: &[Operation]) {
                         cut_offs: 0,
                         seen: false,
                         asked: true,
+                        history: 0,
+                        history_seen: 0,
                     });
                 }
                 let call = &mut calls[position];
-                assert_eq!(begun.idempotency_key, call.key);
-                (call.asked, call.seen) = (true, begun.verdict == Verdict::Replay);
-                if begun.verdict == Verdict::Execute {
+                assert_eq!(begun.idempotency_key(), call.key);
+                if verdict == Verdict::Execute && call.status == Failed {
+                    call.history += 1;
+                    call.history_seen += 1;
+                }
+                (call.asked, call.seen) = (true, verdict == Verdict::Replay);
+                if verdict == Verdict::Execute {
                     (call.status, call.executed) = (Running, true);
                 }
             }
@@ -109,11 +133,16 @@ fn play(ledger: &Ledger, operations: &[Operation]) {
                     .request(CallFinish {
                         run_id,
                         idempotency_key: Some(call.key),
-                        status: ending,
+                        status: Some(ending),
                         ..CallFinish::default()
                     })
                     .unwrap();
-                (call.status, call.seen) = (ending.into(), ending != Ending::InDoubt);
+                call.status = match ending {
+                    Ending::Succeeded => Succeeded,
+                    Ending::Failed => Failed,
+                    Ending::InDoubt => InDoubt,
+                };
+                call.seen = ending != Ending::InDoubt;
                 call.cut_offs =
                     if ending == Ending::Succeeded { 0 } else { call.cut_offs + u32::from(ending == Ending::InDoubt) };
             }
@@ -147,6 +176,7 @@ fn play(ledger: &Ledger, operations: &[Operation]) {
                 for call in &mut calls {
                     (call.seen, call.asked, call.cut_offs) =
                         (false, false, call.cut_offs + u32::from(call.status == Running));
+                    call.history_seen = 0;
                     if matches!(call.status, Running | InDoubt) {
                         reconcile(call);
                     }

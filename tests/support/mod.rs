@@ -5,6 +5,7 @@
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
 pub mod dice;
+pub mod outcomes;
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};

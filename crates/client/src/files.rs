@@ -66,8 +66,9 @@ impl Client {
     }
 
     pub(crate) fn watch_files(&self, begin: &CallBegin, begun: &mut Begun) {
-        let watch = begun.watch.take();
-        if begun.verdict != ledger_core::protocol::Verdict::Execute || watch.is_none() && begin.outputs.is_empty() {
+        let Begun::Execute(execution) = begun else { return };
+        let watch = execution.watch.take();
+        if watch.is_none() && begin.outputs.is_empty() {
             return;
         }
         let stamped = |workspace: Option<String>, files: BTreeMap<String, Digest>| {
@@ -79,7 +80,7 @@ impl Client {
         };
         let others = watch.into_iter().flat_map(|watch| stamped(watch.workspace, watch.files)).collect();
         let watched = Watched { call_id: begin.call_id.clone(), declared: begin.outputs.clone(), others };
-        self.watched.lock().insert((begin.run_id.clone(), begun.idempotency_key), watched);
+        self.watched.lock().insert((begin.run_id.clone(), execution.idempotency_key), watched);
     }
 
     /// Adds the outputs that the begin declared, and returns the other files that have changed since.

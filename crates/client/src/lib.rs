@@ -24,6 +24,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use home::Home;
+pub use lease::Keeper;
 pub use ledger_engine::settings_file::read_settings_file;
 use parking_lot::Mutex;
 pub use policy_file::PolicyFile;
@@ -69,7 +70,7 @@ pub struct Client {
 struct OwnRun {
     job: String,
     trace_id: Option<String>,
-    _lease: Option<lease::Keeper>,
+    _lease: Option<Keeper>,
 }
 
 impl Client {
@@ -101,6 +102,16 @@ impl Client {
     /// The ids of the runs that it started and has not ended.
     pub fn open_runs(&self) -> Vec<String> {
         self.runs.lock().keys().cloned().collect()
+    }
+
+    /// The lease that a running command needs, where other machines cannot see its process.
+    pub fn call_lease_s(&self) -> Option<f64> {
+        self.holds_leases.then_some(lease::SECONDS)
+    }
+
+    /// Keeps that lease, even once the call's run is over.
+    pub fn keep_call_alive(&self, run_id: &str, key: Key) -> Option<Keeper> {
+        self.call_lease_s().map(|seconds| Keeper::of_call(&self.backend, run_id, key, seconds))
     }
 
     /// Performs one operation.
@@ -233,7 +244,7 @@ impl Client {
         let result = result.inspect_err(|error| self.note_if_unended(&envelope.request, error));
         let result = result.and_then(|reply| self.follow_up(&envelope, reply));
         match &result {
-            Ok(Reply::CallBegin(begun)) => tracing::debug!(verdict = %begun.verdict, key = %begun.idempotency_key),
+            Ok(Reply::CallBegin(begun)) => tracing::debug!(verdict = begun.verdict(), key = %begun.idempotency_key()),
             Ok(_) => tracing::debug!("done"),
             Err(error) => tracing::debug!(error.type = %error.code, "refused"),
         }
@@ -319,7 +330,7 @@ impl Client {
             let lease = started
                 .lease_s
                 .filter(|_| self.holds_leases)
-                .map(|seconds| lease::Keeper::start(&self.backend, &started.run_id, seconds));
+                .map(|seconds| Keeper::of_run(&self.backend, &started.run_id, seconds));
             self.runs
                 .lock()
                 .insert(started.run_id.clone(), OwnRun { job: started.job.clone(), trace_id, _lease: lease });

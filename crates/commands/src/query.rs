@@ -17,7 +17,7 @@ use ledger_console::table::{self, local};
 /// How many of the newest calls a terminal shows unless told otherwise.
 const SCREENFUL: u32 = 50;
 const TABLE_VALUE_CHARS: u32 = 600;
-const CSV_HEADER: [&str; 16] = [
+const CSV_HEADER: [&str; 17] = [
     "idempotency_key",
     "job",
     "run_id",
@@ -34,6 +34,7 @@ const CSV_HEADER: [&str; 16] = [
     "decided_by",
     "external_id",
     "cost_usd",
+    "unproven",
 ];
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -55,7 +56,7 @@ Examples:
   ledger query 3f9a01c2")]
 pub struct QueryArgs {
     /// Show the whole history of the call with this key or prefix
-    #[arg(conflicts_with_all = ["job", "run", "tool", "status", "effect", "since", "until", "text", "limit", "cursor"])]
+    #[arg(conflicts_with_all = ["job", "run", "tool", "status", "unproven", "effect", "since", "until", "text", "limit", "cursor"])]
     key: Option<String>,
     #[arg(long)]
     job: Option<String>,
@@ -67,6 +68,9 @@ pub struct QueryArgs {
     tool: Option<String>,
     #[arg(long, value_parser = word::<CallStatus>())]
     status: Option<CallStatus>,
+    /// Only the failures that may have taken effect
+    #[arg(long)]
+    unproven: bool,
     #[arg(long, value_parser = word::<Effect>())]
     effect: Option<Effect>,
     /// Started at or after: an age (2h, 3d), or a local date or time
@@ -115,6 +119,7 @@ impl QueryArgs {
             run_id: self.run.clone(),
             tool: self.tool.clone(),
             status: self.status,
+            unproven: self.unproven,
             effect: self.effect,
             since: self.since.map(|time| time.to_string()),
             until: self.until.map(|time| time.to_string()),
@@ -167,8 +172,11 @@ impl QueryArgs {
 /// `one_job` spares the column for the job, which leaves more of a screen to the calls.
 fn print_table(calls: &[CallView], one_job: bool) {
     let row = |call: &CallView| {
-        let status =
-            if call.attempt > 1 { format!("{} #{}", call.status, call.attempt) } else { call.status.to_string() };
+        let status = if call.attempt > 1 {
+            format!("{} #{}", describe::status(call), call.attempt)
+        } else {
+            describe::status(call)
+        };
         let (what, outcome) = (describe::call(call, 100), describe::outcome(call, 80).unwrap_or_default());
         [
             one_line(&call.job, 24),
@@ -188,7 +196,7 @@ fn print_table(calls: &[CallView], one_job: bool) {
     }
 }
 
-fn csv_row(call: &CallView) -> [String; 16] {
+fn csv_row(call: &CallView) -> [String; 17] {
     let value = |value: Option<&Json>| value.map_or(String::new(), |value| value.text().to_owned());
     let decision = call.decision.as_ref();
     [
@@ -208,10 +216,11 @@ fn csv_row(call: &CallView) -> [String; 16] {
         decision.map(|decision| decision.decided_by.clone()).unwrap_or_default(),
         call.external_id.clone().unwrap_or_default(),
         call.cost_usd.map(|cost| cost.to_string()).unwrap_or_default(),
+        call.unproven.to_string(),
     ]
 }
 
-fn print_csv(row: [String; 16]) {
+fn print_csv(row: [String; 17]) {
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer
         .write_record(row.map(|text| cell(&text)))
@@ -226,8 +235,10 @@ fn print_history(client: &Client, CallHistory { call, events, .. }: &CallHistory
         ("Call", Some(call.idempotency_key.to_string())),
         ("Job", Some(call.job.clone())),
         ("Tool", Some(format!("{} ({})", call.tool, call.effect))),
-        ("Status", Some(format!("{}, attempt {}", call.status, call.attempt))),
+        ("Status", Some(format!("{}, attempt {}", describe::status(call), call.attempt))),
         ("Key", call.key.clone()),
+        ("Downstream", Some(call.downstream_key).filter(|&key| key != call.idempotency_key).map(|key| key.to_string())),
+        ("Inside call", call.parent.map(|key| key.to_string())),
         ("Command", describe::command(call)),
         ("Arguments", Some(call.args.text().to_owned())),
         ("Result", value(&call.result)),
@@ -237,7 +248,9 @@ fn print_history(client: &Client, CallHistory { call, events, .. }: &CallHistory
         ("Replayed in", Some(call.replayed_in.join(", ")).filter(|runs| !runs.is_empty())),
     ];
     for (label, fact) in facts {
-        fact.iter().for_each(|fact| out::line(format!("{label:<13}{}", one_line(fact, usize::MAX))));
+        if let Some(fact) = fact {
+            out::line(format!("{label:<13}{}", one_line(&fact, usize::MAX)));
+        }
     }
     let mut run_id = "";
     for event in events {

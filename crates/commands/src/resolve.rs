@@ -1,7 +1,7 @@
 //! `ledger resolve`.
 
 use ledger_client::Use;
-use ledger_core::model::Action;
+use ledger_core::model::{Action, Decider};
 use ledger_core::protocol::{CallGet, CallResolve, Role};
 use ledger_core::render::mask;
 use ledger_core::{Code, Error, Json, Result};
@@ -37,6 +37,9 @@ pub struct ResolveArgs {
     /// With adopt, for a command: what it printed
     #[arg(long, value_name = "TEXT", conflicts_with = "result", allow_hyphen_values = true)]
     stdout: Option<String>,
+    /// Who decides, for the record: a person or a model
+    #[arg(long, env = "LEDGER_DECIDER", value_name = "WHO", default_value = "person", hide_possible_values = true, value_parser = word::<Decider>())]
+    by: Decider,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -57,7 +60,8 @@ impl ResolveArgs {
             action: self.action,
             reason: self.reason,
             result,
-            last_event: None,
+            by: self.by,
+            ..CallResolve::default()
         })?;
         decision.reason = mask::text(&decision.reason).into_owned();
         if self.format == Format::Json {

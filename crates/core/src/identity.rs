@@ -2,7 +2,7 @@
 
 use crate::json::canonical::{self, within};
 use crate::json::tokens::member_at;
-use crate::model::{Digest, Key};
+use crate::model::{Digest, Key, ShortDigest};
 use crate::policy::Terms;
 
 /// What a call is known by within its tool.
@@ -39,13 +39,24 @@ pub fn can_be_known(stored: &str, terms: &Terms) -> bool {
 
 /// The fields that count under `terms` and differ between two calls.
 pub fn differences(old: &str, new: &str, terms: &Terms) -> Vec<String> {
-    let by_key_fields = key_values(old, terms).and(key_values(new, terms)).is_some();
+    if key_values(old, terms).and(key_values(new, terms)).is_none() {
+        return unignored_differences(old, new, terms);
+    }
     let mut fields = canonical::differences(old, new);
-    fields.retain(|field| match by_key_fields {
-        true => terms.key_fields.iter().any(|key| within(field, key) || within(key, field)),
-        false => !terms.ignore_fields.iter().any(|ignored| within(field, ignored)),
-    });
+    fields.retain(|field| terms.key_fields.iter().any(|key| within(field, key) || within(key, field)));
     fields
+}
+
+/// The fields that differ and that `ignore_fields` does not name, whether or not they count for identity.
+pub fn unignored_differences(old: &str, new: &str, terms: &Terms) -> Vec<String> {
+    let mut fields = canonical::differences(old, new);
+    fields.retain(|field| !terms.ignore_fields.iter().any(|ignored| within(field, ignored)));
+    fields
+}
+
+/// What the store knows a request's `origin` by.
+pub fn origin(lineage: &str, tool: &str, origin: &str) -> ShortDigest {
+    Digest::of_parts(&[lineage.as_bytes(), tool.as_bytes(), b"origin", origin.as_bytes()]).shortened()
 }
 
 impl Identity<'_> {

@@ -5,10 +5,8 @@ use std::path::Path;
 use ledger_core::json::canonical;
 use ledger_core::json::tokens::{as_text, member};
 use ledger_core::model::{Action, CallStatus, Effect};
-use ledger_core::model::{CallView, Digest, Ending, Key};
-use ledger_core::protocol::{
-    Begun, CallAttach, CallBegin, CallFinish, CallGet, CallQuery, HoldReason, JobGet, Verdict,
-};
+use ledger_core::model::{CallView, DecisionRule, Digest, Ending, Key};
+use ledger_core::protocol::{Begun, CallAttach, CallBegin, CallFinish, CallGet, CallQuery, HoldReason, JobGet};
 use ledger_core::render::describe;
 use ledger_core::render::text::code;
 use ledger_core::{Code, Json, Result};
@@ -40,10 +38,10 @@ impl Conversation<'_> {
             return Ok(None);
         }
         let begun = self.begin(call)?;
-        Ok(match begun.verdict {
-            Verdict::Execute => None,
-            Verdict::Hold => Some(Reply::Deny(begun.message.unwrap_or_default())),
-            Verdict::Replay => {
+        Ok(match begun {
+            Begun::Execute(_) => None,
+            Begun::Hold(hold) => Some(Reply::Deny(hold.message)),
+            Begun::Replay(begun) => {
                 let receipt = self.view(begun.idempotency_key)?;
                 let outcome = describe::outcome(&receipt, RECEIPT_CHARS).unwrap_or("null".to_owned());
                 Some(Reply::Deny(format!(
@@ -81,34 +79,36 @@ impl Conversation<'_> {
         let context = effects::context(self.harness, &call.tool);
         let mut begun = self.client.call_with(begin.clone(), context.clone(), None)?;
         for _ in 0..ROUNDS {
-            if begun.verdict == Verdict::Execute || !self.lift(&begun)? {
+            if matches!(begun, Begun::Execute(_)) || !self.lift(&begun)? {
                 break;
             }
             begun = self.client.call_with(begin.clone(), context.clone(), None)?;
         }
         // An earlier attempt may have left its note.
-        self.notes.take(Note::Background(begun.idempotency_key));
+        self.notes.take(Note::Background(begun.idempotency_key()));
         Ok(begun)
     }
 
     /// With no crash since a call began, the model and the person saw how it ended, so they mean
     /// its repeat. What a policy holds stays held. Returns whether to ask again.
     fn lift(&self, begun: &Begun) -> Result<bool> {
-        let earlier = self.view(begun.idempotency_key)?;
+        let earlier = self.view(begun.idempotency_key())?;
         let runs = self.client.call(JobGet { job: self.job.clone(), reveal: false, max_decisions: Some(0) })?.runs;
         let is_known = |call: &CallView| runs.iter().any(|run| run.run_id == call.run_id && is_unbroken(run));
         if earlier.effect == Effect::Once || !is_known(&earlier) {
             return Ok(false);
         }
-        match begun.reason {
+        match if let Begun::Hold(hold) = begun { Some(hold.reason) } else { None } {
             None => {
                 // Only the proxy learns how an MCP call ended after the harness gave up on it.
-                let is_late = earlier.decision.as_ref().is_some_and(|last| last.rule == "late_finish");
+                let is_late = earlier.decision.as_ref().is_some_and(|last| last.rule == DecisionRule::LateFinish);
                 Ok(earlier.status != CallStatus::Failed && !(is_late && earlier.tool.starts_with("mcp_")))
             }
             Some(HoldReason::InDoubt) => {
-                let by_default =
-                    earlier.decision.as_ref().is_some_and(|held| matches!(&*held.rule, "effect" | "cut_offs"));
+                let by_default = earlier
+                    .decision
+                    .as_ref()
+                    .is_some_and(|held| matches!(held.rule, DecisionRule::Effect | DecisionRule::CutOffs));
                 let reason = "re-run: it was stopped with no crash, and the conversation asked for it again";
                 if by_default { self.resolve(&earlier, Action::Rerun, reason).map(|()| true) } else { Ok(false) }
             }
@@ -178,7 +178,7 @@ impl Conversation<'_> {
         // Its before-hook was not recorded: the hooks were installed while it ran, say.
         self.ensure_run(false)?;
         match self.begin(call)? {
-            begun if begun.verdict == Verdict::Execute => self.finish(&self.view(begun.idempotency_key)?, outcome),
+            begun if matches!(begun, Begun::Execute(_)) => self.finish(&self.view(begun.idempotency_key())?, outcome),
             _ => Ok(()),
         }
     }
@@ -211,7 +211,7 @@ impl Conversation<'_> {
         self.notes.add(Note::Background(idempotency_key))?;
         let Outcome::Background(Some(pid)) = outcome else { return Ok(()) };
         let process = processes::child_of(&processes::owner(self.harness, &self.session)?, pid);
-        unless_overtaken(self.client.call(CallAttach { run_id, idempotency_key, process, input: None }))
+        unless_overtaken(self.client.call(CallAttach { run_id, idempotency_key, process, ..CallAttach::default() }))
     }
 
     /// Returns the calls of which the transcript says nothing.
@@ -255,5 +255,5 @@ fn report(outcome: &Outcome) -> Option<CallFinish> {
         Outcome::Background(_) => return None,
     };
     let never_started = matches!(outcome, Outcome::NeverStarted(_));
-    Some(CallFinish { status, result, error, never_started, ..CallFinish::default() })
+    Some(CallFinish { status: Some(status), result, error, never_started, ..CallFinish::default() })
 }

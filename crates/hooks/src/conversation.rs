@@ -161,6 +161,7 @@ impl<'a> Conversation<'a> {
         for (call, process) in processes::survivors(self.harness, &self.session, &open) {
             let (run_id, idempotency_key) = (call.run_id.clone(), call.idempotency_key);
             unless_overtaken(self.client.call(CallAttach {
+                lease_s: None,
                 run_id,
                 idempotency_key,
                 process: Some(process),

@@ -6,7 +6,7 @@ use std::time::Instant;
 use ledger_core::json::canonical;
 use ledger_core::model::CallView;
 use ledger_core::model::{CallStatus, Effect};
-use ledger_core::protocol::{Begun, CallBegin, CallGet, CallRelease, HoldReason, Verdict};
+use ledger_core::protocol::{Begun, CallBegin, CallGet, CallRelease, HoldReason};
 use ledger_core::{Code, Error, Json, Result};
 
 use super::flight::{Flight, Record, Stage};
@@ -142,11 +142,13 @@ impl Proxy {
                     self.jobs.lose(&run_id)
                 }
                 // Of two clients that begin it at once, at least one sees the other now.
-                Ok(Begun { verdict: Verdict::Execute, effect: Some(Effect::Once), idempotency_key, .. })
-                    if !matches!(self.jobs.route(&client, call, &ask), Ok(Route::Run(_))) =>
-                {
+                Ok(Begun::Execute(ledger_core::protocol::Execution {
+                    effect: Effect::Once, idempotency_key, ..
+                })) if !matches!(self.jobs.route(&client, call, &ask), Ok(Route::Run(_))) => {
                     let reason = "not run: another client began the same call".to_owned();
-                    return client.call(CallRelease { run_id, idempotency_key, reason }).map(|_| Course::Wait);
+                    return client
+                        .call(CallRelease { run_id, idempotency_key, reason, abandoned: false })
+                        .map(|_| Course::Wait);
                 }
                 begun => return Ok(self.follow(begun?, run_id, call, ask)),
             }
@@ -154,18 +156,18 @@ impl Proxy {
     }
 
     fn follow(&self, begun: Begun, run_id: String, call: &ToolCall, ask: Ask) -> Course {
-        let notice = begun.notice.unwrap_or_default();
-        Course::Answer(match begun.verdict {
-            Verdict::Execute => {
-                let attempt = begun.attempt.unwrap_or(1);
-                return Course::Run(ask.into(), Record { run_id, key: begun.idempotency_key, attempt, by_hook: false });
+        Course::Answer(match begun {
+            Begun::Execute(execution) => {
+                let record =
+                    Record { run_id, key: execution.idempotency_key, attempt: execution.attempt, by_hook: false };
+                return Course::Run(ask.into(), record);
             }
-            Verdict::Hold if begun.reason == Some(HoldReason::Running) => return Course::Wait,
-            Verdict::Hold => answer::refusal(&begun.message.unwrap_or_default()),
-            Verdict::Replay if begun.status == Some(CallStatus::Succeeded) => {
-                self.replay(call, &begun.result.unwrap_or_default(), &notice)
+            Begun::Hold(hold) if hold.reason == HoldReason::Running => return Course::Wait,
+            Begun::Hold(hold) => answer::refusal(&hold.message),
+            Begun::Replay(replay) if replay.status == CallStatus::Succeeded => {
+                self.replay(call, &replay.result.unwrap_or_default(), &replay.notice.unwrap_or_default())
             }
-            Verdict::Replay => answer::refusal(&notice),
+            Begun::Replay(replay) => answer::refusal(&replay.notice.unwrap_or_default()),
         })
     }
 

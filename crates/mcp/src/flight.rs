@@ -99,7 +99,7 @@ impl Flight {
             idempotency_key: Some(self.record.key),
             attempt: Some(self.record.attempt),
             // A tool that is told to stop reports an error, however far it had got.
-            status: if self.told_to_stop && !succeeded { Ending::InDoubt } else { outcome.ending },
+            status: Some(if self.told_to_stop && !succeeded { Ending::InDoubt } else { outcome.ending }),
             result: succeeded.then(|| value.clone()),
             error: (!succeeded).then(|| value.clone()),
             ..CallFinish::default()
@@ -196,10 +196,9 @@ impl Proxy {
         let history =
             CallGet { idempotency_key: call.idempotency_key.to_string(), reveal: false, max_value_chars: Some(1) };
         call.status == CallStatus::InDoubt
-            || !self
-                .client
-                .call(history)
-                .is_ok_and(|history| history.call.decision.is_some_and(|last| last.rule == "resolve"))
+            || !self.client.call(history).is_ok_and(|history| {
+                history.call.decision.is_some_and(|last| last.rule == ledger_core::model::DecisionRule::Resolve)
+            })
     }
 
     /// Ends an attempt in which the tool only asked for input.
@@ -212,6 +211,7 @@ impl Proxy {
                 run_id: flight.record.run_id,
                 idempotency_key: flight.record.key,
                 reason: reason.to_owned(),
+                abandoned: false,
             };
             _ = self.client.call(release).inspect_err(out::complain);
         }

@@ -148,7 +148,10 @@ impl Job {
         let mut found = self.wait_for_commands(self.reconcile()?, stopped)?;
         while let Some(settles_at) = found.settles_at.filter(|_| !stopped()) {
             let wait = Duration::from_secs_f64(settles_at.seconds_since(ledger_engine::clock::now())) + POLL;
-            out::say(format!("waiting {:.0} s to ask the probe again", wait.as_secs_f64().ceil()));
+            out::say(format!(
+                "waiting {:.0} s to learn what became of a call that was cut off",
+                wait.as_secs_f64().ceil()
+            ));
             let began = Instant::now();
             while began.elapsed() < wait && !stopped() {
                 std::thread::sleep(POLL);
@@ -231,7 +234,7 @@ impl Job {
     fn end(&self, status: RunStatus, failure: Option<Failure>) -> Result<()> {
         let skip_owed = self.skip_owed && status == RunStatus::Succeeded;
         self.client
-            .call(RunEnd { run_id: self.started.run_id.clone(), status, failure, summary: None, skip_owed })
+            .call(RunEnd { run_id: self.started.run_id.clone(), status, failure, skip_owed, ..RunEnd::default() })
             .map(drop)
     }
 

@@ -49,7 +49,7 @@ async fn export(State(service): Shared, Caller(token): Caller, body: Body) -> Ht
     let mut response = download(BUNDLE, spool)?;
     let digest = HeaderValue::try_from(head.head.to_string()).expect("hex digits fit in a header");
     response.headers_mut().insert(wire::HEAD_HEADER, digest);
-    response.headers_mut().insert(wire::EVENTS_HEADER, head.events.into());
+    response.headers_mut().insert(wire::EVENTS_HEADER, head.events.0.into());
     Ok(response)
 }
 

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use axum::extract::State;
 use ledger_core::Error;
-use ledger_core::protocol::Reply;
+use ledger_core::protocol::{Begun, Reply};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -68,8 +68,8 @@ impl Metrics {
     pub fn replied(&self, reply: &Reply) {
         let decisions = match reply {
             Reply::CallBegin(begun) => {
-                let reason = begun.reason.map_or("", Into::into);
-                self.verdicts.get_or_create(&[("verdict", begun.verdict.into()), ("reason", reason)]).inc();
+                let reason = if let Begun::Hold(hold) = &**begun { hold.reason.into() } else { "" };
+                self.verdicts.get_or_create(&[("verdict", begun.verdict()), ("reason", reason)]).inc();
                 return;
             }
             Reply::RunStart(started) => &started.decisions[..],

@@ -1,5 +1,7 @@
 //! One call of an async tool, whose future may be dropped at any await.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -9,9 +11,10 @@ use tracing::{Instrument, Span};
 use super::AsyncRun;
 use super::unclaimed::{CallIdentity, Delivery, Unclaimed};
 use crate::api::attempt::{self, Attempt, Step};
+use crate::api::parent;
 use crate::api::tool::record_error;
 use crate::{CallError, Executing, Receipt, Run, Tool, ToolError};
-use ledger_core::protocol::{Begun, CallBegin};
+use ledger_core::protocol::{CallBegin, Replay};
 use ledger_core::{Json, Result};
 
 impl Tool<'_, AsyncRun> {
@@ -42,7 +45,7 @@ impl Tool<'_, AsyncRun> {
 
 enum Next {
     Execute(Attempt<Arc<Run>>, CallIdentity),
-    Replay(Box<Begun>, Delivery),
+    Replay(Box<Replay>, Delivery),
     /// A dropped future has left the receipt.
     Claim(Delivery),
 }
@@ -57,16 +60,21 @@ impl AsyncRun {
         let unclaimed = self.unclaimed.clone();
         let (mut attempt, call) = match self.on_pool(move |run| begin(run, request, unclaimed, &span)).await? {
             Next::Execute(attempt, call) => (self.run.scope.guard(attempt), call),
-            Next::Replay(begun, delivery) => {
+            Next::Replay(replay, delivery) => {
                 delivery.claim();
-                return attempt::replay(*begun);
+                return attempt::replay(*replay);
             }
             Next::Claim(delivery) => {
-                let Receipt { value, key, replay_of } = delivery.claim().expect("it was made with a receipt");
-                return Ok(Receipt { value: value.read()?, key, replay_of });
+                let Receipt { value, key, replay_of, differs } = delivery.claim().expect("it was made with a receipt");
+                return Ok(Receipt { value: value.read()?, key, replay_of, differs });
             }
         };
-        let outcome = tool(attempt.get_mut().start()).await;
+        let outcome = {
+            let executing = attempt.get_mut().start();
+            let key = executing.idempotency_key;
+            let mut work = pin!(parent::inside(key, move || tool(executing)));
+            poll_fn(|context| parent::inside(key, || work.as_mut().poll(context))).await
+        };
         let report = attempt::report(&outcome);
         let mut attempt = attempt.into_inner();
         let result = (outcome.is_ok() && attempt.is_write).then(|| report.result.clone().unwrap_or_default());
@@ -74,7 +82,8 @@ impl AsyncRun {
         let finish = move || -> Result<_> {
             let finished = attempt.finish(report)?;
             let replay_of = Some(ledger_engine::clock::now());
-            let receipt = result.map(|value| Receipt { value, key: finished.idempotency_key, replay_of });
+            let receipt =
+                result.map(|value| Receipt { value, key: finished.idempotency_key, replay_of, differs: Vec::new() });
             Ok((finished, unclaimed.deliver(call, receipt)))
         };
         let (finished, delivery) = self.run.scope.run(finish).await?;
@@ -90,9 +99,9 @@ fn begin(run: Arc<Run>, request: CallBegin, unclaimed: Unclaimed, span: &Span) -
     }
     Ok(match attempt::begin(run, request, span)? {
         Step::Execute(attempt) => Next::Execute(attempt, call),
-        Step::Replay(begun) => {
-            let receipt = attempt::replay(Begun::clone(&begun)).ok();
-            Next::Replay(begun, unclaimed.deliver(call, receipt))
+        Step::Replay(replay) => {
+            let receipt = attempt::replay(Replay::clone(&replay)).ok();
+            Next::Replay(replay, unclaimed.deliver(call, receipt))
         }
     })
 }

@@ -75,7 +75,7 @@ impl ExportArgs {
             }
         };
         bar.finish_and_clear();
-        out::say(format!("exported job {}: {}, head {}", head.job, counted(head.events, "event"), head.head));
+        out::say(format!("exported job {}: {}, head {}", head.job, counted(head.events.0, "event"), head.head));
         out::say("the bundle is exact, so it holds every secret in the job's arguments and results; keep it private");
         if client.call(JobCharter { job: self.job }).is_ok_and(|stored| stored.run.status == RunStatus::Running) {
             out::say("the job is still running here: a copy that is resumed will not know of its later writes");
@@ -107,7 +107,7 @@ impl ImportArgs {
             &mut BufReader::new(bar.wrap_read(file)),
         )?;
         bar.finish_and_clear();
-        out::line(format!("Imported job {}: {}, head {}", head.job, counted(head.events, "event"), head.head));
+        out::line(format!("Imported job {}: {}, head {}", head.job, counted(head.events.0, "event"), head.head));
         if let Some(launch) =
             client.call(JobCharter { job: head.job.clone() }).ok().and_then(|stored| stored.charter.launch)
         {

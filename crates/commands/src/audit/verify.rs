@@ -67,7 +67,7 @@ impl VerifyArgs {
 
 fn print_verdict(jobs: &[ChainHead], faults: &[Fault], unlisted: usize) {
     jobs.iter().for_each(|job| {
-        out::line(format!("head {}  {} ({})", job.head, one_line(&job.job, 200), counted(job.events, "event")))
+        out::line(format!("head {}  {} ({})", job.head, one_line(&job.job, 200), counted(job.events.0, "event")))
     });
     for Fault { job, message } in faults {
         let place = if job.is_empty() { String::new() } else { format!("job {}: ", one_line(job, 200)) };

@@ -1,8 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, FileDigest, Position, Seq, Time};
-use crate::Json;
+use super::{Digest, EventNo, FileDigest, Position, Time};
 
 /// The only version of a checkpoint that this release resumes from.
 pub const CHECKPOINT_VERSION: u32 = 1;
@@ -17,7 +16,7 @@ pub struct Checkpoint {
     pub run_id: String,
     pub position: Position,
     /// Its `run.checkpoint` event.
-    pub event: Seq,
+    pub event: EventNo,
     /// The hash of the event before that one.
     pub anchor: Digest,
     /// Absent when it holds no state, and so remembers nothing.
@@ -27,11 +26,4 @@ pub struct Checkpoint {
     pub cost_usd: f64,
     pub elapsed_s: f64,
     pub created_at: Time,
-}
-
-impl Checkpoint {
-    pub fn derived_id(&self) -> String {
-        let content = Self { checkpoint_id: String::new(), ..self.clone() };
-        format!("cp-{}", Digest::of(Json::plain(&content).text()).shortened())
-    }
 }

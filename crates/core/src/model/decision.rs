@@ -26,7 +26,9 @@ word_enum! {
         Same,
         /// Void a finished call's receipt, so that it executes again.
         Invalidate,
-    }
+ /// A caller went ahead with a new call after a warning or a replay. Only the ledger records it.
+ Proceed,
+}
 }
 
 impl Action {
@@ -35,10 +37,69 @@ impl Action {
         match self {
             Self::Wait => CallStatus::Running,
             Self::Adopt => CallStatus::Succeeded,
-            Self::Rerun | Self::Approve | Self::Invalidate => CallStatus::Pending,
+            Self::Rerun | Self::Approve | Self::Invalidate | Self::Proceed => CallStatus::Pending,
             Self::Hold => CallStatus::InDoubt,
             Self::Fail | Self::Deny => CallStatus::Failed,
             Self::Skip | Self::Same => CallStatus::Skipped,
+        }
+    }
+}
+
+word_enum! {
+    /// The ground on which a decision was made.
+    #[derive(Default)]
+    DecisionRule {
+        /// Somebody sent `call.resolve`.
+        #[default]
+        Resolve,
+        /// Its command is alive.
+        Process,
+        Probe,
+        /// Its receipt was erased.
+        Erased,
+        /// It was cut off too often.
+        CutOffs,
+        OnInterrupt,
+        /// The default for its effect.
+        Effect,
+        LateFinish,
+        Retry,
+        /// Its tool gave the attempt back.
+        Release,
+        SkipOwed,
+        /// A clean start left it behind.
+        Clean,
+        /// The workspace changed under a job with no writes.
+        Workspace,
+        /// Its caller was told, and asked again.
+        AskedAgain,
+        /// Its caller made it in other words.
+        Reworded,
+    }
+}
+
+word_enum! {
+    /// Who really made a decision.
+    #[derive(Default)]
+    Decider {
+        #[default]
+        Person,
+        Model,
+        /// The ledger, by the decision's `rule`.
+        Rule,
+        /// A client, such as the hooks, on its own account.
+        Adapter,
+    }
+}
+
+impl Decider {
+    /// For the record. `actor` is the OS user or the token under which it happened.
+    pub fn named(self, adapter: Option<&str>, actor: &str) -> String {
+        match self {
+            Self::Person => actor.to_owned(),
+            Self::Model => format!("model, for {actor}"),
+            Self::Rule => format!("ledger, for {actor}"),
+            Self::Adapter => format!("{}, for {actor}", adapter.unwrap_or("adapter")),
         }
     }
 }
@@ -50,9 +111,11 @@ pub struct Decision {
     pub tool: String,
     pub action: Action,
     pub reason: String,
-    /// The ground of the decision, such as `probe`, `effect` or `resolve`.
-    pub rule: String,
+    pub rule: DecisionRule,
     pub evidence: Grounds,
+    #[serde(default)]
+    pub decider: Decider,
+    /// The person, or what decided and for whom.
     pub decided_by: String,
     pub decided_at: Time,
 }
@@ -80,14 +143,22 @@ pub struct Grounds {
 #[derive(Debug, Clone, Default)]
 pub struct Ruling {
     pub action: Action,
-    pub rule: &'static str,
+    pub rule: DecisionRule,
     pub reason: String,
     pub grounds: Grounds,
+    pub decider: Decider,
+    /// The adapter's name, where one decides.
+    pub adapter: Option<String>,
 }
 
 impl Ruling {
-    pub fn new(action: Action, rule: &'static str, reason: impl Into<String>) -> Self {
-        Self { action, rule, reason: reason.into(), grounds: Grounds::default() }
+    pub fn new(action: Action, rule: DecisionRule, reason: impl Into<String>) -> Self {
+        Self { action, rule, reason: reason.into(), grounds: Grounds::default(), decider: Decider::Rule, adapter: None }
+    }
+
+    #[must_use]
+    pub fn by(self, decider: Decider) -> Self {
+        Self { decider, ..self }
     }
 }
 

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Ending, RunNo, Seq, ShortDigest, Time, is_default, word_enum};
+use super::{CallNo, Digest, Ending, EventNo, RunNo, ShortDigest, Time, is_default, word_enum};
 use crate::Json;
 
 word_enum! {
@@ -24,6 +24,7 @@ word_enum! {
         CallDecision = "call.decision",
         CallLoosen = "call.loosen",
         CallRemove = "call.remove",
+ CallDiffers = "call.differs",
         CallRedact = "call.redact",
         CheckpointPrune = "checkpoint.prune",
         JobPrune = "job.prune",
@@ -35,14 +36,14 @@ word_enum! {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Event {
-    pub seq: Seq,
+    pub seq: EventNo,
     #[serde(rename = "type")]
     pub kind: EventType,
     pub at: Time,
     pub run: RunNo,
-    pub call: Option<Seq>,
+    pub call: Option<CallNo>,
     /// For a call's event, that call's previous event.
-    pub caused_by: Option<Seq>,
+    pub caused_by: Option<EventNo>,
     /// A JSON object as text, exactly as it was hashed; empty for none.
     pub detail: String,
     /// The state in which it left its call, checkpoint or run.
@@ -96,7 +97,8 @@ impl Event {
     }
 
     pub fn hash_after(&self, previous: Digest) -> Digest {
-        let links = [self.seq, self.run, self.call.unwrap_or(0), self.caused_by.unwrap_or(0)].map(u32::to_be_bytes);
+        let links = [self.seq.0, self.run.0, self.call.unwrap_or_default().0, self.caused_by.unwrap_or_default().0]
+            .map(u32::to_be_bytes);
         Digest::of_parts(&[
             &previous.0,
             <&str>::from(self.kind).as_bytes(),
@@ -124,6 +126,9 @@ pub struct BeginDetail {
 pub struct FinishDetail {
     pub attempt: u32,
     pub status: Ending,
+    /// A failure that may have acted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unproven: bool,
     /// The call had been cut off first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub late: bool,
@@ -135,6 +140,6 @@ pub struct FinishDetail {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PruneDetail {
     /// The last event whose payload or checkpoint it may have erased.
-    pub through: Seq,
+    pub through: EventNo,
     pub by: String,
 }

@@ -1,15 +1,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CallStatus, Digest, Effect, RunNo, RunStatus, Seq, Time, is_default};
+use super::{CallNo, CallStatus, Digest, Effect, EventNo, JobId, RunNo, RunSet, RunStatus, Time};
 
-/// One row of `jobs`: what an operation locks, and the counters that spare it a scan.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+/// What an operation locks, with the counters that spare it a scan.
+#[derive(Debug, Clone, Default)]
 pub struct Job {
-    /// Its number in this store.
-    #[serde(skip)]
-    pub id: i64,
+    pub id: JobId,
     pub name: String,
     /// The latest run's stored status.
     pub status: RunStatus,
@@ -17,57 +14,51 @@ pub struct Job {
     pub state: JobState,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone, Default)]
 pub struct JobState {
     pub runs: RunNo,
-    pub calls: Seq,
-    pub events: Seq,
+    pub calls: CallNo,
+    pub events: EventNo,
     /// The hash of the latest event.
     pub head: Digest,
-    #[serde(skip_serializing_if = "is_default")]
     pub workspace: Option<String>,
     /// The effects that its calls have had, so that a search can pass the job over.
     pub effects: Vec<Effect>,
     pub lineage: Lineage,
     /// The calls of earlier lineages.
-    #[serde(skip_serializing_if = "is_default")]
     pub earlier_counts: Counts,
 }
 
 /// The runs since the last clean start.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone, Default)]
 pub struct Lineage {
     /// Its first run's id.
     pub id: String,
     pub first_run: RunNo,
-    pub calls_before: Seq,
-    pub events_before: Seq,
+    pub calls_before: CallNo,
+    pub events_before: EventNo,
     pub config_hash: Digest,
     pub counts: Counts,
     pub writes_done: u32,
-    #[serde(skip_serializing_if = "is_default")]
     pub has_writes: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub has_once: bool,
-    #[serde(skip_serializing_if = "is_default")]
     pub has_outputs: bool,
+    /// Some call has failed without proof.
+    pub has_unproven: bool,
+    /// Some call was made inside another.
+    pub has_children: bool,
     /// Outcomes up to this event are void: their calls execute again.
-    #[serde(skip_serializing_if = "is_default")]
-    pub void_through: Seq,
+    pub void_through: EventNo,
+    /// The runs of the turns that have succeeded, as of the latest start.
+    pub succeeded_turns: RunSet,
+    /// No call up to this one can replay for a new turn, or draw a warning.
+    pub closed_through: CallNo,
     /// The calls that have loose fields.
-    #[serde(skip_serializing_if = "is_default")]
-    pub loose_calls: Vec<Seq>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub denied_calls: Vec<Seq>,
+    pub loose_calls: Vec<CallNo>,
+    pub denied_calls: Vec<CallNo>,
     /// For each tool and program, a write whose stored arguments are too little for today's policy to know it by.
-    #[serde(skip_serializing_if = "is_default")]
-    pub opaque_calls: Vec<Seq>,
-    #[serde(skip_serializing_if = "is_default")]
+    pub opaque_calls: Vec<CallNo>,
     pub cost_micros: i64,
     /// Time spent in the runs that have ended.
-    #[serde(skip_serializing_if = "is_default")]
     pub elapsed_ms: i64,
 }
 

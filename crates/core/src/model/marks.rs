@@ -5,7 +5,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::RunNo;
+use super::{EventNo, RunNo, RunSet};
 
 /// One thing that a run can know about a call.
 #[derive(Debug, Clone, Copy)]
@@ -17,6 +17,8 @@ pub enum Mark {
     Replayed = 8,
     /// A model was told of this call and chose to go on.
     Warned = 16,
+    /// A model was told that this attempt was stopped, and that asking again would run it.
+    ToldOfStop = 32,
 }
 
 /// A point in a run: `epoch` counts the checkpoints taken before it.
@@ -30,7 +32,50 @@ pub struct Position {
 #[derive(Debug, Clone, Default)]
 pub struct Memory {
     pub now: Position,
+    /// Through the checkpoint that it started from.
     pub earlier: Vec<Position>,
+    /// The runs of its own turn.
+    pub turn: RunSet,
+    /// The runs of the turns that have succeeded.
+    pub succeeded_turns: RunSet,
+}
+
+impl Memory {
+    pub fn includes(&self, at: Position) -> bool {
+        at.run == self.now.run
+            || self.succeeded_turns.contains(at.run) && !self.turn.contains(at.run)
+            || self.earlier.iter().any(|upto| upto.run == at.run && at.epoch <= upto.epoch)
+    }
+}
+
+/// The failures of a call that its caller saw before it asked again. Code that replays gets them in order.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct History {
+    pub failures: Vec<PastFailure>,
+    /// At each position, the latest of them that the run had.
+    pub seen: Vec<(Position, EventNo)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct PastFailure {
+    pub outcome: EventNo,
+    pub unproven: bool,
+}
+
+impl History {
+    /// The first failure after the event `after` that the run has not had.
+    pub fn next(&self, memory: &Memory, after: EventNo) -> Option<PastFailure> {
+        let remembered = self.seen.iter().filter(|(at, _)| memory.includes(*at));
+        let after = remembered.fold(after, |latest, &(_, outcome)| latest.max(outcome));
+        self.failures.iter().find(|failure| failure.outcome > after).copied()
+    }
+
+    pub fn see(&mut self, outcome: EventNo, at: Position) {
+        match self.seen.iter_mut().find(|(other, _)| *other == at) {
+            Some((_, latest)) => *latest = outcome.max(*latest),
+            None => self.seen.push((at, outcome)),
+        }
+    }
 }
 
 /// Entries of run, epoch and a set of [`Mark`]s.
@@ -54,8 +99,7 @@ impl Marks {
     }
 
     pub fn has(&self, mark: Mark, memory: &Memory) -> bool {
-        let remembered = |at: Position| memory.earlier.iter().any(|upto| upto.run == at.run && at.epoch <= upto.epoch);
-        self.positions(mark).any(|at| at.run == memory.now.run || remembered(at))
+        self.positions(mark).any(|at| memory.includes(at))
     }
 
     pub fn made_in(&self, mark: Mark, run: RunNo) -> bool {

@@ -6,11 +6,15 @@ mod decision;
 mod digest;
 mod event;
 mod evidence;
+mod ids;
 mod job;
 mod marks;
+mod observed;
 mod output;
 mod run;
+mod state;
 mod time;
+mod turn;
 mod view;
 
 pub use call::*;
@@ -19,18 +23,16 @@ pub use decision::*;
 pub use digest::*;
 pub use event::*;
 pub use evidence::*;
+pub use ids::*;
 pub use job::*;
 pub use marks::*;
+pub use observed::*;
 pub use output::*;
 pub use run::*;
+pub use state::*;
 pub use time::*;
+pub use turn::*;
 pub use view::*;
-
-/// A position among one job's events or calls, counted from 1.
-pub type Seq = u32;
-
-/// A run's position among its job's runs, counted from 1.
-pub type RunNo = u32;
 
 /// An enum that is one word on the wire, in the database and on the command line.
 #[macro_export]

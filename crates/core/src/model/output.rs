@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Digest, Seq, is_default};
+use super::{Bytes, CallNo, Digest, EventNo, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FileDigest {
@@ -30,10 +30,10 @@ pub struct OutputFile {
     pub path: String,
     pub content: Content,
     /// The event that recorded it.
-    pub event: Seq,
+    pub event: EventNo,
     /// A call that declared it and has not said how it left it.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub rewriter: Option<Seq>,
+    pub rewriter: Option<CallNo>,
 }
 
 /// The start of a command's stdin.

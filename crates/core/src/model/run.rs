@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Liveness, Memory, Position, Process, RunNo, Seq, ShortDigest, Time, is_default, word_enum};
+use super::{CallNo, EventNo, Liveness, Position, Process, RunNo, RunSet, Time, Turn, word_enum};
 use crate::Json;
 
 word_enum! {
@@ -80,65 +80,45 @@ pub struct Failure {
     pub retryable: Option<bool>,
 }
 
-/// One row of `runs`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+/// One attempt at a job, or at one of its turns.
+#[derive(Debug, Clone, Default)]
 pub struct Run {
     pub no: RunNo,
     pub run_id: String,
     pub status: RunStatus,
     pub started_at: Time,
     pub ended_at: Option<Time>,
-    pub last_event: Seq,
-    pub facts: RunFacts,
-    pub notes: RunNotes,
-}
-
-/// Like a run's columns, these change only together with an event.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct RunFacts {
-    #[serde(skip_serializing_if = "is_default")]
+    pub last_event: EventNo,
     pub previous_run_id: Option<String>,
+    /// How many runs of the lineage came before it.
     pub retry_count: u32,
     pub style: Style,
+    pub turn: Turn,
     /// The event that holds its goal, config and launch.
-    pub start_event: Seq,
+    pub start_event: EventNo,
     /// How many calls the job had when it started.
-    pub calls_before: Seq,
-    #[serde(skip_serializing_if = "is_default")]
+    pub calls_before: CallNo,
+    /// How far it remembers earlier runs through the checkpoint that it started from.
     pub remembers: Vec<Position>,
-    #[serde(skip_serializing_if = "is_default")]
     pub provider_session_id: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
     pub trace_id: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
     /// Its summary, or why it was interrupted.
-    #[serde(skip_serializing_if = "is_default")]
     pub summary: Option<String>,
-}
-
-/// Working state, which changes without an event.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct RunNotes {
-    #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<Process>,
-    #[serde(skip_serializing_if = "is_default")]
     pub lease: Option<Lease>,
     /// Checkpoints taken so far.
     pub epoch: u32,
     /// Some call reached success during it.
-    #[serde(skip_serializing_if = "is_default")]
     pub progressed: bool,
-    /// Resumed runs just before it that crashed or failed with no progress.
-    #[serde(skip_serializing_if = "is_default")]
+    /// In style `continue`: it has begun a write.
+    pub began_write: bool,
+    /// The turn's resumed runs just before it that crashed or failed with no progress.
     pub fruitless_before: u32,
     /// It found an earlier run's command still alive.
-    #[serde(skip_serializing_if = "is_default")]
     pub waits: bool,
-    #[serde(skip_serializing_if = "is_default")]
+    /// There is no finished call that it has not seen, so none need be searched for.
+    pub sees_all: bool,
     pub interrupt_checkpoint: Option<String>,
 }
 
@@ -162,19 +142,22 @@ pub struct Charter {
 }
 
 impl Run {
-    /// What the run's latest event commits to, so that an edit of the row shows.
-    pub fn seal(&self) -> ShortDigest {
-        let times = (self.started_at.0, self.ended_at.map(|at| at.0));
-        Digest::of(Json::plain(&(self.no, &self.run_id, self.status, times, self.last_event, &self.facts)).text())
-            .shortened()
-    }
-
     pub fn position(&self) -> Position {
-        Position { run: self.no, epoch: self.notes.epoch }
+        Position { run: self.no, epoch: self.epoch }
     }
 
-    pub fn memory(&self) -> Memory {
-        Memory { now: self.position(), earlier: self.facts.remembers.clone() }
+    /// Whether all the lineage's runs so far belong to its turn.
+    pub fn has_only_turn(&self) -> bool {
+        self.turn.runs == RunSet::range(RunNo(self.no.0.saturating_sub(self.retry_count)), self.no)
+    }
+
+    /// How many runs of its turn came before it.
+    pub fn retries_in_turn(&self) -> u32 {
+        self.turn.runs.count().saturating_sub(1)
+    }
+
+    pub fn opens_turn(&self) -> bool {
+        self.turn.runs.first() == self.no
     }
 
     /// Exact knowledge of the owner outranks the lease. With neither, it must be taken for live.
@@ -182,7 +165,7 @@ impl Run {
         match owner {
             Liveness::Alive => true,
             Liveness::Dead => false,
-            Liveness::Unknown => self.notes.lease.is_none_or(|lease| now < lease.until),
+            Liveness::Unknown => self.lease.is_none_or(|lease| now < lease.until),
         }
     }
 }

@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CallStatus, Decision, Digest, Effect, EventType, Failure, Key, RunStatus, Seq, Style, Time, is_default};
+use super::{
+    CallStatus, Decision, Digest, DoubtCause, Effect, EventNo, EventType, Failure, Key, RunStatus, Style, Time,
+    is_default,
+};
 use crate::Json;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -13,6 +16,8 @@ pub struct RunView {
     /// A run whose owner is dead is `crashed`, whether or not it was resumed yet.
     pub status: RunStatus,
     pub style: Style,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turn: Option<String>,
     pub previous_run_id: Option<String>,
     pub retry_count: u32,
     pub started_at: Time,
@@ -27,6 +32,8 @@ pub struct RunView {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CallView {
     pub idempotency_key: Key,
+    /// The key that its latest attempt was given to pass on.
+    pub downstream_key: Key,
     pub job: String,
     /// The run of its latest attempt.
     pub run_id: String,
@@ -56,6 +63,15 @@ pub struct CallView {
     /// Run by `ledger exec`: adopting it needs its stdout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub exec: bool,
+    /// A failure that may have acted. It is held before it executes again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unproven: bool,
+    /// Why it is in doubt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub doubt: Option<DoubtCause>,
+    /// The call inside which it was made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<Key>,
     /// A failure that executes again when it is next asked for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retry_due: bool,
@@ -66,12 +82,12 @@ pub struct CallView {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct EventView {
-    pub seq: Seq,
+    pub seq: EventNo,
     #[serde(rename = "type")]
     pub kind: EventType,
     pub run_id: String,
     /// The `seq` of the event that led to it.
-    pub caused_by: Option<Seq>,
+    pub caused_by: Option<EventNo>,
     pub at: Time,
     pub idempotency_key: Option<Key>,
     pub tool: Option<String>,

@@ -41,6 +41,7 @@ pub struct Terms {
     pub probe: Option<String>,
     pub settle_s: Option<f64>,
     pub on_interrupt: Option<OnInterrupt>,
+    pub no_effect: Vec<Glob>,
     pub approval: bool,
 }
 
@@ -132,6 +133,7 @@ impl Terms {
             let sole = first.filter(|_| acting.all(|other| other == first)).map(|index| rules[index]);
             terms.probe = sole.and_then(|rule| rule.probe.clone());
             terms.on_interrupt = sole.and_then(|rule| rule.on_interrupt);
+            terms.no_effect = sole.map(|rule| Self::from(rule).no_effect).unwrap_or_default();
         }
         terms
     }
@@ -148,6 +150,7 @@ impl Terms {
         self.ignore_fields.extend(other.ignore_fields);
         self.secret_fields.extend(other.secret_fields);
         self.require.extend(other.require);
+        self.no_effect.extend(other.no_effect);
         self
     }
 }
@@ -186,6 +189,7 @@ impl From<&Rule> for Terms {
             probe: rule.probe.clone(),
             settle_s: rule.settle_s,
             on_interrupt: rule.on_interrupt,
+            no_effect: rule.no_effect.iter().flat_map(Globs::iter).cloned().collect(),
             approval: rule.approval,
         }
     }

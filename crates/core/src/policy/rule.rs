@@ -39,6 +39,9 @@ pub struct Rule {
     pub settle_s: Option<f64>,
     #[serde(skip_serializing_if = "is_default")]
     pub on_interrupt: Option<OnInterrupt>,
+    /// Errors that show that the tool did nothing: by class name, by text, or as `exit N`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_effect: Option<Globs>,
     /// Each execution needs its own `approve`.
     #[serde(skip_serializing_if = "is_default")]
     pub approval: bool,
@@ -133,7 +136,7 @@ impl Globs {
 }
 
 /// `*` is any text, `?` any character, `[ab]` one of those.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Glob(glob::Pattern);
 
 impl Glob {
@@ -165,7 +168,7 @@ impl Glob {
     }
 
     /// An accent can be one character or two, and both look the same to whoever typed the rule.
-    fn fits(&self, text: &str) -> bool {
+    pub fn fits(&self, text: &str) -> bool {
         if text.is_ascii() { self.0.matches(text) } else { self.0.matches(&text.nfc().collect::<String>()) }
     }
 }

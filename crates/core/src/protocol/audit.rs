@@ -79,6 +79,6 @@ pub struct Fault {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ChainHead {
     pub job: String,
-    pub events: Seq,
+    pub events: EventNo,
     pub head: Digest,
 }

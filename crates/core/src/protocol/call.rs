@@ -21,6 +21,16 @@ pub struct CallBegin {
     pub key: Option<String>,
     /// The harness's id for the call: a label, never identity.
     pub call_id: Option<String>,
+    /// Names the very request, as `REPLY/CALL`: the same origin, tool and arguments are the same call, in any run.
+    /// What stands before the last `/` is the same for the calls of one model reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+    /// The call inside which this one is made. A replay of that call accounts for this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Key>,
+    /// A person follows the conversation, so a stopped command is held only until it is asked for twice.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attended: bool,
     /// Who asks for this call, if not the run's usual caller: `continue` for a model inside a script.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub style: Option<Style>,
@@ -39,52 +49,69 @@ pub struct CallBegin {
 }
 
 word_enum! {
-    #[derive(Default)]
-    Verdict {
-        /// Run the tool, then send `call.finish`.
-        Execute,
-        /// Do not run it: here is its recorded outcome.
-        Replay,
-        /// Do not run it: something must be decided first.
-        #[default]
-        Hold,
-    }
-}
-
-word_enum! {
     HoldReason { InDoubt, Running, Approval, Diverged }
 }
 
+/// The answer to a begin.
+#[derive(Debug, Clone, Serialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(tag = "verdict", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Begun {
+    /// Run the tool, then send `call.finish`.
+    Execute(Execution),
+    /// Do not run it: here is its recorded outcome.
+    Replay(Replay),
+    /// Do not run it: something must be decided first.
+    Hold(Hold),
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Begun {
-    pub verdict: Verdict,
-    /// With a hold: the key of the call that must be decided.
+pub struct Execution {
     pub idempotency_key: Key,
+    /// Pass it on as the `Idempotency-Key`. It changes only when nothing can have happened under it.
+    #[serde(default)]
+    pub downstream_key: Key,
+    pub effect: Effect,
+    pub attempt: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub effect: Option<Effect>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub attempt: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub status: Option<CallStatus>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub finished_at: Option<Time>,
+    pub watch: Option<Watch>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Replay {
+    pub idempotency_key: Key,
+    pub effect: Effect,
+    pub status: CallStatus,
+    pub finished_at: Time,
+    /// The event that holds this outcome.
+    #[serde(default)]
+    pub event: EventNo,
     #[serde(default, deserialize_with = "null_too", skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
     #[serde(default, deserialize_with = "null_too", skip_serializing_if = "Option::is_none")]
     pub error: Option<Json>,
-    /// With a replay: says that it is one, and when the call ran.
+    /// Says that it is a replay, and when the call ran. Absent when the request's own origin made the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<HoldReason>,
-    /// With a hold: the cause, and the exact way out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<String>,
-    /// With a replayed command: how much of its stdin it read.
+    /// The failure may have acted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unproven: bool,
+    /// The fields whose new values were not applied, since `key_fields` make this the earlier call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub differs: Vec<String>,
+    /// For a command: how much of its stdin it read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Input>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub watch: Option<Watch>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Hold {
+    /// Of the call that must be decided, or that a warning is about.
+    pub idempotency_key: Key,
+    pub status: CallStatus,
+    pub reason: HoldReason,
+    /// The cause, and the exact way out.
+    pub message: String,
 }
 
 /// Recorded output files. The client reports those that the call changes, so that they are not drift.
@@ -95,24 +122,63 @@ pub struct Watch {
 }
 
 impl Begun {
-    pub fn hold(call: &Call, reason: HoldReason, message: String) -> Self {
-        Self {
-            idempotency_key: call.key,
-            status: Some(call.status),
-            reason: Some(reason),
-            message: Some(message),
-            ..Self::default()
+    pub fn verdict(&self) -> &'static str {
+        self.into()
+    }
+
+    pub fn idempotency_key(&self) -> Key {
+        match self {
+            Self::Execute(execution) => execution.idempotency_key,
+            Self::Replay(replay) => replay.idempotency_key,
+            Self::Hold(hold) => hold.idempotency_key,
         }
     }
 
-    /// A hold that ends by itself once the run has asked for the older calls.
     pub fn may_lapse(&self) -> bool {
-        self.reason == Some(HoldReason::Diverged) && self.status == Some(CallStatus::AwaitingApproval)
+        matches!(self, Self::Hold(hold) if hold.may_lapse())
     }
 }
 
-fn null_too<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Json>, D::Error> {
-    Json::deserialize(from).map(Some)
+/// By hand, because serde's tagged enums cannot carry exact JSON.
+impl<'de> Deserialize<'de> for Begun {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let whole = Json::deserialize(from)?;
+        let read = match crate::json::tokens::member(whole.text(), "verdict") {
+            Some(r#""execute""#) => whole.read().map(Self::Execute),
+            Some(r#""replay""#) => whole.read().map(Self::Replay),
+            Some(r#""hold""#) => whole.read().map(Self::Hold),
+            _ => return Err(serde::de::Error::custom("the verdict is missing or unknown")),
+        };
+        read.map_err(|error| serde::de::Error::custom(error.message))
+    }
+}
+
+impl Replay {
+    #[must_use]
+    pub fn with_outcome(self, outcome: Outcome) -> Self {
+        let failed = self.status == CallStatus::Failed;
+        Self {
+            result: outcome.result.or((!failed).then(Json::null)),
+            error: outcome.error.or(failed.then(Json::null)),
+            ..self
+        }
+    }
+}
+
+impl Hold {
+    pub fn new(call: &Call, reason: HoldReason, message: String) -> Self {
+        Self { idempotency_key: call.key, status: call.status(), reason, message }
+    }
+
+    /// It ends by itself once the run has asked for the older calls.
+    pub fn may_lapse(&self) -> bool {
+        self.reason == HoldReason::Diverged && self.status == CallStatus::AwaitingApproval
+    }
+
+    /// It needs no decision: the call executes if it is asked for again.
+    pub fn is_warning(&self) -> bool {
+        self.reason == HoldReason::Diverged && !self.may_lapse()
+    }
 }
 
 /// Records how an attempt ended. Sending it twice changes nothing.
@@ -123,7 +189,16 @@ pub struct CallFinish {
     pub idempotency_key: Option<Key>,
     /// In place of the key, if it names one running call.
     pub call_id: Option<String>,
-    pub status: Ending,
+    /// The caller's own word. Give this or `observed`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<Ending>,
+    /// What the caller saw, for the ledger to judge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Observed>,
+    /// Whether whoever asked for the call has this outcome. By default it has, unless the finish is late.
+    /// It may be sent again to correct that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivered: Option<bool>,
     /// Defaults to this run's latest.
     pub attempt: Option<u32>,
     pub result: Option<Json>,
@@ -148,6 +223,12 @@ pub struct Finished {
     /// The call's status now, which a late finish may have left as it was.
     pub status: CallStatus,
     pub attempt: u32,
+    /// The failure may have acted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unproven: bool,
+    /// Says so, where the attempt may have acted though it ended badly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
 }
 
 /// Adds to a running call what is learnt only after its begin.
@@ -158,13 +239,22 @@ pub struct CallAttach {
     pub idempotency_key: Key,
     /// The command's own process. While it lives, the call is waited for.
     pub process: Option<Process>,
+    /// For so long, the command counts as alive where its process cannot be seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease_s: Option<f64>,
     /// The start of what the command is offered on stdin.
     pub input: Option<Input>,
 }
 
 impl From<&Call> for Finished {
     fn from(call: &Call) -> Self {
-        Self { idempotency_key: call.key, status: call.status, attempt: call.attempt }
+        Self {
+            idempotency_key: call.key,
+            status: call.status(),
+            attempt: call.attempt,
+            unproven: call.state.is_unproven(),
+            notice: crate::render::messages::after_finish(call),
+        }
     }
 }
 
@@ -181,7 +271,13 @@ pub struct CallResolve {
     pub result: Option<Json>,
     /// The last event that `call.get` showed. The decision is refused if the call has changed since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_event: Option<Seq>,
+    pub last_event: Option<EventNo>,
+    /// Who really decides: a `person` (the default), a `model`, or an `adapter` on its own account.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: Decider,
+    /// With `adapter`: its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
 }
 
 /// Gives a running attempt back, because its tool paused before it acted. The call is then owed,
@@ -192,4 +288,12 @@ pub struct CallRelease {
     pub run_id: String,
     pub idempotency_key: Key,
     pub reason: String,
+    /// Its caller has left, so the run may succeed without it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub abandoned: bool,
+}
+
+/// A null that is present is a value, not an absence.
+fn null_too<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Json>, D::Error> {
+    Json::deserialize(from).map(Some)
 }

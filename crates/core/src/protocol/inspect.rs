@@ -133,6 +133,9 @@ pub struct CallQuery {
     pub until: Option<String>,
     /// Sought, in any case, in the tool's name, the ids, the arguments and the outcome.
     pub text: Option<String>,
+    /// Only failures that may have acted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unproven: bool,
     /// Only `write` and `once` calls.
     pub writes: bool,
     /// Only calls since the job's last clean start.

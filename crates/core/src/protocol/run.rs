@@ -12,6 +12,9 @@ use crate::model::*;
 pub struct RunStart {
     /// One piece of work, such as `report-2027-w01`.
     pub job: String,
+    /// The caller's id for one request of a long job, such as a chat message. The same turn again is a resume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<String>,
     pub mode: Option<Mode>,
     /// Defaults to the previous run's, and at first to `replay`.
     pub style: Option<Style>,
@@ -113,6 +116,22 @@ pub struct RunEnd {
     /// Skips the calls that are pending or await approval, by recorded decisions.
     #[serde(default)]
     pub skip_owed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_unfinished: IfUnfinished,
+}
+
+word_enum! {
+    /// What to do when a run cannot succeed because calls are unfinished.
+    #[derive(Default)]
+    IfUnfinished {
+        /// Refuse, and leave the run live.
+        #[default]
+        Refuse,
+        /// End it as `interrupted`. Unless the request has a summary, the refusal becomes the summary.
+        Interrupt,
+        /// The same, but first skip the reads and idempotent calls that its caller went on without.
+        SkipRepeatable,
+    }
 }
 
 /// Decides earlier runs' cut-off calls again: a command may have ended, or a probe's "no" may count by now.
@@ -128,7 +147,7 @@ pub struct Reconciled {
     pub decisions: Vec<Decision>,
     /// A live process of each running call, this run's included.
     pub processes: Vec<Process>,
-    /// When a probe's "no" will next count.
+    /// When a probe's "no" will next count, or the lease of a command on another machine runs out.
     pub settles_at: Option<Time>,
     /// For each call still in doubt: what it is, and how to settle it.
     pub in_doubt: Vec<String>,

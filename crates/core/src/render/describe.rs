@@ -63,3 +63,7 @@ fn start_of(stream: Stream) -> String {
         Stream::Large { start, bytes, .. } => format!("{bytes} bytes, starting {}", start.trim()),
     }
 }
+
+pub fn status(call: &CallView) -> String {
+    if call.unproven { format!("{} (may have acted)", call.status) } else { call.status.to_string() }
+}

@@ -5,12 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use super::describe;
 use super::text::{code, listed};
-use crate::model::{Call, CallStatus, CallView, Effect, Key, Style};
+use crate::model::{Call, CallState, CallStatus, CallView, FailureKind, Key, Style, Time};
 use crate::policy::shell::quote;
 use crate::protocol::Role;
 
 /// How many calls one message spells out.
 pub const LISTED_CALLS: usize = 20;
+/// How many calls a warning spells out.
+pub const WARNED_CALLS: usize = 5;
 const CALL_CHARS: usize = 400;
 
 /// How the reader of a message can reach the ledger.
@@ -32,6 +34,35 @@ impl Default for Audience {
 
 fn named(call: &CallView) -> String {
     format!("{} (call {})", code(&describe::call(call, CALL_CHARS), CALL_CHARS), call.idempotency_key.short())
+}
+
+/// The start of every replay's notice.
+pub fn replay_notice(status: CallStatus, at: Time) -> String {
+    let ended = if status == CallStatus::Skipped { "was skipped by a decision".to_owned() } else { status.to_string() };
+    format!("replay: this call {ended} at {} and was not run again", at.brief())
+}
+
+/// The notice of a failure that replays.
+pub fn replayed_failure(at: Time, unproven: bool) -> String {
+    let doubt = if unproven { ". It may have taken effect all the same" } else { "" };
+    format!("{}{doubt}", replay_notice(CallStatus::Failed, at))
+}
+
+/// What a replay's notice adds when the caller asked with other values.
+pub fn not_applied(fields: &[String]) -> String {
+    format!(". The new values of {} were not applied: the receipt is for the earlier ones", listed(fields))
+}
+
+/// What to tell of an attempt that ended badly, but may have acted.
+pub fn after_finish(call: &Call) -> Option<String> {
+    match call.state {
+        CallState::InDoubt(_) => Some(format!("call {} is in doubt: it may have taken effect", call.key.short())),
+        CallState::Failed(_, FailureKind::Unproven, _) => Some(format!(
+            "call {} failed, but may have taken effect: it is held before it runs again",
+            call.key.short()
+        )),
+        _ => None,
+    }
 }
 
 impl Audience {
@@ -97,6 +128,24 @@ impl Audience {
         )
     }
 
+    /// For a stopped command that runs if it is asked for again.
+    pub fn stopped(&self, call: &CallView) -> String {
+        format!(
+            "{}, started {}, was interrupted or timed out, so it may or may not have taken effect. It was not run again. \
+         Check first. If it is still needed, make the same call again and it will run. Otherwise record what you found:{}",
+            named(call),
+            call.started_at.brief(),
+            self.choice_lines(call)
+        )
+    }
+
+    pub fn still_alive(&self, call: &CallView, pid: u32) -> String {
+        format!(
+            "{} was not run again: its earlier attempt is still running as process {pid}. Wait for that or stop it, then ask again.",
+            named(call)
+        )
+    }
+
     pub fn tool_held(&self, call: &CallView) -> String {
         let first = if call.status == CallStatus::Running { self.running(call) } else { self.in_doubt(call) };
         format!("This call was not run: it could be a repeat of an earlier one that must never run twice. {first}")
@@ -142,6 +191,10 @@ impl Audience {
                     code(outcome.as_deref().unwrap_or("null"), 200)
                 ),
                 (CallStatus::Running, _) => format!("\n- {} is still running", named(call)),
+                (CallStatus::Pending, _) => {
+                    format!("\n- {} is still owed: make it with exactly these arguments", named(call))
+                }
+                (CallStatus::Failed, _) => format!("\n- {} failed, but may have taken effect", named(call)),
                 _ => format!(
                     "\n- {} was cut off and may have happened. Check, then record it:{}",
                     named(call),
@@ -156,21 +209,19 @@ impl Audience {
     }
 
     pub fn replayed(&self, call: &Call, style: Style) -> String {
-        let when = call.finished_at.unwrap_or_default().brief();
-        let redo = self.resolve(&call.key, "invalidate");
-        let repeatable = style == Style::Continue && call.effect != Effect::Once && call.facts.caller_key.is_none();
-        match call.status {
-            CallStatus::Failed if call.facts.denied => format!("replay: this call was denied at {when} and is not run"),
-            CallStatus::Failed => format!(
-                "replay: this call failed at {when} and was not run again; to retry failures, resume with retry_failed (--retry-failed)"
-            ),
-            CallStatus::Skipped => {
-                format!("replay: this call was skipped by a decision at {when} and was not run; to run it: {redo}")
+        let at = call.state.settled().unwrap_or_default().at;
+        let (notice, redo) = (replay_notice(call.status(), at), self.resolve(&call.key, "invalidate"));
+        match call.state {
+            CallState::Failed(_, FailureKind::Denied, _) => {
+                format!("replay: this call was denied at {} and is not run", at.brief())
             }
-            _ if repeatable => format!(
-                "replay: this call already succeeded at {when} and was not run again; if you mean to repeat it, make the same call once more"
-            ),
-            _ => format!("replay: this call succeeded at {when} and was not run again; to redo it: {redo}"),
+            CallState::Failed(_, FailureKind::Unproven, _) => replayed_failure(at, true),
+            CallState::Failed(..) => format!("{notice}; to retry failures, resume with retry_failed (--retry-failed)"),
+            CallState::Skipped(_) => format!("{notice}; to run it: {redo}"),
+            _ if style == Style::Continue && !call.is_unique() => {
+                format!("{notice}; if you mean to repeat it, make the same call once more")
+            }
+            _ => format!("{notice}; to redo it: {redo}"),
         }
     }
 }

@@ -191,7 +191,7 @@ impl Writer<'_> {
         let (title, advice) = match call.status {
             CallStatus::InDoubt => (
                 format!("Find out whether {tool} took effect"),
-                "It was cut off, so it may or may not have happened. Do not call it again yet, not even in other words. \
+                "It was cut off or gave no clear answer, so it may or may not have happened. Do not call it again yet, not even in other words. \
                  Look at what it acts on, then record what you found. After `rerun`, make the same call again. \
                  If you cannot tell, ask a person.",
             ),
@@ -254,8 +254,13 @@ impl Writer<'_> {
                 code(&decision.reason, 160)
             )
         };
-        let entries: Vec<String> =
-            latest.filter(|decision| !matches!(decision.action, Action::Hold | Action::Wait)).map(entry).collect();
+        let entries: Vec<String> = latest
+            .filter(|decision| {
+                !matches!(decision.action, Action::Hold | Action::Wait | Action::Proceed)
+                    && decision.rule != DecisionRule::Reworded
+            })
+            .map(entry)
+            .collect();
         Section {
             heading: "\n## Already decided\n\n".to_owned(),
             total: entries.len(),
@@ -344,5 +349,10 @@ impl Writer<'_> {
 pub fn receipt(call: &CallView) -> String {
     let outcome = describe::outcome(call, 120).map(|outcome| format!(" → {}", code(&outcome, 120))).unwrap_or_default();
     let when = call.finished_at.unwrap_or(call.started_at).brief();
-    format!("- {}{outcome} ({when}, call {})\n", code(&describe::call(call, 160), 160), call.idempotency_key.short())
+    let doubt = if call.unproven { ". It may have taken effect: check before you repeat it" } else { "" };
+    format!(
+        "- {}{outcome} ({when}, call {}){doubt}\n",
+        code(&describe::call(call, 160), 160),
+        call.idempotency_key.short()
+    )
 }

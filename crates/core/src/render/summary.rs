@@ -16,6 +16,9 @@ pub struct Summary {
     pub runs: Vec<RunView>,
     pub counts: Counts,
     pub decisions: Vec<Decided>,
+    /// The failures that may have acted all the same.
+    #[serde(default)]
+    pub unproven: Vec<CallView>,
     pub trace_ids: Vec<String>,
     /// Time spent in runs, not counting the gaps between them.
     pub elapsed_s: f64,
@@ -88,6 +91,10 @@ pub fn render(summary: &Summary) -> String {
             code(&decision.decided_by, 200),
             decision.decided_at.brief(),
         );
+    }
+    if !summary.unproven.is_empty() {
+        text += "\n## Failed, but may have acted\n\n";
+        text.extend(summary.unproven.iter().map(super::packet::receipt));
     }
     text + "\n## Writes\n\nReplays of the receipts of the writes that succeeded, with when each ran.\n\n"
 }

@@ -1,6 +1,6 @@
 //! What a finish does to its call.
 
-use crate::model::{Action, Call, CallStatus, Effect, Ending, Ruling, RunNo};
+use crate::model::{Action, Call, CallStatus, DecisionRule, Ending, Judgement, Proof, Ruling, RunNo};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Consequence {
@@ -18,18 +18,12 @@ pub enum Consequence {
 
 pub struct Report {
     pub attempt: u32,
-    pub ending: Ending,
+    pub judgement: Judgement,
     /// What this attempt reported before.
     pub earlier: Option<Ending>,
     pub live_run: Option<RunNo>,
     /// The command of the call's latest attempt is alive.
     pub command_alive: bool,
-}
-
-/// A `once` command that exits non-zero may have done half of its work.
-pub fn ending(call: &Call, reported: Ending, never_started: bool) -> Ending {
-    let partial = call.effect == Effect::Once && call.facts.program.is_some() && !never_started;
-    if reported == Ending::Failed && partial { Ending::InDoubt } else { reported }
 }
 
 pub fn consequence(call: &Call, report: &Report) -> Consequence {
@@ -39,14 +33,16 @@ pub fn consequence(call: &Call, report: &Report) -> Consequence {
         Ending::Succeeded => 3,
     };
     let latest = report.attempt == call.attempt;
-    let executing = call.status == CallStatus::Running && !call.is_cut_off(report.live_run);
-    match report.ending {
-        _ if report.earlier.map(certainty) >= Some(certainty(report.ending)) => Consequence::Nothing,
+    let executing = call.status() == CallStatus::Running && !call.is_cut_off(report.live_run);
+    let ending = Ending::from(report.judgement);
+    match ending {
+        _ if report.earlier.map(certainty) >= Some(certainty(ending)) => Consequence::Nothing,
         _ if latest && executing => Consequence::Outcome,
-        Ending::Succeeded if call.status == CallStatus::Succeeded => Consequence::Kept,
+        Ending::Succeeded if call.status() == CallStatus::Succeeded => Consequence::Kept,
         Ending::Succeeded if !latest && (executing || report.command_alive) => Consequence::Deferred,
         Ending::Succeeded => Consequence::Settles(Action::Adopt),
-        Ending::Failed if latest && !call.status.is_finished() => Consequence::Settles(Action::Fail),
+        Ending::Failed if report.judgement == Judgement::Failed(Proof::Unproven) => Consequence::Kept,
+        Ending::Failed if latest && !call.status().is_finished() => Consequence::Settles(Action::Fail),
         Ending::Failed | Ending::InDoubt => Consequence::Kept,
     }
 }
@@ -56,5 +52,25 @@ pub fn late_ruling(action: Action) -> Ruling {
         Action::Adopt => "cut off, adopted: it went on to report success",
         _ => "cut off, failed: it went on to report failure",
     };
-    Ruling::new(action, "late_finish", reason)
+    Ruling::new(action, DecisionRule::LateFinish, reason)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{CallState, Doubt};
+
+    #[test]
+    fn a_late_error_lifts_a_doubt_only_if_it_is_proof() {
+        let call = Call { attempt: 2, state: CallState::InDoubt(Doubt::default()), ..Call::default() };
+        for (attempt, judgement, expected) in [
+            (2, Judgement::Failed(Proof::Declined), Consequence::Settles(Action::Fail)),
+            (2, Judgement::Failed(Proof::Unproven), Consequence::Kept),
+            (1, Judgement::Failed(Proof::Declined), Consequence::Kept),
+            (1, Judgement::Succeeded, Consequence::Settles(Action::Adopt)),
+        ] {
+            let report = Report { attempt, judgement, earlier: None, live_run: None, command_alive: false };
+            assert_eq!(consequence(&call, &report), expected, "{attempt} {judgement:?}");
+        }
+    }
 }

@@ -1,10 +1,16 @@
 //! The rules, as pure functions. They are given facts and the time, and touch nothing.
 
 pub mod divergence;
+pub mod end;
 pub mod finish;
+pub mod judge;
+mod lost_reply;
 pub mod reconcile;
 pub mod resolve;
 pub mod retry;
 pub mod start;
+
+pub mod transition;
 pub mod unanswered;
 pub mod verdict;
+pub mod warning;

@@ -1,6 +1,8 @@
 //! What becomes of a call that was cut off.
 
-use crate::model::{Action, Call, Effect, ProbeAnswer, Ruling, Time};
+use crate::model::{
+    Action, Call, Decider, Decision, DecisionRule, DoubtCause, Effect, Mark, Memory, ProbeAnswer, Ruling, Time,
+};
 use crate::policy::Terms;
 
 pub const DEFAULT_SETTLE_S: f64 = 10.0;
@@ -16,7 +18,7 @@ pub struct Probed {
 pub fn still_running(pid: u32) -> Ruling {
     let mut ruling = Ruling::new(
         Action::Wait,
-        "process",
+        DecisionRule::Process,
         format!("its run ended, but its command is still running as process {pid}"),
     );
     ruling.grounds.pid = Some(pid);
@@ -27,43 +29,77 @@ pub fn still_running(pid: u32) -> Ruling {
 /// `probed` is present exactly when the terms name a probe.
 pub fn cut_off(call: &Call, terms: &Terms, probed: Option<Probed>, cause: &str) -> Ruling {
     let rule = |action, rule, why: &str| Ruling::new(action, rule, format!("{cause}, {why}"));
+    let doubt = call.state.doubt().unwrap_or_default();
     let effect = call.effect.max(terms.effect.unwrap_or(Effect::Read));
     let settle_s = terms.settle_s.unwrap_or(DEFAULT_SETTLE_S);
-    let settles_at = call.facts.cut_off_at.filter(|_| settle_s > 0.0).map(|at| at.plus_seconds(settle_s));
+    let settles_at = (settle_s > 0.0).then(|| doubt.since.plus_seconds(settle_s));
     let mut ruling = match (probed, terms.on_interrupt) {
         (Some(Probed { answer: ProbeAnswer::Yes, .. }), _) => {
-            rule(Action::Adopt, "probe", "adopted: the probe says that it happened")
+            rule(Action::Adopt, DecisionRule::Probe, "adopted: the probe says that it happened")
         }
-        _ if call.facts.receipt_erased && effect.is_write() => Ruling::new(
+        _ if doubt.cause == DoubtCause::ErasedReceipt && effect.is_write() => Ruling::new(
             Action::Hold,
-            "erased",
+            DecisionRule::Erased,
             "it happened, but its receipt was erased: adopt it with the result to go on with",
         ),
         (Some(Probed { answer: ProbeAnswer::No, asked_at }), _) if Some(asked_at) < settles_at => {
-            let mut early =
-                rule(Action::Hold, "probe", "held: the probe finds nothing, but the request may still be on its way");
+            let mut early = rule(
+                Action::Hold,
+                DecisionRule::Probe,
+                "held: the probe finds nothing, but the request may still be on its way",
+            );
             early.grounds.settles_at = settles_at;
             early
         }
         (Some(Probed { answer: ProbeAnswer::No, .. }), _) => {
-            rule(Action::Rerun, "probe", "re-run: the probe says that it did not happen")
+            rule(Action::Rerun, DecisionRule::Probe, "re-run: the probe says that it did not happen")
         }
-        (Some(_), _) => rule(Action::Hold, "probe", "held: the probe cannot tell whether it happened"),
-        _ if call.facts.cut_offs >= MAX_CUT_OFFS => {
-            let why =
-                format!("held: that has happened {} times, so it may be what kills the harness", call.facts.cut_offs);
-            rule(Action::Hold, "cut_offs", &why)
+        (Some(_), _) => rule(Action::Hold, DecisionRule::Probe, "held: the probe cannot tell whether it happened"),
+        _ if call.cut_offs >= MAX_CUT_OFFS => {
+            let why = format!("held: that has happened {} times, so it may be what kills the harness", call.cut_offs);
+            rule(Action::Hold, DecisionRule::CutOffs, &why)
         }
         (None, Some(choice)) => {
             let action = Action::from(choice);
-            rule(action, "on_interrupt", &format!("{}: the policy's on_interrupt says so", done(action)))
+            rule(action, DecisionRule::OnInterrupt, &format!("{}: the policy's on_interrupt says so", done(action)))
         }
-        _ if effect == Effect::Read => rule(Action::Rerun, "effect", "re-run: it only reads"),
-        _ if effect == Effect::Idempotent => rule(Action::Rerun, "effect", "re-run: it is safe to repeat"),
-        _ => rule(Action::Hold, "effect", "held: it is a write that may have happened"),
+        _ if effect == Effect::Read => rule(Action::Rerun, DecisionRule::Effect, "re-run: it only reads"),
+        _ if effect == Effect::Idempotent => rule(Action::Rerun, DecisionRule::Effect, "re-run: it is safe to repeat"),
+        _ => rule(Action::Hold, DecisionRule::Effect, "held: it is a write that may have happened"),
     };
     ruling.grounds.probe = probed.map(|probed| probed.answer);
     ruling
+}
+
+pub fn redo() -> Ruling {
+    Ruling::new(Action::Rerun, DecisionRule::Workspace, "re-run: the workspace changed, and the job has made no writes")
+}
+
+/// What happened to a call, as the start of a decision's reason.
+pub fn cause(doubt: DoubtCause) -> &'static str {
+    match doubt {
+        DoubtCause::CutOff => "cut off",
+        DoubtCause::Stopped => "stopped before its end",
+        DoubtCause::Inconclusive => "ended without a clear answer",
+        DoubtCause::Unproven => "failed with an error that proves nothing",
+        DoubtCause::UnusableReceipt => "its receipt cannot be used",
+        DoubtCause::ErasedReceipt => "its receipt was erased",
+    }
+}
+
+/// With a person at hand, a stopped command that only the default rule holds runs if it is asked for twice.
+pub fn yields_to_insistence(call: &Call, held_by: &Decision) -> bool {
+    call.state.doubt().is_some_and(|doubt| doubt.cause == DoubtCause::Stopped)
+        && !call.is_unique()
+        && held_by.action == Action::Hold
+        && matches!(held_by.rule, DecisionRule::Effect | DecisionRule::CutOffs)
+}
+
+/// The decision for such a call, once its caller has been told that it was stopped.
+pub fn insisted(call: &Call, memory: &Memory) -> Option<Ruling> {
+    let reason = "re-run: the model was told that it had been stopped, and asked for it again";
+    let ruling = Ruling::new(Action::Rerun, DecisionRule::AskedAgain, reason).by(Decider::Model);
+    call.marks.has(Mark::ToldOfStop, memory).then_some(ruling)
 }
 
 fn done(action: Action) -> &'static str {
@@ -94,8 +130,7 @@ mod tests {
             (Idempotent, 2, None, None, Rerun),
             (Write, 1, None, None, Hold),
         ] {
-            let mut call = Call { effect, ..Call::default() };
-            (call.facts.cut_offs, call.facts.cut_off_at) = (cut_offs, Some(Time(0)));
+            let call = Call { effect, cut_offs, ..Call::default() };
             let probed = probe.map(|(answer, at)| Probed { answer, asked_at: Time(at) });
             let ruling = cut_off(&call, &Terms { on_interrupt, ..Terms::default() }, probed, "cut off");
             assert_eq!(ruling.action, expected, "{effect} {cut_offs} {on_interrupt:?} {probe:?}");

@@ -1,16 +1,17 @@
 //! Which decisions a person or a model may make.
 
-use crate::model::{Action, Call, CallStatus, Key, RunNo};
+use crate::model::{Action, Call, CallStatus, Decider, Key, RunNo};
+use crate::protocol::Role;
 use crate::render::text::{listed, one_line};
 use crate::{Code, Error, Result};
 
 pub fn allowed_actions(call: &Call, live_run: Option<RunNo>) -> &'static [Action] {
     use Action::*;
-    match call.status {
+    match call.status() {
         _ if call.is_cut_off(live_run) => &[Adopt, Rerun, Fail, Skip],
         CallStatus::Running | CallStatus::InDoubt => &[],
         CallStatus::Pending => &[Skip],
-        CallStatus::AwaitingApproval if call.facts.diverged.is_some() => &[Approve, Deny, Same],
+        CallStatus::AwaitingApproval if call.state.diverged().is_some() => &[Approve, Deny, Same],
         CallStatus::AwaitingApproval => &[Approve, Deny],
         CallStatus::Succeeded | CallStatus::Failed | CallStatus::Skipped => &[Invalidate],
     }
@@ -21,7 +22,7 @@ pub fn check(call: &Call, live_run: Option<RunNo>, action: Action) -> Result<()>
     if allowed.contains(&action) {
         return Ok(());
     }
-    let status = if call.is_cut_off(live_run) { CallStatus::InDoubt } else { call.status };
+    let status = if call.is_cut_off(live_run) { CallStatus::InDoubt } else { call.status() };
     let hint = match allowed {
         [] => "wait for it to finish, or stop its run".to_owned(),
         _ => format!("someone may have decided first; what applies now: {}", listed(allowed)),
@@ -32,7 +33,25 @@ pub fn check(call: &Call, live_run: Option<RunNo>, action: Action) -> Result<()>
 
 /// Whether the action clears a call to execute that was denied, or skipped while it awaited approval.
 pub fn amounts_to_approval(call: &Call, action: Action) -> bool {
-    action == Action::Invalidate && (call.facts.denied || call.attempt == 0)
+    action == Action::Invalidate && (call.state.is_denied() || call.attempt == 0)
+}
+
+/// Refuses a decision which says that the call did nothing while its command is still at work.
+pub fn check_not_alive(call: &Call, action: Action, live_process: Option<u32>) -> Result<()> {
+    let Some(pid) = live_process.filter(|_| matches!(action, Action::Rerun | Action::Fail)) else { return Ok(()) };
+    let message = format!("call {} is still running as process {pid}, so `{action}` does not apply", call.key.short());
+    Err(Error::new(Code::WrongStatus, message).hint("wait for it to end, or stop that process"))
+}
+
+/// A decision's claim of who made it. Only the ledger decides by a rule, and no model approves.
+pub fn check_decider(by: Decider, action: Action) -> Result<()> {
+    match by {
+        Decider::Rule => Err(Error::invalid("`by` must be `person`, `model` or `adapter`")),
+        Decider::Model if !Role::Agent.may_decide(action) => {
+            Err(Error::new(Code::Forbidden, format!("a model may not {action} a call")).hint("ask a person to do it"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn not_running(run_id: &str, key: &Key) -> Error {

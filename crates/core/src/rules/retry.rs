@@ -1,43 +1,84 @@
 //! Which failures execute again.
 
 use super::reconcile::Probed;
-use crate::model::{Action, Call, ProbeAnswer, Ruling, Seq};
+use crate::model::{Action, Call, DecisionRule, EventNo, ProbeAnswer, Retry, Ruling, RunSet};
 
 /// What a starting run knows when it reviews the lineage's failures.
 pub struct Review {
-    pub follows_failed_run: bool,
+    /// The runs of the turn whose last run has just failed.
+    pub failed_turn: RunSet,
     pub retry_failed: bool,
-    /// The latest event that began a call which is neither a read nor a failure.
-    pub last_begin_with_effect: Option<Seq>,
+    /// The latest event that began a call which is neither a read nor a proven failure.
+    pub last_begin_with_effect: Option<EventNo>,
 }
 
 impl Review {
-    /// A failure after which the job went on to act was handled, perhaps by a fallback that paid.
-    pub fn is_due(&self, failure: &Call, succeeded_later: bool) -> bool {
+    /// A retry that is due stays due, so this only ever adds one.
+    pub fn retry(&self, failure: &Call, succeeded_later: bool) -> Retry {
         // One that a decision settled afterwards had let its caller go on at some point after its begin.
-        let settled_later = failure.facts.decision > Some(failure.begin_event);
-        let known_since = if settled_later { Some(failure.begin_event) } else { failure.outcome_event };
-        let handled = self.last_begin_with_effect > known_since;
-        let unhandled = (self.follows_failed_run || failure.notes.retry_due) && !handled;
-        !failure.facts.denied && (unhandled || self.retry_failed && !succeeded_later)
+        let settled_later = failure.decision > Some(failure.begin_event);
+        let known_since = if settled_later { Some(failure.begin_event) } else { failure.state.outcome_event() };
+        if failure.state.is_denied() {
+            Retry::No
+        } else if self.retry_failed && !succeeded_later {
+            Retry::Ordered
+        } else if self.failed_turn.contains(failure.run) && !self.was_handled(known_since) {
+            Retry::Due
+        } else {
+            Retry::No
+        }
+    }
+
+    /// Drops the earlier failures that the retry supersedes too, so that a retry loop gets all its tries back.
+    pub fn supersede_history(&self, failure: &mut Call) {
+        let ordered = failure.state.retry() == Retry::Ordered;
+        failure.history.failures.retain(|past| !ordered && self.was_handled(Some(past.outcome)));
+    }
+
+    /// A failure after which the job went on to act was handled, perhaps by a fallback that paid.
+    fn was_handled(&self, known_since: Option<EventNo>) -> bool {
+        self.last_begin_with_effect > known_since
     }
 }
 
 /// The decision by which a failure that is due executes again.
 pub fn ruling(probed: Option<Probed>) -> Ruling {
     let answer = probed.map(|probed| probed.answer);
-    let mut ruling = match answer {
-        None => Ruling::new(Action::Rerun, "retry", "failed, re-run: the failure is due a retry"),
-        Some(ProbeAnswer::No) => {
-            Ruling::new(Action::Rerun, "retry", "failed, re-run: the probe says that it did not happen")
-        }
+    let (action, rule, reason) = match answer {
+        None => (Action::Rerun, DecisionRule::Retry, "re-run: the failure is due a retry"),
+        Some(ProbeAnswer::No) => (Action::Rerun, DecisionRule::Retry, "re-run: the probe says that it did not happen"),
         Some(ProbeAnswer::Yes) => {
-            Ruling::new(Action::Adopt, "probe", "failed, adopted: the probe says that it happened all the same")
+            (Action::Adopt, DecisionRule::Probe, "adopted: the probe says that it happened all the same")
         }
         Some(ProbeAnswer::CannotTell) => {
-            Ruling::new(Action::Hold, "probe", "failed, held: the probe cannot tell whether it happened")
+            (Action::Hold, DecisionRule::Probe, "held: the probe cannot tell whether it happened")
         }
     };
+    let mut ruling = Ruling::new(action, rule, format!("failed, {reason}"));
     ruling.grounds.probe = answer;
     ruling
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{CallState, FailureKind, RunNo, Settled, Time};
+
+    #[test]
+    fn a_failure_is_due_unless_the_job_acted_after_it() {
+        let settled = Settled { at: Time(0), outcome: EventNo(5) };
+        for (kind, run, last_begin, retry_failed, expected) in [
+            (FailureKind::Proven, 2, 4, false, Retry::Due),
+            (FailureKind::Proven, 2, 6, false, Retry::No),
+            (FailureKind::Proven, 1, 4, false, Retry::No),
+            (FailureKind::Unproven, 1, 6, true, Retry::Ordered),
+            (FailureKind::Denied, 2, 4, true, Retry::No),
+        ] {
+            let failure =
+                Call { run: RunNo(run), state: CallState::Failed(settled, kind, Retry::No), ..Call::default() };
+            let failed_turn = RunSet::range(RunNo(2), RunNo(3));
+            let review = Review { failed_turn, retry_failed, last_begin_with_effect: Some(EventNo(last_begin)) };
+            assert_eq!(review.retry(&failure, false), expected, "{kind:?} {run} {last_begin}");
+        }
+    }
 }

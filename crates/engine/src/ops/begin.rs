@@ -1,22 +1,108 @@
 //! `call.begin`: the request and its answer.
 
-use super::matching::Ask;
+use std::borrow::Cow;
+
 use super::outputs::check_paths;
 use super::payloads::Loss;
 use super::{OpenJob, Target, Transaction, check_label, check_name, check_value};
+use ledger_core::identity::Identity;
+use ledger_core::json::canonical;
+use ledger_core::model::*;
+use ledger_core::policy::{Subject, Terms};
 use ledger_core::protocol::*;
-use ledger_core::{Error, Result};
+use ledger_core::rules::divergence::Family;
+use ledger_core::rules::verdict;
+use ledger_core::{Error, Json, Result};
 
-pub(super) fn call_begin(op: &CallBegin, tx: &mut Transaction) -> Result<Begun> {
+/// A begin, with what the rules make of it.
+pub(super) struct Ask<'a> {
+    pub begin: &'a CallBegin,
+    pub terms: Terms,
+    pub style: Style,
+    /// As they are stored: with each secret field replaced by its digest.
+    pub args: Cow<'a, Json>,
+    pub program: Option<String>,
+    pub fingerprint: Digest,
+    /// Absent when no call has that fingerprint.
+    pub last_occurrence: Option<u32>,
+    pub memory: Memory,
+    pub parent: Option<CallNo>,
+    /// Its origin, as the store knows it.
+    pub origin: Option<ShortDigest>,
+    /// The model's reply that it belongs to, if its origin shows one.
+    pub reply: Option<ShortDigest>,
+}
+
+impl<'a> Ask<'a> {
+    fn new(open: &mut OpenJob, begin: &'a CallBegin) -> Result<Self> {
+        let subject = Subject::new(&begin.tool, begin.args.text(), begin.exec);
+        if begin.exec && subject.command.is_none() {
+            return Err(Error::invalid("with `exec`, `args` must hold `argv`, a list of strings"));
+        }
+        let terms = Terms::of(&subject, &open.context.policies(), begin.effect);
+        let args = match &terms.secret_fields[..] {
+            [] => Cow::Borrowed(&begin.args),
+            secrets => Cow::Owned(canonical::conceal(&begin.args, secrets)),
+        };
+        open.follow_policy(&begin.tool)?;
+        let fingerprint = match &begin.key {
+            // A command's key alone is its identity, whichever program it runs today.
+            Some(key) => {
+                Identity::CallerKey(key).fingerprint(&open.lineage().id, if begin.exec { "" } else { &begin.tool })
+            }
+            None => open.fingerprint(&begin.tool, begin.args.text(), &terms),
+        };
+        // A job that runs inside another job's call inherits a parent that is not its own.
+        let parent = begin.parent.map(|key| open.store.call_by_key(open.job.id, &key)).transpose()?.flatten();
+        let origin = begin.origin.as_deref();
+        Ok(Self {
+            begin,
+            style: begin.style.unwrap_or(open.run.style),
+            args,
+            program: subject.command.map(|command| command.program().to_owned()),
+            last_occurrence: open.store.last_occurrence(open.job.id, &fingerprint.shortened())?,
+            memory: open.memory(),
+            parent: parent.map(|call| call.seq).filter(|&seq| seq > open.lineage().calls_before),
+            origin: origin.map(|origin| ledger_core::identity::origin(&open.lineage().id, &begin.tool, origin)),
+            reply: origin.and_then(verdict::reply_of),
+            fingerprint,
+            terms,
+        })
+    }
+
+    pub fn is_write(&self) -> bool {
+        self.terms.effect().is_write()
+    }
+
+    pub fn family(&self) -> Family<'_> {
+        Family { tool: &self.begin.tool, program: self.program.as_deref() }
+    }
+
+    pub fn is_approved(&self, call: &Call) -> bool {
+        call.state.approved().is_some_and(|approved| approved == canonical::digest(self.args.text()))
+    }
+}
+
+fn check(op: &CallBegin) -> Result<()> {
     check_name("tool", &op.tool)?;
     check_value("args", &op.args)?;
     check_label("key", op.key.as_ref())?;
-    op.call_id.iter().filter(|id| !id.is_empty()).try_for_each(|id| check_name("call_id", id))?;
+    check_label("origin", op.origin.as_ref())?;
     check_paths(&op.outputs)?;
-    if op.key.as_ref().is_some_and(String::is_empty) {
-        return Err(Error::invalid("`key` is empty, which would make all such calls one")
-            .hint("leave it out, or name the call"));
+    if let Some(call_id) = op.call_id.as_ref().filter(|id| !id.is_empty()) {
+        check_name("call_id", call_id)?;
     }
+    for (member, name) in [("key", &op.key), ("origin", &op.origin)] {
+        if name.as_ref().is_some_and(String::is_empty) {
+            return Err(Error::invalid(format!("`{member}` is empty, which would make all such calls one"))
+                .hint("leave it out, or name the call"));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn call_begin(op: &CallBegin, tx: &mut Transaction) -> Result<Begun> {
+    check(op)?;
     tx.change(Target::Run(&op.run_id), |open| {
         if let Some(first) = open.first_answer(op)? {
             return repeat(op, open, first);
@@ -24,31 +110,46 @@ pub(super) fn call_begin(op: &CallBegin, tx: &mut Transaction) -> Result<Begun> 
         open.require_live(&op.run_id)?;
         let ask = Ask::new(open, op)?;
         let answer = match open.find_match(&ask)? {
-            Some(call) => open.answer_match(&ask, call)?,
+            Some(matched) => open.answer_match(&ask, matched)?,
             None => open.answer_new(&ask)?,
         };
         if open.context.request_id.is_some() && !(op.wait_ms > 0 && answer.may_lapse()) {
-            // Without the receipt, which must exist in one place only, where it can be erased.
-            open.keep_answer(op, &Begun { result: None, error: None, ..answer.clone() })?;
+            open.keep_answer(op, &without_receipt(&answer))?;
         }
         Ok(answer)
     })
 }
 
+/// A receipt must exist in one place only, where it can be erased.
+fn without_receipt(answer: &Begun) -> Begun {
+    match answer.clone() {
+        Begun::Replay(replay) => Begun::Replay(Replay { result: None, error: None, ..replay }),
+        other => other,
+    }
+}
+
 /// The answer to a request that is sent again. `execute` stands only while its attempt does.
 fn repeat(op: &CallBegin, open: &mut OpenJob, first: Begun) -> Result<Begun> {
-    if first.verdict == Verdict::Hold {
+    if let Begun::Hold(_) = first {
         return Ok(first);
     }
-    let mut call = open.call_by_key(&first.idempotency_key)?;
-    if first.verdict == Verdict::Execute {
-        open.require_live(&op.run_id)?;
-        if call.is_running_in(open.run.no) && Some(call.attempt) == first.attempt {
-            return Ok(first);
+    let mut call = open.call_by_key(&first.idempotency_key())?;
+    match first {
+        Begun::Execute(execution) => {
+            open.require_live(&op.run_id)?;
+            if call.is_running_in(open.run.no) && call.attempt == execution.attempt {
+                return Ok(Begun::Execute(Execution { downstream_key: call.downstream_key(), ..execution }));
+            }
         }
+        Begun::Replay(replay) => {
+            if let Ok(outcome) = open.outcome_at(&call, replay.event)? {
+                return Ok(Begun::Replay(replay.with_outcome(outcome)));
+            }
+        }
+        Begun::Hold(_) => {}
     }
-    match call.status.is_finished().then(|| open.receipt(&call)).transpose()? {
-        Some(Ok(outcome)) => Ok(open.replayed(&call, outcome, op.style.unwrap_or(open.run.facts.style))),
+    match call.status().is_finished().then(|| open.receipt(&call)).transpose()? {
+        Some(Ok(outcome)) => Ok(Begun::Replay(open.replay_of(&call, outcome, op.style.unwrap_or(open.run.style)))),
         Some(Err(Loss::TooLarge)) => Err(open.too_large(&call)),
         _ => open.held(&mut call),
     }

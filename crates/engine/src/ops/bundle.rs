@@ -10,14 +10,15 @@ use sha2::{Digest as _, Sha256};
 
 use super::evidence::EvidenceLookup;
 use super::{Target, Transaction, check_name};
-use crate::store::{CallFilter, Store};
+use crate::store::format::{CallRecord, CheckpointRecord, JobRecord, RunRecord};
+use crate::store::{CallFilter, Origin, Store};
 use ledger_core::limits::{MESSAGE_BYTES, PAGE_ROWS};
 use ledger_core::model::*;
 use ledger_core::protocol::{ChainHead, Context, LedgerVerify, Paged};
 use ledger_core::render::text::{listed, one_line};
 use ledger_core::{Code, Error, Result};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const NOTICE: &str = "This bundle holds the job's exact arguments and results, secrets included. Keep it private.";
 
 /// One line of a bundle.
@@ -28,20 +29,21 @@ pub enum Record {
     Bundle {
         version: u32,
         notice: String,
-        job: Box<Job>,
+        job: Box<JobRecord>,
     },
-    Run(Box<Run>),
+    Run(Box<RunRecord>),
     Event(Box<Event>),
-    Call(Box<Call>),
-    Checkpoint(Box<Checkpoint>),
+    Call(Box<CallRecord>),
+    Checkpoint(Box<CheckpointRecord>),
     Output(OutputFile),
+    Origin(Origin),
     Tool {
         name: String,
         narrowing: i64,
     },
     /// A blob that an event uses. Its bytes come with its first use only.
     Blob {
-        event: Seq,
+        event: EventNo,
         sha256: Digest,
         bytes: Option<Bytes>,
     },
@@ -73,30 +75,36 @@ pub fn export(store: Store, name: &str, to: &mut dyn Write) -> Result<ChainHead>
     let job = tx.find_job(Target::Job(name), false)?;
     let (store, id) = (&mut tx.store, job.id);
     let mut out = Writer { to, hasher: Sha256::new() };
-    out.put(Record::Bundle { version: FORMAT_VERSION, notice: NOTICE.to_owned(), job: job.clone().into() })?;
-    store.runs_between(id, 1, RunNo::MAX)?.into_iter().try_for_each(|run| out.put(Record::Run(run.into())))?;
-    let mut after = 0;
+    out.put(Record::Bundle { version: FORMAT_VERSION, notice: NOTICE.to_owned(), job: Box::new(job.clone().into()) })?;
+    store
+        .run_records(id, RunNo::FIRST, RunNo::MAX)?
+        .into_iter()
+        .try_for_each(|run| out.put(Record::Run(run.into())))?;
+    let mut after = EventNo::NONE;
     while let events @ [first, ..] = &store.events_after(id, after, PAGE_ROWS)?[..] {
         after = events[events.len() - 1].seq;
         events.iter().try_for_each(|event| out.put(Record::Event(event.clone().into())))?;
         for (event, sha256) in store.blob_uses(id, first.seq, after)? {
-            let is_first = store.first_use(id, &sha256, 1)? == Some(event);
+            let is_first = store.first_use(id, &sha256, EventNo::FIRST)? == Some(event);
             let bytes = if is_first { store.blob(&sha256)?.map(Bytes) } else { None };
             out.put(Record::Blob { event, sha256, bytes })?;
         }
     }
-    let mut filter = CallFilter::default();
-    while let calls @ [.., last] = &store.calls(id, &filter, PAGE_ROWS)?[..] {
-        filter.after = last.seq;
+    let mut after = CallNo::NONE;
+    while let calls @ [.., last] = &store.call_records(id, after, PAGE_ROWS)?[..] {
+        after = last.seq;
         calls.iter().try_for_each(|call| out.put(Record::Call(call.clone().into())))?;
     }
-    let mut after = 0;
+    let mut after = EventNo::NONE;
     while let checkpoints @ [.., last] = &store.checkpoints_after(id, after, PAGE_ROWS)?[..] {
-        after = last.event.max(after + 1);
-        checkpoints.iter().try_for_each(|checkpoint| out.put(Record::Checkpoint(checkpoint.clone().into())))?;
+        after = last.event.max(after.next());
+        checkpoints
+            .iter()
+            .try_for_each(|checkpoint| out.put(Record::Checkpoint(Box::new(checkpoint.clone().into()))))?;
     }
     store.outputs(id, usize::MAX)?.into_iter().try_for_each(|file| out.put(Record::Output(file)))?;
     store.narrowings(id)?.into_iter().try_for_each(|(name, narrowing)| out.put(Record::Tool { name, narrowing }))?;
+    store.each_origin(id, |origin| out.put(Record::Origin(origin)))?;
     let sha256 = out.hasher.clone().into();
     out.put(Record::End { sha256 })?;
     Ok(ChainHead { job: job.name, events: job.state.events, head: job.state.head })
@@ -153,26 +161,29 @@ pub fn import(store: Store, context: &Context, workspace: &str, from: &mut dyn B
 }
 
 fn load(tx: &mut Transaction, workspace: &str, reader: &mut Reader) -> Result<ChainHead> {
-    let Some(Record::Bundle { version, mut job, .. }) = reader.next()? else { return Err(unsound("it has no header")) };
-    if version != FORMAT_VERSION {
+    let Some(Record::Bundle { version, job, .. }) = reader.next()? else { return Err(unsound("it has no header")) };
+    if !(1..=FORMAT_VERSION).contains(&version) {
         return Err(Error::new(
             Code::NewerFormat,
-            format!("the bundle has format {version}; this release reads format {FORMAT_VERSION}"),
+            format!("the bundle has format {version}; this release reads up to format {FORMAT_VERSION}"),
         )
         .hint("upgrade tool-ledger"));
     }
     check_name("job", &job.name)?;
     tx.store.add_job(&job.name)?;
-    let place = tx.find_job(Target::Job(&job.name), true)?;
-    if place.state.events > 0 {
+    let existing = tx.find_job(Target::Job(&job.name), true)?;
+    if existing.state.events > EventNo::NONE {
         return Err(Error::new(Code::AlreadyExists, format!("this ledger already has a job {}", job.name))
             .hint("import into another ledger, with --db"));
     }
-    job.id = place.id;
+    let mut job = job.into_job(existing.id);
     job.state.workspace = Some(workspace.to_owned());
     tx.store.save_job(&job)?;
     while let Some(record) = reader.next()? {
         add(&mut tx.store, &job, record)?;
+    }
+    if version == 1 {
+        link_format_1_children(&mut tx.store, &mut job)?;
     }
     let verify = LedgerVerify { job: Some(job.name.clone()), ..LedgerVerify::default() };
     for page in verify.pages(|verify| super::verify::ledger_verify(&verify, tx)) {
@@ -188,23 +199,36 @@ fn load(tx: &mut Transaction, workspace: &str, reader: &mut Reader) -> Result<Ch
     Ok(ChainHead { job: job.name, events: job.state.events, head: job.state.head })
 }
 
+/// Does what the migration does for a ledger: in format 1, Python named a call's parent in its `call_id`.
+fn link_format_1_children(store: &mut Store, job: &mut Job) -> Result<()> {
+    const PREFIX: &str = "inside call ";
+    for child in
+        store.calls(job.id, &CallFilter { call_id_prefix: Some(PREFIX), ..CallFilter::default() }, usize::MAX)?
+    {
+        let Some(key) = child.call_id.and_then(|id| id.strip_prefix(PREFIX)?.parse().ok()) else { continue };
+        let parent = store.call_by_key(job.id, &key)?;
+        store.save_parent(job.id, child.seq, parent.map(|parent| parent.seq))?;
+        job.state.lineage.has_children = true;
+    }
+    store.save_job(job)
+}
+
 fn add(store: &mut Store, job: &Job, record: Record) -> Result<()> {
     match record {
         Record::Bundle { .. } | Record::End { .. } => Err(unsound("it has two headers")),
         // A run's id becomes part of file names.
         Record::Run(run)
-            if run.no == 0 || !uuid::Uuid::try_parse(&run.run_id).is_ok_and(|id| id.to_string() == run.run_id) =>
+            if run.no == RunNo::NONE
+                || !uuid::Uuid::try_parse(&run.run_id).is_ok_and(|id| id.to_string() == run.run_id) =>
         {
             Err(unsound("a run's id is malformed"))
         }
         Record::Run(mut run) => {
-            // Whoever owned it does not work on this copy.
-            (run.notes.owner, run.notes.lease) =
-                (None, (run.status == RunStatus::Running).then_some(Lease { seconds: 1.0, until: Time(0) }));
+            run.disown();
             store.save_run(job, &run)
         }
         Record::Event(event)
-            if event.seq == 0
+            if event.seq == EventNo::NONE
                 || event
                     .payload
                     .as_ref()
@@ -214,19 +238,20 @@ fn add(store: &mut Store, job: &Job, record: Record) -> Result<()> {
             Err(unsound(format!("event {} is malformed", event.seq)))
         }
         Record::Event(event) => store.add_event(job.id, &event),
-        Record::Call(call) if call.seq == 0 => Err(unsound("a call is malformed")),
-        Record::Call(call) => check_name("tool", &call.tool).and_then(|()| store.save_call(job.id, &call)),
-        Record::Checkpoint(checkpoint) => store.add_checkpoint(job.id, &checkpoint),
+        Record::Call(call) if call.seq == CallNo::NONE => Err(unsound("a call is malformed")),
+        Record::Call(call) => check_name("tool", &call.tool).and_then(|()| store.save_call(job.id, &call, true)),
+        Record::Checkpoint(checkpoint) => store.add_checkpoint(job.id, &(*checkpoint).into()),
         Record::Output(file) if is_inside(&file.path) => store.save_output(job.id, &file),
         // A file outside the workspace stays behind on the machine that it was written on.
         Record::Output(file) if Path::new(&file.path).is_absolute() => Ok(()),
         Record::Output(file) => Err(unsound(format!("the output file {} lies outside the workspace", file.path))),
+        Record::Origin(origin) => store.save_origin(job.id, &origin),
         Record::Tool { name, narrowing } => store.save_narrowing(job.id, &name, narrowing),
         Record::Blob { sha256, bytes: Some(bytes), .. } if Digest::of(&bytes.0) != sha256 => {
             Err(unsound(format!("blob {sha256} fails its digest")))
         }
         Record::Blob { event, sha256, bytes: Some(bytes) } => store.put_blob(job.id, event, &sha256, &bytes.0),
-        Record::Blob { event, sha256, bytes: None } if store.first_use(job.id, &sha256, 0)?.is_some() => {
+        Record::Blob { event, sha256, bytes: None } if store.first_use(job.id, &sha256, EventNo::NONE)?.is_some() => {
             store.use_blob(job.id, event, &sha256)
         }
         Record::Blob { sha256, .. } => Err(unsound(format!("blob {sha256} is missing"))),

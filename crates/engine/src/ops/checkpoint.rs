@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::outputs::check_paths;
 use super::{OpenJob, Target, Transaction, check_label, check_name, check_size, page_size, parse_cursor};
+use crate::store::format::CheckpointRecord;
 use ledger_core::limits::VALUE_BYTES;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
@@ -24,7 +25,7 @@ pub(super) struct Snapshot<'a> {
     pub state: Option<&'a Json>,
     pub label: Option<String>,
     pub outputs: &'a [String],
-    pub caused_by: Option<Seq>,
+    pub caused_by: Option<EventNo>,
 }
 
 /// A checkpoint with its state, or why it cannot be resumed from.
@@ -33,7 +34,7 @@ type Checked<T> = Result<std::result::Result<T, Error>>;
 impl OpenJob<'_> {
     pub(super) fn take_checkpoint(&mut self, snapshot: Snapshot) -> Result<Checkpointed> {
         let state = snapshot.state.map(Json::text);
-        state.iter().try_for_each(|state| check_size("state", state, VALUE_BYTES))?;
+        check_size("state", state.unwrap_or_default(), VALUE_BYTES)?;
         let mut checkpoint = Checkpoint {
             checkpoint_id: String::new(),
             version: CHECKPOINT_VERSION,
@@ -48,14 +49,14 @@ impl OpenJob<'_> {
             elapsed_s: self.elapsed_s(),
             created_at: self.now,
         };
-        checkpoint.checkpoint_id = checkpoint.derived_id();
+        checkpoint.checkpoint_id = CheckpointRecord::derived_id(&checkpoint);
         let detail = json!({ "checkpoint_id": checkpoint.checkpoint_id, "label": checkpoint.label, "outputs": checkpoint.outputs });
         self.append(
             Event { caused_by: snapshot.caused_by, ..Event::new(EventType::RunCheckpoint).with(&detail) },
             state,
         )?;
         self.store.add_checkpoint(self.job.id, &checkpoint)?;
-        self.run.notes.epoch += 1;
+        self.run.epoch += 1;
         self.save_run()?;
         Ok(Checkpointed { checkpoint_id: checkpoint.checkpoint_id })
     }
@@ -64,7 +65,7 @@ impl OpenJob<'_> {
     pub(super) fn checkpoint_to_resume(
         &mut self,
         from: Option<&str>,
-        after: Seq,
+        after: EventNo,
     ) -> Checked<Option<(Checkpoint, Json)>> {
         let id = match from {
             None | Some("start") => return Ok(Ok(None)),
@@ -97,10 +98,10 @@ impl OpenJob<'_> {
         if checkpoint.version != CHECKPOINT_VERSION {
             return Ok(Err("its version is not one that this release reads"));
         }
-        if checkpoint.derived_id() != checkpoint.checkpoint_id {
+        if CheckpointRecord::derived_id(checkpoint) != checkpoint.checkpoint_id {
             return Ok(Err("its record was changed"));
         }
-        let before = self.store.event(self.job.id, checkpoint.event.saturating_sub(1))?;
+        let before = self.store.event(self.job.id, checkpoint.event.previous())?;
         let own = self.store.event(self.job.id, checkpoint.event)?;
         let anchored = |event: &Event| {
             event.hash_after(checkpoint.anchor) == event.hash && event.detail.contains(&checkpoint.checkpoint_id)
@@ -122,13 +123,13 @@ impl OpenJob<'_> {
         if checkpoint.state_hash.is_none() {
             return Ok(Vec::new());
         }
-        let mut remembers = self.run_named(&checkpoint.run_id)?.facts.remembers;
+        let mut remembers = self.run_named(&checkpoint.run_id)?.remembers;
         remembers.push(checkpoint.position);
         Ok(remembers)
     }
 
     /// Removes the checkpoints of those events, with their states.
-    pub(super) fn drop_checkpoints(&mut self, events: &[Seq]) -> Result<()> {
+    pub(super) fn drop_checkpoints(&mut self, events: &[EventNo]) -> Result<()> {
         for &event in events {
             self.store.remove_checkpoint(self.job.id, event)?;
             let stored = self.event(event)?.payload;
@@ -145,7 +146,7 @@ impl OpenJob<'_> {
 pub(super) fn checkpoint_list(op: &CheckpointList, tx: &mut Transaction) -> Result<Checkpoints> {
     let (job, limit) = (tx.find_job(Target::Job(&op.job), false)?, page_size(op.limit)?);
     let mut checkpoints =
-        tx.store.checkpoints_after(job.id, parse_cursor(op.cursor.as_ref())?.unwrap_or(0), limit + 1)?;
+        tx.store.checkpoints_after(job.id, parse_cursor(op.cursor.as_ref())?.unwrap_or_default(), limit + 1)?;
     let next_cursor = (checkpoints.len() > limit).then(|| checkpoints[limit - 1].event.to_string());
     checkpoints.truncate(limit);
     checkpoints.iter_mut().for_each(|checkpoint| mask::in_place(&mut checkpoint.label));

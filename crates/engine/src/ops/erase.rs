@@ -39,7 +39,7 @@ pub(super) fn call_redact(op: &CallRedact, tx: &mut Transaction) -> Result<Redac
         Ok(Redacted {
             idempotency_key: key,
             job: open.job.name.clone(),
-            run_ids: open.run_views(1, false)?.into_iter().map(|run| run.run_id).collect(),
+            run_ids: open.run_views(RunNo::FIRST, false)?.into_iter().map(|run| run.run_id).collect(),
             payloads: events.len() as u32,
             shared_with: shared_with.into_iter().collect(),
         })
@@ -48,7 +48,7 @@ pub(super) fn call_redact(op: &CallRedact, tx: &mut Transaction) -> Result<Redac
 
 impl OpenJob<'_> {
     /// Erases an event's payload and chunks. Returns the blobs that other events still use.
-    fn erase(&mut self, event: Seq) -> Result<Vec<Digest>> {
+    fn erase(&mut self, event: EventNo) -> Result<Vec<Digest>> {
         self.store.erase_payload(self.job.id, event)?;
         let mut kept = Vec::new();
         for (_, blob) in self.store.blob_uses(self.job.id, event, event)? {
@@ -80,7 +80,7 @@ pub(super) fn job_prune(op: &JobPrune, tx: &mut Transaction) -> Result<Pruned> {
 fn prune(op: &JobPrune, open: &mut OpenJob) -> Result<Pruned> {
     let idle = open.job.updated_at < op.before && open.live_run().is_none() && open.lineage().counts.unfinished() == 0;
     let limit = if idle { open.job.state.events } else { open.lineage().events_before };
-    let (mut pruned, mut through) = (Pruned::default(), 0);
+    let (mut pruned, mut through) = (Pruned::default(), EventNo::NONE);
     'events: while through < limit {
         let events = open.store.events_after(open.job.id, through, PAGE_ROWS)?;
         if events.is_empty() {
@@ -94,16 +94,16 @@ fn prune(op: &JobPrune, open: &mut OpenJob) -> Result<Pruned> {
             prune_event(op, open, &event, &mut pruned)?;
         }
     }
-    let checkpoints: Vec<Seq> =
+    let checkpoints: Vec<EventNo> =
         open.store.checkpoint_events(open.job.id)?.into_iter().filter(|&event| event <= through).collect();
     pruned.checkpoints = checkpoints.len() as u64;
-    let runs = open.store.runs_between(open.job.id, 1, open.run.no)?.into_iter();
+    let runs = open.store.runs_between(open.job.id, RunNo::FIRST, open.run.no)?.into_iter();
     pruned.run_ids = runs.filter(|run| run.last_event <= through).map(|run| run.run_id).collect();
     if op.dry_run {
         return Ok(pruned);
     }
     if idle {
-        open.erase(0)?;
+        open.erase(EventNo::NONE)?;
         open.store.remove_answers(open.job.id)?;
     }
     if pruned.payloads + pruned.checkpoints > 0 {

@@ -42,7 +42,7 @@ impl<'a> EvidenceLookup<'a> {
             self.need(Need::Liveness(process.clone()));
         }
         match (known.map_or(Liveness::Unknown, |&(_, liveness)| liveness), self.sees) {
-            (Liveness::Unknown, Some(sees)) if run.notes.lease.is_none() => sees(process),
+            (Liveness::Unknown, Some(sees)) if run.lease.is_none() => sees(process),
             (known, _) => known,
         }
     }

@@ -5,17 +5,19 @@ use serde::Serialize;
 use super::outputs::check_paths;
 use super::payloads::command_chunks;
 use super::reconcile::Settlement;
-use super::{OpenJob, Target, Transaction, sought};
+use super::{OpenJob, Target, Transaction, check_lease, sought};
 use crate::store::{CallFilter, Order};
 use ledger_core::limits::NAME_BYTES;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::rules::finish::{self, Consequence, Report};
+use ledger_core::rules::judge;
 use ledger_core::rules::resolve::not_running;
+use ledger_core::rules::transition::{Change, Moment, transition};
 use ledger_core::{Code, Error, Json, Result};
 
 /// How far back a finished call is still found by its `call_id`.
-const RECENT_CALLS: Seq = 2000;
+const RECENT_CALLS: u32 = 2000;
 
 pub(super) fn call_finish(op: &CallFinish, tx: &mut Transaction) -> Result<Finished> {
     check_paths(&op.outputs)?;
@@ -25,7 +27,7 @@ pub(super) fn call_finish(op: &CallFinish, tx: &mut Transaction) -> Result<Finis
         let (attempt, earlier) = find_attempt(op, open, &call, run)?;
         let report = Report {
             attempt,
-            ending: finish::ending(&call, op.status, op.never_started),
+            judgement: judgement(op, open, &call)?,
             earlier,
             live_run: open.live_run(),
             command_alive: attempt != call.attempt && open.live_process(&call).is_some(),
@@ -34,8 +36,31 @@ pub(super) fn call_finish(op: &CallFinish, tx: &mut Transaction) -> Result<Finis
         if consequence != Consequence::Nothing {
             record(op, open, &mut call, run, &report, consequence)?;
         }
+        if let Some(delivered) = op.delivered.filter(|_| attempt == call.attempt && call.status().is_finished()) {
+            note_delivery(open, &mut call, delivered)?;
+        }
         Ok(Finished::from(&call))
     })
+}
+
+fn judgement(op: &CallFinish, open: &mut OpenJob, call: &Call) -> Result<Judgement> {
+    match (op.status, &op.observed) {
+        (Some(status), None) => Ok(judge::of_status(call, status, op.never_started)),
+        (None, Some(seen)) if judge::is_success(seen) => Ok(Judgement::Succeeded),
+        (None, Some(seen)) => Ok(judge::judge(call, &open.value(call.args_event)?.unwrap_or_default(), seen)),
+        _ => Err(Error::invalid("call.finish needs either `status` or `observed`")
+            .hint("send `observed` for an error, so that the ledger can judge whether the tool may have acted")),
+    }
+}
+
+fn note_delivery(open: &mut OpenJob, call: &mut Call, delivered: bool) -> Result<()> {
+    if delivered {
+        return open.mark(call, &[Mark::Seen]);
+    }
+    call.marks.erase(Mark::Seen);
+    open.store.require_sync();
+    open.store.save_working_state(open.job.id, call)?;
+    open.note_unseen(call)
 }
 
 fn find_call(op: &CallFinish, open: &mut OpenJob, run: RunNo) -> Result<Call> {
@@ -46,7 +71,7 @@ fn find_call(op: &CallFinish, open: &mut OpenJob, run: RunNo) -> Result<Call> {
     };
     let filter = CallFilter { call_id: Some(&call_id), order: Order::NewestFirst, ..CallFilter::default() };
     let mut calls = open.calls(CallFilter { unfinished: true, ..filter.clone() }, usize::MAX)?;
-    calls.retain(|call| call.notes.marks.made_in(Mark::Executed, run));
+    calls.retain(|call| call.marks.made_in(Mark::Executed, run));
     if calls.iter().any(|call| call.is_running_in(run)) {
         calls.retain(|call| call.is_running_in(run));
     }
@@ -56,8 +81,8 @@ fn find_call(op: &CallFinish, open: &mut OpenJob, run: RunNo) -> Result<Call> {
     }
     if !calls.first().is_some_and(|call| call.is_running_in(run)) {
         // A repeated finish must find its own call, not an older one in doubt under the same label.
-        let recent = CallFilter { after: open.job.state.calls.saturating_sub(RECENT_CALLS), ..filter };
-        calls.extend(open.calls(recent, 16)?.into_iter().filter(|call| call.notes.marks.made_in(Mark::Executed, run)));
+        let recent = CallFilter { after: CallNo(open.job.state.calls.0.saturating_sub(RECENT_CALLS)), ..filter };
+        calls.extend(open.calls(recent, 16)?.into_iter().filter(|call| call.marks.made_in(Mark::Executed, run)));
     }
     let latest = calls.into_iter().max_by_key(|call| call.begin_event);
     latest.ok_or_else(|| Error::new(Code::NotFound, format!("run {} began no call with call_id {call_id}", op.run_id)))
@@ -99,45 +124,48 @@ fn record(
 ) -> Result<()> {
     let event = open.next_event();
     let in_lineage = call.seq > open.lineage().calls_before;
+    let deferred = call.state.late_success().filter(|_| report.attempt == call.attempt);
     let mut outputs = Vec::new();
     if report.attempt == call.attempt {
-        call.notes.processes.clear();
-        call.notes.input = op.input;
+        call.processes.clear();
+        call.input = op.input;
         if in_lineage {
             outputs = open.capture_outputs(&op.outputs, Some(call.seq))?;
         }
-        if !call.status.is_finished() {
-            call.outcome_event = Some(event);
-        }
     }
-    if call.facts.exec {
+    if call.exec {
         open.claim(event, &command_chunks(op.result.as_ref()))?;
     }
     let cost = (op.cost_usd.unwrap_or(0.0) * 1e6).round() as i64;
-    call.facts.cost_micros = call.facts.cost_micros.saturating_add(cost);
+    call.cost_micros = call.cost_micros.saturating_add(cost);
     if in_lineage {
         open.job.state.lineage.cost_micros = open.lineage().cost_micros.saturating_add(cost);
     }
     // It comes from the tool's answer, so it must not cost the outcome its record.
     let external_id = op.external_id.as_deref().map(|id| id[..id.floor_char_boundary(NAME_BYTES)].to_owned());
-    call.facts.external_id = external_id.or(call.facts.external_id.take());
+    call.external_id = external_id.or(call.external_id.take());
     match consequence {
-        Consequence::Outcome => take_outcome(open, call, report.ending),
-        Consequence::Deferred => call.facts.late_success = Some(event),
+        Consequence::Outcome => open.apply(call, Change::Finish(report.judgement)),
+        Consequence::Deferred => open.apply(call, Change::LateSuccess),
+        Consequence::Kept if report.attempt == call.attempt => open.apply(call, Change::LateReport),
         _ => {}
     }
+    let late = consequence != Consequence::Outcome;
+    let unproven = report.judgement == Judgement::Failed(Proof::Unproven);
     let detail = FinishDetail {
         attempt: report.attempt,
-        status: report.ending,
-        late: consequence != Consequence::Outcome,
+        // A late error that proves nothing leaves the call as much in doubt as it was.
+        status: if late && unproven { Ending::InDoubt } else { report.judgement.into() },
+        unproven: unproven && !late,
+        late,
         outputs,
     };
     let outcome = Json::plain(&OutcomeRef { result: op.result.as_ref(), error: op.error.as_ref() });
     open.record(call, Event { run, ..Event::new(EventType::CallFinish).with(&detail) }, Some(outcome.text()))?;
-    let deferred = call.facts.late_success.filter(|_| report.attempt == call.attempt);
+
     let settlement = match (consequence, deferred) {
         (Consequence::Settles(Action::Adopt), _) => Some((Action::Adopt, event)),
-        (_, Some(late)) => Some((Action::Adopt, late)),
+        (_, Some(late)) if call.status() != CallStatus::Succeeded => Some((Action::Adopt, late)),
         (Consequence::Settles(action), None) => Some((action, event)),
         _ => None,
     };
@@ -156,35 +184,26 @@ struct OutcomeRef<'a> {
     error: Option<&'a Json>,
 }
 
-fn take_outcome(open: &OpenJob, call: &mut Call, ending: Ending) {
-    call.status = ending.into();
-    match ending {
-        Ending::InDoubt => {
-            // The decision that led to this attempt says nothing about how it ended.
-            call.facts.decision = None;
-            return call.note_cut_off(open.now);
-        }
-        Ending::Succeeded => call.note_success(),
-        Ending::Failed => {}
-    }
-    call.finished_at = Some(open.now);
-    call.notes.marks.add(Mark::Seen, open.run.position());
-}
-
 pub(super) fn call_attach(op: &CallAttach, tx: &mut Transaction) -> Result<Finished> {
+    check_lease(op.lease_s)?;
     let job = tx.find_job(Target::Run(&op.run_id), true)?;
     let call = tx.store.call_by_key(job.id, &op.idempotency_key)?;
     let running = call.filter(|call| call.is_running_for(&op.run_id));
     let mut call = running.ok_or_else(|| not_running(&op.run_id, &op.idempotency_key))?;
-    call.notes.input = op.input.or(call.notes.input);
-    if let Some(process) = op.process.clone().filter(|process| !call.notes.processes.contains(process)) {
-        call.notes.processes.truncate(3);
-        call.notes.processes.push(process);
+    call.input = op.input.or(call.input);
+    if let Some(process) = op.process.clone().filter(|process| !call.processes.contains(process)) {
+        call.processes.truncate(3);
+        call.processes.push(process);
     }
-    // After a power cut no process lives, but what the command was fed still tells calls apart.
-    if op.input.is_some() {
+    if let Some(seconds) = op.lease_s {
+        let now = tx.store.now()?;
+        let renewal = Change::Renew { lease_until: now.plus_seconds(seconds) };
+        transition(&mut call, renewal, &Moment { event: EventNo::NONE, now, memory: &Memory::default() });
+    }
+    // After a power cut no process here lives, but one elsewhere may, and its input still tells calls apart.
+    if op.input.is_some() || call.state.lease_until().is_some() {
         tx.store.require_sync();
     }
-    tx.store.save_call_notes(job.id, &call)?;
+    tx.store.save_working_state(job.id, &call)?;
     Ok(Finished::from(&call))
 }

@@ -3,10 +3,12 @@
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction, page_size, parse_cursor};
 use crate::store::Order;
+use crate::store::format::DecisionRecord;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::render::mask;
-use ledger_core::rules::start::{is_done, nothing_to_resume};
+use ledger_core::rules::resolve;
+use ledger_core::rules::start::nothing_to_resume;
 use ledger_core::{Code, Result};
 
 pub(super) fn job_list(op: &JobList, tx: &mut Transaction) -> Result<JobPage> {
@@ -14,9 +16,10 @@ pub(super) fn job_list(op: &JobList, tx: &mut Transaction) -> Result<JobPage> {
     let needle = op.text.as_deref().unwrap_or("").to_lowercase();
     let mut from = parse_cursor(op.cursor.as_ref())?.unwrap_or(i64::MAX);
     loop {
-        let jobs = tx.store.jobs(from, Order::NewestFirst, op.status == Some(RunStatus::Running), limit.max(64) + 1)?;
+        let jobs =
+            tx.store.jobs(JobId(from), Order::NewestFirst, op.status == Some(RunStatus::Running), limit.max(64) + 1)?;
         let Some(last) = jobs.last() else { return Ok(page) };
-        from = last.id - 1;
+        from = last.id.0 - 1;
         for job in jobs
             .into_iter()
             .filter(|job| job.name.to_lowercase().contains(&needle))
@@ -28,13 +31,13 @@ pub(super) fn job_list(op: &JobList, tx: &mut Transaction) -> Result<JobPage> {
                 continue;
             }
             if page.jobs.len() == limit {
-                page.next_cursor = Some(open.job.id.to_string());
+                page.next_cursor = Some(open.job.id.0.to_string());
                 return Ok(page);
             }
             let counts = open.counts()?;
             page.jobs.push(JobLine {
                 status,
-                runs: open.job.state.runs,
+                runs: open.job.state.runs.0,
                 counts,
                 updated_at: open.job.updated_at,
                 job: open.job.name,
@@ -49,10 +52,10 @@ pub(super) fn job_get(op: &JobGet, tx: &mut Transaction) -> Result<JobInfo> {
         job: op.job.clone(),
         status: open.run_status(&open.run),
         goal: open.goal(op.reveal)?,
-        runs: open.run_views(1, op.reveal)?,
+        runs: open.run_views(RunNo::FIRST, op.reveal)?,
         counts: open.counts()?,
         decisions: open
-            .decisions(0, op.max_decisions.unwrap_or(u32::MAX) as usize, op.reveal)?
+            .decisions(EventNo::NONE, op.max_decisions.unwrap_or(u32::MAX) as usize, op.reveal)?
             .into_iter()
             .map(|(_, decision)| decision)
             .collect(),
@@ -64,7 +67,7 @@ pub(super) fn job_get(op: &JobGet, tx: &mut Transaction) -> Result<JobInfo> {
 
 impl OpenJob<'_> {
     pub(super) fn goal(&mut self, reveal: bool) -> Result<Option<String>> {
-        let mut goal = self.parsed::<Charter>(self.run.facts.start_event)?.unwrap_or_default().goal;
+        let mut goal = self.parsed::<Charter>(self.run.start_event)?.unwrap_or_default().goal;
         if !reveal {
             mask::in_place(&mut goal);
         }
@@ -81,17 +84,23 @@ impl OpenJob<'_> {
     }
 
     /// The latest `limit` decisions after that event, oldest first, each with its call's position.
-    pub(super) fn decisions(&mut self, after: Seq, limit: usize, reveal: bool) -> Result<Vec<(Seq, Decision)>> {
+    pub(super) fn decisions(&mut self, after: EventNo, limit: usize, reveal: bool) -> Result<Vec<(CallNo, Decision)>> {
         let showing = Showing { reveal, max_chars: None };
         let events = self.store.decisions_after(self.job.id, after, limit)?;
-        events.iter().map(|event| Ok((event.call.unwrap_or(0), showing.decision(event.detail()?)))).collect()
+        events
+            .iter()
+            .map(|event| Ok((event.call.unwrap_or_default(), showing.decision(DecisionRecord::of_event(event)?))))
+            .collect()
     }
 }
 
 pub(super) fn job_events(op: &JobEvents, tx: &mut Transaction) -> Result<EventPage> {
     let mut open = tx.view_of(Target::Job(&op.job))?;
-    let events =
-        open.store.events_after(open.job.id, parse_cursor(op.cursor.as_ref())?.unwrap_or(0), page_size(op.limit)?)?;
+    let events = open.store.events_after(
+        open.job.id,
+        parse_cursor(op.cursor.as_ref())?.unwrap_or_default(),
+        page_size(op.limit)?,
+    )?;
     let next_cursor = events.last().filter(|last| last.seq < open.job.state.events).map(|last| last.seq.to_string());
     Ok(EventPage {
         events: events.into_iter().map(|event| open.event_view(event, None)).collect::<Result<_>>()?,
@@ -111,9 +120,12 @@ pub(super) fn call_get(op: &CallGet, tx: &mut Transaction) -> Result<CallHistory
     })?;
     let showing = Showing { reveal: op.reveal, max_chars: op.max_value_chars.map(|chars| chars as usize) };
     let in_history = Showing { max_chars: showing.max_chars.or(Some(HISTORY_CHARS)), ..showing };
+    let mut actions = resolve::allowed_actions(&call, open.live_run()).to_vec();
+    let live_process = open.live_process(&call);
+    actions.retain(|&action| resolve::check_not_alive(&call, action, live_process).is_ok());
     Ok(CallHistory {
         call: open.call_view(&call, showing)?,
-        actions: ledger_core::rules::resolve::allowed_actions(&call, open.live_run()).to_vec(),
+        actions,
         events: events
             .into_iter()
             .rev()
@@ -135,11 +147,11 @@ pub(super) fn job_charter(op: &JobCharter, tx: &mut Transaction) -> Result<Relau
     let mut open = tx.view(job)?;
     Ok(Relaunch {
         run: open.run_view(&open.run, true),
-        done: is_done(&open.run, open.lineage()),
+        done: open.is_done(&open.run.clone())?,
         counts: open.counts()?,
         workspace: open.job.state.workspace.clone(),
         charter: open
-            .parsed(open.run.facts.start_event)?
+            .parsed(open.run.start_event)?
             .map_err(|_| ledger_core::Error::damaged("the job's command fails its digest"))?,
     })
 }

@@ -17,14 +17,17 @@ mod paging;
 mod payloads;
 mod query;
 mod reconcile;
+mod replay;
 mod reports;
 mod resolve;
 mod run;
+mod scan;
 mod start;
 mod text_search;
 mod transcript;
 mod verify;
 mod views;
+mod warnings;
 
 use evidence::EvidenceLookup;
 use open_job::{OpenJob, Target, Transaction};
@@ -94,6 +97,13 @@ fn check_name(member: &str, name: &str) -> Result<()> {
 /// A name to look up. PostgreSQL takes no NUL, so it becomes another character that no name holds.
 fn sought(name: &str) -> String {
     name.replace('\0', "\u{1}")
+}
+
+fn check_lease(lease_s: Option<f64>) -> Result<()> {
+    if lease_s.is_some_and(|seconds| !(0.001..=604_800.0).contains(&seconds)) {
+        return Err(Error::invalid("`lease_s` must be above 0 and at most 604800 (a week)"));
+    }
+    Ok(())
 }
 
 fn check_label(member: &str, label: Option<&String>) -> Result<()> {

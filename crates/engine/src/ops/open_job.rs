@@ -5,15 +5,14 @@ use serde::de::DeserializeOwned;
 
 use super::evidence::EvidenceLookup;
 use super::sought;
+use crate::store::format::{CallRecord, RunRecord};
 use crate::store::{CallFilter, Store};
 use ledger_core::model::*;
 use ledger_core::protocol::{Context, Op};
 use ledger_core::render::messages::Audience;
 use ledger_core::render::text::one_line;
+use ledger_core::rules::transition::{Change, Moment, transition};
 use ledger_core::{Code, Error, Json, Result};
-
-/// The bookmarks that assume that no finished call turns up unseen behind them.
-pub(super) const SCANS: &str = "scan";
 
 /// What an operation is handed.
 pub struct Transaction<'a> {
@@ -27,7 +26,7 @@ pub struct Transaction<'a> {
 pub enum Target<'a> {
     Job(&'a str),
     Run(&'a str),
-    Id(i64),
+    Id(JobId),
 }
 
 pub struct OpenJob<'a> {
@@ -40,7 +39,7 @@ pub struct OpenJob<'a> {
     pub now: Time,
     /// The latest run is running and has a live owner.
     live: bool,
-    stored_events: Seq,
+    stored_events: EventNo,
     /// Something in the job's row has changed without an event.
     pub(super) header_changed: bool,
     /// Of the params of a request that has an id.
@@ -61,7 +60,7 @@ impl Transaction<'_> {
     }
 
     /// The job and key of the one call whose key starts with `prefix`.
-    pub fn find_call(&mut self, prefix: &str) -> Result<(i64, Key)> {
+    pub fn find_call(&mut self, prefix: &str) -> Result<(JobId, Key)> {
         let bound =
             |digit: &str| format!("{prefix}{}", digit.repeat(64_usize.saturating_sub(prefix.len()))).parse::<Key>();
         let (Ok(low), Ok(high), false) = (bound("0"), bound("f"), prefix.is_empty()) else {
@@ -82,15 +81,15 @@ impl Transaction<'_> {
     /// Opens a job to look at it.
     pub fn view(&mut self, job: Job) -> Result<OpenJob<'_>> {
         let run = match job.state.runs {
-            0 => Run::default(),
+            RunNo::NONE => Run::default(),
             no => self
                 .store
                 .run(job.id, no)?
                 .ok_or_else(|| Error::damaged(format_args!("job {} lacks its run {no}", job.name)))?,
         };
         let now = self.store.now()?;
-        let owner = || run.notes.owner.as_ref().map_or(Liveness::Unknown, |owner| self.evidence.liveness(owner, &run));
-        let live = run.no > 0 && run.status == RunStatus::Running && run.has_live_owner(owner(), now);
+        let owner = || run.owner.as_ref().map_or(Liveness::Unknown, |owner| self.evidence.liveness(owner, &run));
+        let live = run.no > RunNo::NONE && run.status == RunStatus::Running && run.has_live_owner(owner(), now);
         let (context, evidence, stored_events) = (self.context, self.evidence, job.state.events);
         Ok(OpenJob {
             store: self.store.reborrow(),
@@ -118,7 +117,7 @@ impl Transaction<'_> {
         if matches!(target, Target::Run(run_id) if run_id == open.run.run_id) {
             open.hear_from_owner()?;
         }
-        if open.run.no > 0 && open.run.status == RunStatus::Running && !open.live {
+        if open.run.no > RunNo::NONE && open.run.status == RunStatus::Running && !open.live {
             open.close_run(RunStatus::Crashed, Event::new(EventType::RunCrash))?;
         }
         let result = change(&mut open)?;
@@ -153,6 +152,15 @@ impl OpenJob<'_> {
         &self.job.state.lineage
     }
 
+    pub fn memory(&self) -> Memory {
+        Memory {
+            now: self.run.position(),
+            earlier: self.run.remembers.clone(),
+            turn: self.run.turn.runs.clone(),
+            succeeded_turns: self.lineage().succeeded_turns.clone(),
+        }
+    }
+
     pub fn live_run(&self) -> Option<RunNo> {
         self.live.then_some(self.run.no)
     }
@@ -163,7 +171,7 @@ impl OpenJob<'_> {
             return Ok(());
         }
         let run = self.run_named(run_id)?;
-        let why = run.facts.summary.map(|why| format!(" ({})", one_line(&ledger_core::render::mask::text(&why), 200)));
+        let why = run.summary.map(|why| format!(" ({})", one_line(&ledger_core::render::mask::text(&why), 200)));
         let message = format!("run {run_id} is over: its status is {}{}", run.status, why.unwrap_or_default());
         Err(Error::new(Code::RunNotLive, message).hint(match self.live {
             true => format!("run {} has the job now; stop here", self.run.run_id),
@@ -178,7 +186,7 @@ impl OpenJob<'_> {
         self.store.run_by_id(run_id)?.ok_or_else(|| Error::damaged(format_args!("run {run_id} is missing")))
     }
 
-    pub fn call(&mut self, seq: Seq) -> Result<Call> {
+    pub fn call(&mut self, seq: CallNo) -> Result<Call> {
         self.store
             .call(self.job.id, seq)?
             .ok_or_else(|| Error::damaged(format_args!("call {seq} of job {} is missing", self.job.name)))
@@ -189,7 +197,7 @@ impl OpenJob<'_> {
         call.ok_or_else(|| Error::new(Code::NotFound, format!("job {} has no call {key}", self.job.name)))
     }
 
-    pub fn event(&mut self, seq: Seq) -> Result<Event> {
+    pub fn event(&mut self, seq: EventNo) -> Result<Event> {
         self.store
             .event(self.job.id, seq)?
             .ok_or_else(|| Error::damaged(format_args!("event {seq} of job {} is missing", self.job.name)))
@@ -221,28 +229,49 @@ impl OpenJob<'_> {
         self.calls(CallFilter { unfinished: true, ..CallFilter::default() }, usize::MAX)
     }
 
-    /// The process that still carries out the call's latest attempt.
+    /// The unfinished calls of that run's turn.
+    pub fn unfinished_in_turn(&mut self, turn: &RunSet) -> Result<Vec<Call>> {
+        let mut calls = self.unfinished_calls()?;
+        calls.retain(|call| turn.contains(call.run));
+        Ok(calls)
+    }
+
+    /// The process that still carries out the call's latest attempt. One that cannot be seen lives by the call's lease.
     pub fn live_process(&self, call: &Call) -> Option<u32> {
-        let processes = call.notes.processes.iter().filter(|_| call.status == CallStatus::Running);
-        let alive = processes.filter(|process| self.evidence.liveness(process, &self.run) == Liveness::Alive);
+        let is_leased = call.state.lease_until().is_some_and(|until| self.now < until);
+        let alive = call.processes.iter().filter(|process| match self.evidence.liveness(process, &self.run) {
+            Liveness::Alive => true,
+            Liveness::Dead => false,
+            Liveness::Unknown => is_leased,
+        });
         alive.map(|process| process.pid).reduce(|_, command| command)
     }
 
-    pub fn next_event(&self) -> Seq {
-        self.job.state.events + 1
+    /// Makes the change, for the next event to record.
+    pub fn apply(&self, call: &mut Call, change: Change) {
+        transition(call, change, &Moment { event: self.next_event(), now: self.now, memory: &self.memory() });
+    }
+
+    pub fn next_event(&self) -> EventNo {
+        self.job.state.events.next()
     }
 
     /// Adds an event to the chain, with the value that it brings.
-    pub fn append(&mut self, mut event: Event, payload: Option<&str>) -> Result<Seq> {
-        (event.seq, event.at) = (self.next_event(), self.now);
-        if event.run == 0 {
+    pub fn append(&mut self, mut event: Event, payload: Option<&str>) -> Result<EventNo> {
+        event.seq = self.next_event();
+        event.at = self.now;
+        if event.run == RunNo::NONE {
             event.run = self.run.no;
         }
         event.payload = payload.map(|text| self.stow(event.seq, text)).transpose()?;
-        event.hash =
-            event.hash_after(if event.seq == 1 { Event::genesis(&self.job.name) } else { self.job.state.head });
+        event.hash = event.hash_after(if event.seq == EventNo::FIRST {
+            Event::genesis(&self.job.name)
+        } else {
+            self.job.state.head
+        });
         self.store.add_event(self.job.id, &event)?;
-        (self.job.state.events, self.job.state.head) = (event.seq, event.hash);
+        self.job.state.events = event.seq;
+        self.job.state.head = event.hash;
         Ok(event.seq)
     }
 
@@ -250,19 +279,23 @@ impl OpenJob<'_> {
     pub fn record(&mut self, call: &mut Call, event: Event, payload: Option<&str>) -> Result<()> {
         let caused_by = call.stored_as.map(|_| call.last_event);
         call.last_event = self.next_event();
-        self.append(Event { call: Some(call.seq), caused_by, seal: Some(call.seal()), ..event }, payload)?;
-        self.store.save_call(self.job.id, call)?;
-        let before = call.stored_as.replace((call.status, call.effect));
-        before.into_iter().for_each(|before| self.count(call, before, -1));
-        self.count(call, (call.status, call.effect), 1);
-        if before.map(|(status, _)| status) == Some(call.status) {
+        let row = CallRecord::from(&*call);
+        self.append(Event { call: Some(call.seq), caused_by, seal: Some(row.seal()), ..event }, payload)?;
+        self.store.save_call(self.job.id, &row, call.stored_as.is_none())?;
+        let before = call.stored_as.replace((row.status, call.effect));
+        if let Some(before) = before {
+            self.count(call, before, -1);
+        }
+        self.count(call, (row.status, call.effect), 1);
+        if before.map(|(status, _)| status) == Some(row.status) {
             return Ok(());
         }
-        if call.status.is_finished() && !call.notes.marks.made_in(Mark::Seen, self.run.no) {
-            self.store.remove_bookmarks(self.job.id, SCANS)?;
+        self.reopen(call);
+        if row.status.is_finished() && !call.marks.made_in(Mark::Seen, self.run.no) {
+            self.note_unseen(call)?;
         }
-        if call.status == CallStatus::Succeeded && !self.run.notes.progressed {
-            self.run.notes.progressed = true;
+        if row.status == CallStatus::Succeeded && !self.run.progressed {
+            self.run.progressed = true;
             self.save_run()?;
         }
         Ok(())
@@ -273,7 +306,9 @@ impl OpenJob<'_> {
         let event = Event::new(EventType::CallRemove)
             .with(&serde_json::json!({ "idempotency_key": call.key, "tool": call.tool }));
         self.append(Event { call: Some(call.seq), caused_by: Some(call.last_event), ..event }, None)?;
-        call.stored_as.into_iter().for_each(|stored| self.count(call, stored, -1));
+        if let Some(stored) = call.stored_as {
+            self.count(call, stored, -1);
+        }
         self.store.remove_call(self.job.id, call.seq)
     }
 
@@ -287,7 +322,8 @@ impl OpenJob<'_> {
         }
         state.lineage.counts.add(status, change.into());
         state.lineage.has_writes |= effect.is_write() && call.attempt > 0;
-        state.lineage.has_once |= effect == Effect::Once;
+        state.lineage.has_unproven |= call.state.is_unproven();
+        state.lineage.has_children |= call.parent.is_some();
         if status == CallStatus::Succeeded && effect.is_write() {
             state.lineage.writes_done = state.lineage.writes_done.saturating_add_signed(change);
         }
@@ -295,29 +331,32 @@ impl OpenJob<'_> {
 
     /// Notes what this run now knows of a call, without an event.
     pub fn mark(&mut self, call: &mut Call, marks: &[Mark]) -> Result<()> {
-        if marks.iter().all(|&mark| call.notes.marks.made_in(mark, self.run.no)) {
+        if marks.iter().all(|&mark| call.marks.made_in(mark, self.run.no)) {
             return Ok(());
         }
-        marks.iter().for_each(|&mark| call.notes.marks.add(mark, self.run.position()));
-        self.store.save_call_notes(self.job.id, call)
+        for &mark in marks {
+            call.marks.add(mark, self.run.position());
+        }
+        self.store.save_working_state(self.job.id, call)
     }
 
     pub fn save_run(&mut self) -> Result<()> {
-        self.store.save_run(&self.job, &self.run)
+        self.store.save_run(&self.job, &RunRecord::from(&self.run))
     }
 
     /// Saves the latest run together with the event that changed it.
-    pub fn record_run(&mut self, event: Event, payload: Option<&str>) -> Result<Seq> {
+    pub fn record_run(&mut self, event: Event, payload: Option<&str>) -> Result<EventNo> {
         self.run.last_event = self.next_event();
         self.live = self.run.status == RunStatus::Running;
         self.job.status = self.run.status;
         self.save_run()?;
-        self.append(Event { seal: Some(self.run.seal()), ..event }, payload)
+        self.append(Event { seal: Some(RunRecord::from(&self.run).seal()), ..event }, payload)
     }
 
-    pub fn close_run(&mut self, status: RunStatus, event: Event) -> Result<Seq> {
+    pub fn close_run(&mut self, status: RunStatus, event: Event) -> Result<EventNo> {
         let ended_at = if status == RunStatus::Crashed { self.last_sign_of_life() } else { self.now };
-        (self.run.status, self.run.ended_at) = (status, Some(ended_at));
+        self.run.status = status;
+        self.run.ended_at = Some(ended_at);
         let lineage = &mut self.job.state.lineage;
         lineage.elapsed_ms = lineage.elapsed_ms.saturating_add(ended_at.0.saturating_sub(self.run.started_at.0).max(0));
         self.record_run(event, None)
@@ -337,15 +376,11 @@ impl OpenJob<'_> {
 
     /// A request that names the run renews its lease, even a lapsed one that nobody has acted on.
     fn hear_from_owner(&mut self) -> Result<()> {
-        let Some(lease) = self.run.notes.lease.filter(|_| self.run.status == RunStatus::Running) else { return Ok(()) };
-        self.live |= self
-            .run
-            .notes
-            .owner
-            .as_ref()
-            .is_none_or(|owner| self.evidence.liveness(owner, &self.run) != Liveness::Dead);
+        let Some(lease) = self.run.lease.filter(|_| self.run.status == RunStatus::Running) else { return Ok(()) };
+        self.live |=
+            self.run.owner.as_ref().is_none_or(|owner| self.evidence.liveness(owner, &self.run) != Liveness::Dead);
         if self.live && lease.until < self.now.plus_seconds(lease.seconds * 0.9) {
-            self.run.notes.lease = Some(Lease { until: self.now.plus_seconds(lease.seconds), ..lease });
+            self.run.lease = Some(Lease { until: self.now.plus_seconds(lease.seconds), ..lease });
             self.store.require_sync();
             self.save_run()?;
         }
@@ -354,7 +389,7 @@ impl OpenJob<'_> {
 
     pub(super) fn save(&mut self) -> Result<()> {
         // A power cut here does not end a run elsewhere, so even its marks must survive one.
-        if self.run.notes.lease.is_some() {
+        if self.run.lease.is_some() {
             self.store.require_sync();
         }
         if self.job.state.events != self.stored_events {

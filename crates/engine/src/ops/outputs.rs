@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::payloads::chunks_are_sound;
 use super::{OpenJob, check_size};
-use ledger_core::model::{Call, Digest, FileDigest, OutputFile, Seq};
+use ledger_core::model::{Call, CallNo, Digest, FileDigest, OutputFile};
 use ledger_core::protocol::Watch;
 use ledger_core::{Error, Result};
 
@@ -45,7 +45,9 @@ impl OpenJob<'_> {
             let rewriter = file.rewriter.map(|seq| self.call(seq)).transpose()?;
             match (report, &file.content.chunks) {
                 (Some(found), _) if found.sha256 == file.content.sha256 => {}
-                _ if rewriter.as_ref().is_some_and(|call| call.status.is_finished()) => survey.unknown.push(file.path),
+                _ if rewriter.as_ref().is_some_and(|call| call.status().is_finished()) => {
+                    survey.unknown.push(file.path)
+                }
                 (None, Some(chunks)) if chunks_are_sound(&mut self.store, chunks)? => survey.restorable.push(file),
                 _ if rewriter.is_some() => {}
                 _ => survey.drifted.push(file.path),
@@ -90,7 +92,7 @@ impl OpenJob<'_> {
     }
 
     /// Records the files as they are now, under the next event. `call` is the call that left them so.
-    pub(super) fn capture_outputs(&mut self, declared: &[String], call: Option<Seq>) -> Result<Vec<FileDigest>> {
+    pub(super) fn capture_outputs(&mut self, declared: &[String], call: Option<CallNo>) -> Result<Vec<FileDigest>> {
         let workspace = self.job.state.workspace.clone();
         let mut paths: Vec<String> =
             declared.iter().map(|path| ledger_core::model::output_path(workspace.as_deref(), path)).collect();

@@ -3,7 +3,7 @@
 use super::OpenJob;
 use crate::store::Store;
 use ledger_core::limits::PREVIEW_BYTES;
-use ledger_core::model::{Call, CommandResult, Digest, Outcome, Payload, Seq};
+use ledger_core::model::{Call, CommandResult, Digest, EventNo, Outcome, Payload};
 use ledger_core::{Json, Result};
 
 /// Why a stored value cannot be given back.
@@ -48,7 +48,7 @@ pub fn command_chunks(result: Option<&Json>) -> Vec<Digest> {
 }
 
 impl OpenJob<'_> {
-    pub(super) fn stow(&mut self, event: Seq, text: &str) -> Result<Payload> {
+    pub(super) fn stow(&mut self, event: EventNo, text: &str) -> Result<Payload> {
         let mut payload = Payload { digest: Digest::of(text), bytes: text.len() as u64, text: None };
         let kept = if payload.is_inline() { text } else { &text[..text.floor_char_boundary(PREVIEW_BYTES)] };
         payload.text = Some(kept.to_owned());
@@ -59,33 +59,38 @@ impl OpenJob<'_> {
     }
 
     /// Makes chunks that were put for the job belong to an event.
-    pub(super) fn claim(&mut self, event: Seq, chunks: &[Digest]) -> Result<()> {
+    pub(super) fn claim(&mut self, event: EventNo, chunks: &[Digest]) -> Result<()> {
         for chunk in chunks {
             // Only what the job itself has stored: a digest alone must not fetch another job's data.
-            if self.store.first_use(self.job.id, chunk, 0)?.is_some() {
+            if self.store.first_use(self.job.id, chunk, EventNo::NONE)?.is_some() {
                 self.store.use_blob(self.job.id, event, chunk)?;
-                self.store.unuse_blob(self.job.id, 0, chunk)?;
+                self.store.unuse_blob(self.job.id, EventNo::NONE, chunk)?;
             }
         }
         Ok(())
     }
 
     /// The value that an event brought.
-    pub fn value(&mut self, event: Seq) -> Result<Stored<String>> {
+    pub fn value(&mut self, event: EventNo) -> Result<Stored<String>> {
         match self.store.event(self.job.id, event)?.and_then(|event| event.payload) {
             Some(payload) => load(&mut self.store, payload),
             None => Ok(Err(Loss::Corrupt)),
         }
     }
 
-    pub fn parsed<T: serde::de::DeserializeOwned>(&mut self, event: Seq) -> Result<Stored<T>> {
+    pub fn parsed<T: serde::de::DeserializeOwned>(&mut self, event: EventNo) -> Result<Stored<T>> {
         Ok(self.value(event)?.and_then(|text| serde_json::from_str(&text).map_err(|_| Loss::Corrupt)))
     }
 
     /// A finished call's outcome, with every part of it checked against its digest.
     pub fn receipt(&mut self, call: &Call) -> Result<Stored<Outcome>> {
-        let outcome: Stored<Outcome> = call.outcome_event.map_or(Ok(Err(Loss::Corrupt)), |event| self.parsed(event))?;
-        let (Ok(Outcome { result: Some(result), .. }), true) = (&outcome, call.facts.exec) else { return Ok(outcome) };
+        self.outcome_at(call, call.state.outcome_event().unwrap_or_default())
+    }
+
+    /// The same, for the attempt whose outcome that event holds.
+    pub fn outcome_at(&mut self, call: &Call, event: EventNo) -> Result<Stored<Outcome>> {
+        let outcome: Stored<Outcome> = self.parsed(event)?;
+        let (Ok(Outcome { result: Some(result), .. }), true) = (&outcome, call.exec) else { return Ok(outcome) };
         let Ok(printed) = result.read::<CommandResult>() else { return Ok(Err(Loss::Corrupt)) };
         for stream in [printed.stdout, printed.stderr] {
             if matches!(stream, ledger_core::model::Stream::Large { chunks: None, .. }) {

@@ -1,7 +1,7 @@
 //! `call.query`.
 
 use super::views::Showing;
-use super::{OpenJob, Target, Transaction, bad_cursor, check_label, check_name, page_size, text_search};
+use super::{OpenJob, Target, Transaction, bad_cursor, check_label, check_name_if_given, page_size, text_search};
 use crate::store::{CallFilter, Order};
 use ledger_core::limits::PAGE_BYTES;
 use ledger_core::model::*;
@@ -28,10 +28,10 @@ struct Search<'a> {
 pub(super) fn call_query(op: &CallQuery, tx: &mut Transaction) -> Result<CallPage> {
     let mut search = search(op, tx)?;
     let (mut next_job, from) = match &op.cursor {
-        None => (if op.newest_first { i64::MAX } else { 0 }, None),
+        None => (JobId(if op.newest_first { i64::MAX } else { 0 }), None),
         Some(cursor) => cursor
             .split_once(':')
-            .and_then(|(job, seq)| Some((job.parse().ok()?, Some(seq.parse().ok()?))))
+            .and_then(|(job, seq)| Some((JobId(job.parse().ok()?), Some(seq.parse().ok()?))))
             .ok_or_else(bad_cursor)?,
     };
     if let Some(target) = op.run_id.as_deref().map(Target::Run).or(op.job.as_deref().map(Target::Job)) {
@@ -50,7 +50,7 @@ pub(super) fn call_query(op: &CallQuery, tx: &mut Transaction) -> Result<CallPag
     loop {
         let jobs = tx.store.jobs(next_job, search.filter.order, op.open_jobs, JOBS_PER_FETCH)?;
         let Some(last) = jobs.last() else { return Ok(search.page) };
-        next_job = last.id + if op.newest_first { -1 } else { 1 };
+        next_job = JobId(last.id.0 + if op.newest_first { -1 } else { 1 });
         for job in jobs {
             let from = from.filter(|_| job.id == resumed_job);
             search.through_job(tx, job, from)?;
@@ -63,9 +63,9 @@ pub(super) fn call_query(op: &CallQuery, tx: &mut Transaction) -> Result<CallPag
 
 fn search<'a>(op: &'a CallQuery, tx: &mut Transaction) -> Result<Search<'a>> {
     check_label("text", op.text.as_ref())?;
-    op.call_id.iter().try_for_each(|id| check_name("call_id", id))?;
-    op.call_id_prefix.iter().try_for_each(|prefix| check_name("call_id_prefix", prefix))?;
-    op.tool.iter().try_for_each(|tool| check_name("tool", tool))?;
+    check_name_if_given("call_id", op.call_id.as_ref())?;
+    check_name_if_given("call_id_prefix", op.call_id_prefix.as_ref())?;
+    check_name_if_given("tool", op.tool.as_ref())?;
     let now = tx.store.now()?;
     let time = |text: &Option<String>| {
         text.as_ref()
@@ -82,6 +82,7 @@ fn search<'a>(op: &'a CallQuery, tx: &mut Transaction) -> Result<Search<'a>> {
         call_id_prefix: op.call_id_prefix.as_deref(),
         effect: op.effect,
         writes: op.writes,
+        unproven: op.unproven,
         since: time(&op.since)?,
         until: time(&op.until)?,
         order: if op.newest_first { Order::NewestFirst } else { Order::OldestFirst },
@@ -119,20 +120,20 @@ impl Search<'_> {
     }
 
     /// Adds the job's calls from position `from` on, and sets the cursor if the page fills first.
-    fn through_job(&mut self, tx: &mut Transaction, job: Job, from: Option<Seq>) -> Result<()> {
+    fn through_job(&mut self, tx: &mut Transaction, job: Job, from: Option<CallNo>) -> Result<()> {
         if !self.may_fit(tx, &job)? {
             return Ok(());
         }
         let mut open = tx.view(job)?;
         let mut filter = self.filter.clone();
-        filter.after = if self.query.current_lineage { open.lineage().calls_before } else { 0 };
-        if let Some(next) = self.run.map(|run| open.store.run(open.job.id, run + 1)).transpose()?.flatten() {
-            filter.through = Some(next.facts.calls_before);
+        filter.after = if self.query.current_lineage { open.lineage().calls_before } else { CallNo::NONE };
+        if let Some(next) = self.run.map(|run| open.store.run(open.job.id, run.next())).transpose()?.flatten() {
+            filter.through = Some(next.calls_before);
         }
         let mut from = from;
         loop {
             match (from, filter.order) {
-                (Some(from), Order::OldestFirst) => filter.after = filter.after.max(from.saturating_sub(1)),
+                (Some(from), Order::OldestFirst) => filter.after = filter.after.max(from.previous()),
                 (Some(from), Order::NewestFirst) => filter.through = Some(from),
                 (None, _) => {}
             }
@@ -144,7 +145,7 @@ impl Search<'_> {
                 if self.examined > EXAMINED_PER_PAGE
                     || fits && (self.page.calls.len() == self.limit || self.bytes > PAGE_BYTES)
                 {
-                    self.page.next_cursor = Some(format!("{}:{}", open.job.id, call.seq));
+                    self.page.next_cursor = Some(format!("{}:{}", open.job.id.0, call.seq));
                     return Ok(());
                 }
                 if fits {
@@ -158,14 +159,14 @@ impl Search<'_> {
                 }
             }
             let Some(last) = calls.last().filter(|_| calls.len() == wanted) else { return Ok(()) };
-            from = Some(if filter.order == Order::OldestFirst { last.seq + 1 } else { last.seq - 1 });
+            from = Some(if filter.order == Order::OldestFirst { last.seq.next() } else { last.seq.previous() });
         }
     }
 
     fn fits(&self, open: &mut OpenJob, call: &Call) -> Result<bool> {
         let by_columns = self.query.status.is_none_or(|status| open.call_status(call) == status)
             && self.tool_glob.as_ref().is_none_or(|glob| glob.matches(&call.tool))
-            && self.run.is_none_or(|run| call.run == run || call.notes.marks.made_in(Mark::Executed, run));
+            && self.run.is_none_or(|run| call.run == run || call.marks.made_in(Mark::Executed, run));
         let Some(needle) = self.needle.as_ref().filter(|_| by_columns) else { return Ok(by_columns) };
         text_search::holds(open, call, needle)
     }

@@ -2,11 +2,14 @@
 
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction};
+use crate::store::format::DecisionRecord;
 use ledger_core::model::*;
 use ledger_core::policy::{Subject, Terms};
 use ledger_core::protocol::*;
 use ledger_core::rules::finish::late_ruling;
 use ledger_core::rules::reconcile::{self, Probed};
+use ledger_core::rules::retry;
+use ledger_core::rules::transition::Change;
 use ledger_core::rules::verdict::missing_fields;
 use ledger_core::{Json, Result};
 
@@ -16,7 +19,9 @@ pub(super) enum Settlement {
     Plain,
     Result(Json),
     /// What a late finish brought.
-    Event(Seq),
+    Event(EventNo),
+    /// The call moves by this change, not by the action alone.
+    By(Change),
 }
 
 /// What a probe said.
@@ -28,62 +33,44 @@ pub(super) struct ProbeSaid {
 impl OpenJob<'_> {
     /// Records a decision and moves the call accordingly.
     pub(super) fn decide(&mut self, call: &mut Call, ruling: Ruling, settlement: Settlement) -> Result<Decision> {
-        let by_person = ruling.rule == "resolve";
         let decision = Decision {
             idempotency_key: call.key,
             tool: call.tool.clone(),
             action: ruling.action,
             reason: ruling.reason,
-            rule: ruling.rule.to_owned(),
+            rule: ruling.rule,
             evidence: Grounds {
-                status: call.status,
+                status: call.stored_as.map_or(call.status(), |(status, _)| status),
                 effect: call.effect,
                 attempt: call.attempt,
-                cut_offs: call.facts.cut_offs,
+                cut_offs: call.cut_offs,
                 ..ruling.grounds
             },
-            decided_by: if by_person {
-                self.context.actor().to_owned()
-            } else {
-                format!("ledger, for {}", self.context.actor())
-            },
+            decider: ruling.decider,
+            decided_by: ruling.decider.named(ruling.adapter.as_deref(), self.context.actor()),
             decided_at: self.now,
         };
-        let (event, status) = (self.next_event(), decision.action.status());
-        let outcome = match settlement {
-            _ if !status.is_finished() => None,
-            Settlement::Event(_) => None,
-            Settlement::Result(ref result) => Some(Outcome::of_result(Some(result.clone()))),
-            Settlement::Plain if status == CallStatus::Failed => Some(Outcome::of_error(&decision.reason)),
-            Settlement::Plain => Some(Outcome::default()),
+        let (event, action) = (self.next_event(), decision.action);
+        let with_outcome_in = |outcome| Change::Decide { action, outcome, approved: call.state.approved() };
+        let (change, outcome) = match settlement {
+            Settlement::Event(late) => (with_outcome_in(late), None),
+            Settlement::Result(result) => (with_outcome_in(event), Some(Outcome::of_result(Some(result)))),
+            Settlement::Plain if action.status() == CallStatus::Failed => {
+                (with_outcome_in(event), Some(Outcome::of_error(&decision.reason)))
+            }
+            Settlement::Plain => (with_outcome_in(event), Some(Outcome::default())),
+            Settlement::By(change) => (change, Some(Outcome::default())),
         };
-        // What a cut-off attempt reported stays on show while the call is in doubt.
-        let reported = call.outcome_event.filter(|_| !call.status.is_finished() && status == CallStatus::InDoubt);
-        call.outcome_event = if let Settlement::Event(late) = settlement {
-            Some(late)
-        } else {
-            outcome.as_ref().map(|_| event).or(reported)
-        };
-        call.finished_at = status.is_finished().then_some(self.now);
-        call.status = status;
-        call.facts.decision = Some(event);
-        call.facts.denied = decision.action == Action::Deny;
-        call.facts.diverged = None;
-        call.notes.retry_due = false;
-        call.notes.marks.erase(Mark::Seen);
-        if status != CallStatus::Running {
-            call.notes.processes.clear();
-        }
-        if status == CallStatus::Succeeded {
-            call.note_success();
-        }
-        let outcome = outcome.as_ref().map(Json::plain);
-        self.record(call, Event::new(EventType::CallDecision).with(&decision), outcome.as_ref().map(Json::text))?;
+        self.apply(call, change);
+        call.decision = Some(event);
+        let outcome = outcome.filter(|_| call.status().is_finished()).map(|outcome| Json::plain(&outcome));
+        let detail = DecisionRecord::from(decision.clone());
+        self.record(call, Event::new(EventType::CallDecision).with(&detail), outcome.as_ref().map(Json::text))?;
         Ok(decision)
     }
 
     pub(super) fn current_decision(&mut self, call: &Call) -> Result<Option<Decision>> {
-        call.facts.decision.map(|event| self.event(event)?.detail()).transpose()
+        call.decision.map(|event| DecisionRecord::of_event(&self.event(event)?)).transpose()
     }
 
     /// Today's rules for a stored call.
@@ -91,17 +78,14 @@ impl OpenJob<'_> {
         let policies = self.context.policies();
         let (mut terms, mut binding) = (Terms::default(), Terms::default());
         if policies.iter().any(|rules| !rules.is_empty()) {
-            let args = if call.facts.program.is_some() {
-                self.value(call.args_event)?.unwrap_or_default()
-            } else {
-                String::new()
-            };
-            let subject = Subject::new(&call.tool, &args, call.facts.exec);
+            let args =
+                if call.program.is_some() { self.value(call.args_event)?.unwrap_or_default() } else { String::new() };
+            let subject = Subject::new(&call.tool, &args, call.exec);
             terms = Terms::of(&subject, &policies, Some(call.effect));
             binding = Terms::of(&subject, &[&self.context.authority.policy], None);
         }
-        terms.probe = terms.probe.or(call.facts.caller_probe.clone());
-        terms.on_interrupt = terms.on_interrupt.max(call.facts.caller_on_interrupt);
+        terms.probe = terms.probe.or(call.caller_probe.clone());
+        terms.on_interrupt = terms.on_interrupt.max(call.caller_on_interrupt);
         Ok(terms.bound_by(binding))
     }
 
@@ -115,7 +99,7 @@ impl OpenJob<'_> {
             return Ok(Some(ProbeSaid { probed, result: Settlement::Plain }));
         };
         let result = match report.output.trim() {
-            _ if call.facts.exec => Json::plain(&CommandResult::printed(&report.output)),
+            _ if call.exec => Json::plain(&CommandResult::printed(&report.output)),
             "" => Json::null(),
             text => Json::parse(text).unwrap_or_else(|_| Json::string(text)),
         };
@@ -128,46 +112,69 @@ impl OpenJob<'_> {
         Ok(Some(ProbeSaid { probed, result: Settlement::Result(result) }))
     }
 
-    /// What the evidence says should become of a cut-off call. `cause` is what happened to it.
-    pub(super) fn weigh(&mut self, call: &mut Call, cause: &str) -> Result<(Ruling, Settlement)> {
-        if let Some(pid) = self.live_process(call) {
-            return Ok((reconcile::still_running(pid), Settlement::Plain));
-        }
-        if let Some(late) = call.facts.late_success {
-            return Ok((late_ruling(Action::Adopt), Settlement::Event(late)));
-        }
-        call.note_cut_off(self.now);
+    /// Asks the probe about a call that is due a retry, and decides accordingly.
+    pub(super) fn retry(&mut self, call: &mut Call) -> Result<Decision> {
         let terms = self.terms_of(call)?;
         let said = self.probe(call, &terms)?;
-        let ruling = reconcile::cut_off(call, &terms, said.as_ref().map(|said| said.probed), cause);
+        let ruling = retry::ruling(said.as_ref().map(|said| said.probed));
+        self.decide(call, ruling, said.map_or(Settlement::Plain, |said| said.result))
+    }
+
+    /// What the evidence says should become of a call that may have happened, and is put in doubt for `cause`.
+    /// `what` says more exactly what happened to it.
+    pub(super) fn weigh(
+        &mut self,
+        call: &mut Call,
+        cause: DoubtCause,
+        what: Option<&str>,
+    ) -> Result<(Ruling, Settlement)> {
+        if let Some(pid) = self.live_process(call).filter(|_| call.status() == CallStatus::Running) {
+            return Ok((reconcile::still_running(pid), Settlement::Plain));
+        }
+        // One that cannot be seen from here is kept, for a caller on its machine to see before any rerun.
+        call.processes.retain(|process| self.evidence.liveness(process, &self.run) != Liveness::Dead);
+        if let Some(late) = call.state.late_success() {
+            return Ok((late_ruling(Action::Adopt), Settlement::Event(late)));
+        }
+        self.apply(call, Change::Doubt(cause));
+        let terms = self.terms_of(call)?;
+        let said = self.probe(call, &terms)?;
+        let what = what.unwrap_or(reconcile::cause(call.state.doubt().map_or(cause, |doubt| doubt.cause)));
+        let ruling = reconcile::cut_off(call, &terms, said.as_ref().map(|said| said.probed), what);
         Ok((ruling, said.map_or(Settlement::Plain, |said| said.result)))
     }
 
     /// Decides a cut-off call again, and records that only if it changes something.
     pub(super) fn reconsider(&mut self, call: &mut Call) -> Result<Option<Decision>> {
         let mut weighed = call.clone();
-        let (ruling, settlement) = self.weigh(&mut weighed, "cut off")?;
+        let (ruling, settlement) = self.weigh(&mut weighed, DoubtCause::CutOff, None)?;
         let unchanged =
             |last: Decision| last.action == ruling.action && last.evidence.settles_at == ruling.grounds.settles_at;
-        if self.current_decision(call)?.is_some_and(unchanged) && call.status == ruling.action.status() {
+        if self.current_decision(call)?.is_some_and(unchanged) && call.status() == ruling.action.status() {
             return Ok(None);
         }
         *call = weighed;
         self.decide(call, ruling, settlement).map(Some)
     }
 
-    /// Gives each cut-off call one decision, and drops the diverged calls that nobody decided.
-    pub(super) fn reconcile_at_start(&mut self) -> Result<Vec<Decision>> {
+    /// Gives each cut-off call of the turn one decision, and drops its diverged calls that nobody decided.
+    /// Another turn's call gets a new decision only if something has changed.
+    pub(super) fn reconcile_at_start(&mut self, retry_failed: bool) -> Result<Vec<Decision>> {
         let mut decisions = Vec::new();
         for mut call in self.unfinished_calls()? {
-            if call.facts.diverged.is_some() {
+            let own_turn = self.run.turn.runs.contains(call.run);
+            if call.state.diverged().is_some() && own_turn {
                 self.remove(&call)?;
-            } else if call.is_cut_off(self.live_run()) {
-                let (ruling, settlement) = self.weigh(&mut call, "cut off")?;
+            } else if retry_failed && call.state.doubt().is_some_and(|doubt| doubt.cause == DoubtCause::Unproven) {
+                decisions.push(self.retry(&mut call)?);
+            } else if call.is_cut_off(self.live_run()) && own_turn {
+                let (ruling, settlement) = self.weigh(&mut call, DoubtCause::CutOff, None)?;
                 decisions.push(self.decide(&mut call, ruling, settlement)?);
+            } else if call.is_cut_off(self.live_run()) {
+                decisions.extend(self.reconsider(&mut call)?);
             }
+            self.run.waits |= call.status() == CallStatus::Running;
         }
-        self.run.notes.waits = decisions.iter().any(|decision| decision.action == Action::Wait);
         self.save_run()?;
         Ok(decisions)
     }
@@ -177,27 +184,24 @@ pub(super) fn run_reconcile(op: &RunReconcile, tx: &mut Transaction) -> Result<R
     tx.change_once(Target::Run(&op.run_id), op, |open| {
         open.require_live(&op.run_id)?;
         let mut found = Reconciled::default();
-        for mut call in open.unfinished_calls()? {
+        for mut call in open.unfinished_in_turn(&open.run.turn.runs.clone())? {
             let inherited = call.run != open.run.no;
             if inherited && call.is_cut_off(open.live_run()) {
                 found.decisions.extend(open.reconsider(&mut call)?);
             }
-            if call.status == CallStatus::InDoubt && (inherited || call.effect != Effect::Read) {
-                let settles_at = open
-                    .current_decision(&call)?
-                    .and_then(|decision| decision.evidence.settles_at)
-                    .filter(|_| inherited);
-                found.settles_at = found.settles_at.into_iter().chain(settles_at).min();
+            let mut settles_at = None;
+            if call.status() == CallStatus::InDoubt && (inherited || call.effect != Effect::Read) {
+                settles_at = open.current_decision(&call)?.and_then(|decision| decision.evidence.settles_at);
                 let view = open.call_view(&call, Showing::BRIEF)?;
                 found.in_doubt.push(open.audience().in_doubt(&view));
-            } else if call.status == CallStatus::Running {
-                found.processes.extend(
-                    call.notes
-                        .processes
-                        .into_iter()
-                        .find(|process| open.evidence.liveness(process, &open.run) == Liveness::Alive),
-                );
+            } else if call.status() == CallStatus::Running {
+                let is_alive = |process: &&Process| open.evidence.liveness(process, &open.run) == Liveness::Alive;
+                match call.processes.iter().find(is_alive) {
+                    Some(process) => found.processes.push(process.clone()),
+                    None => settles_at = call.state.lease_until(),
+                }
             }
+            found.settles_at = found.settles_at.into_iter().chain(settles_at.filter(|_| inherited)).min();
         }
         Ok(found)
     })

@@ -31,8 +31,12 @@ pub(super) fn job_packet(op: &JobPacket, tx: &mut Transaction) -> Result<Rendere
     let newest = CallFilter { order: Order::NewestFirst, ..CallFilter::default() };
     let writes = CallFilter { status: Some(CallStatus::Succeeded), writes: true, ..newest.clone() };
     let writes = open.calls(writes, entries.min(open.lineage().writes_done as usize))?;
-    let failures = open.calls(CallFilter { status: Some(CallStatus::Failed), ..newest }, RECENT_FAILURES)?;
-    let previous = open.run.facts.previous_run_id.clone().map(|run_id| open.run_named(&run_id)).transpose()?;
+    let mut failures = open.calls(CallFilter { status: Some(CallStatus::Failed), ..newest }, RECENT_FAILURES)?;
+    // One that may have acted matters however old it is.
+    failures.retain(|call| !call.state.is_unproven());
+    failures.extend(open.unproven_failures(entries)?);
+    failures.sort_by_key(|call| call.seq);
+    let previous = open.run.previous_run_id.clone().map(|run_id| open.run_named(&run_id)).transpose()?;
     let files = open.store.outputs(open.job.id, RECENT_FILES)?.into_iter();
     let packet = Packet {
         schema_version: SCHEMA_VERSION,
@@ -49,7 +53,7 @@ pub(super) fn job_packet(op: &JobPacket, tx: &mut Transaction) -> Result<Rendere
             .collect(),
         writes_done: open.lineage().writes_done,
         writes: open.views(writes.iter().rev(), brief)?,
-        failures: open.views(failures.iter().rev(), brief)?,
+        failures: open.views(failures.iter(), brief)?,
         files_recorded: open.store.output_count(open.job.id)?,
         files: files
             .map(|file| FileDigest { path: mask::text(&file.path).into_owned(), sha256: file.content.sha256 })
@@ -63,6 +67,14 @@ pub(super) fn job_packet(op: &JobPacket, tx: &mut Transaction) -> Result<Rendere
 }
 
 impl OpenJob<'_> {
+    /// The latest `limit`, newest first.
+    fn unproven_failures(&mut self, limit: usize) -> Result<Vec<Call>> {
+        if !self.lineage().has_unproven {
+            return Ok(Vec::new());
+        }
+        self.calls(CallFilter { unproven: true, order: Order::NewestFirst, ..CallFilter::default() }, limit)
+    }
+
     fn views<'c>(&mut self, calls: impl Iterator<Item = &'c Call>, showing: Showing) -> Result<Vec<CallView>> {
         calls.map(|call| self.call_view(call, showing)).collect()
     }
@@ -84,6 +96,7 @@ pub(super) fn job_summary(op: &JobSummary, tx: &mut Transaction) -> Result<Summa
     let runs = open.run_views(open.lineage().first_run, false)?;
     let mut trace_ids: Vec<String> = runs.iter().filter_map(|run| run.trace_id.clone()).collect();
     trace_ids.dedup();
+    let unproven = open.unproven_failures(usize::MAX)?;
     Ok(Summary {
         schema_version: SCHEMA_VERSION,
         job: op.job.clone(),
@@ -96,5 +109,6 @@ pub(super) fn job_summary(op: &JobSummary, tx: &mut Transaction) -> Result<Summa
         runs,
         trace_ids,
         decisions,
+        unproven: open.views(unproven.iter().rev(), Showing::BRIEF)?,
     })
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::matching::STDIN;
 use super::reconcile::Settlement;
-use super::{OpenJob, Target, Transaction, check_size, check_text};
+use super::{OpenJob, Target, Transaction, check_name_if_given, check_size, check_text};
 use ledger_core::json::canonical;
 use ledger_core::json::tokens::{as_text, member};
 use ledger_core::limits::VALUE_BYTES;
@@ -12,11 +12,16 @@ use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::rules::finish::late_ruling;
 use ledger_core::rules::resolve;
+use ledger_core::rules::transition::Change;
 use ledger_core::{Code, Error, Json, Result};
 
 pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Decision> {
     check_text("reason", Some(&op.reason))?;
-    op.result.iter().try_for_each(|result| check_size("result", result.text(), VALUE_BYTES))?;
+    check_name_if_given("adapter", op.adapter.as_ref())?;
+    resolve::check_decider(op.by, op.action)?;
+    if let Some(result) = &op.result {
+        check_size("result", result.text(), VALUE_BYTES)?;
+    }
     if op.reason.trim().is_empty() {
         return Err(
             Error::invalid("a decision needs a `reason`").hint("say what you checked, for whoever reads the record")
@@ -29,6 +34,7 @@ pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Dec
     tx.change_once(Target::Id(job), op, |open| {
         let mut call = open.call_by_key(&key)?;
         resolve::check(&call, open.live_run(), op.action)?;
+        resolve::check_not_alive(&call, op.action, open.live_process(&call))?;
         if op.last_event.is_some_and(|seen| seen != call.last_event) {
             let message = format!("call {} has changed since you looked at it", key.short());
             return Err(Error::new(Code::WrongStatus, message).hint("look at it again, then decide"));
@@ -39,26 +45,32 @@ pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Dec
                 format!("call {} belongs to a lineage that a clean start has closed", key.short()),
             ));
         }
-        if open.context.authority.restricted && resolve::amounts_to_approval(&call, op.action) {
+        if (open.context.authority.restricted || op.by == Decider::Model)
+            && resolve::amounts_to_approval(&call, op.action)
+        {
             let message = format!("call {} was never approved, so only an operator may release it", key.short());
             return Err(Error::new(Code::Forbidden, message).hint("ask an operator to do it"));
         }
         // A command's input is not on record until it runs, so a denial of that must not stop its line for good.
         let is_about_input =
-            call.facts.diverged.iter().any(|diverged| diverged.fields.iter().any(|field| field == STDIN));
-        if op.action == Action::Deny && !is_about_input {
+            call.state.diverged().is_some_and(|diverged| diverged.fields.iter().any(|field| field == STDIN));
+        if op.action == Action::Deny && !is_about_input && !open.lineage().denied_calls.contains(&call.seq) {
             open.job.state.lineage.denied_calls.push(call.seq);
         }
-        let settlement = settlement(op, &call)?;
-        let diverged = call.facts.diverged.clone();
+        let mut settlement = settlement(op, &call)?;
+        let diverged = call.state.diverged().cloned();
         if op.action == Action::Approve {
             let args = open.value(call.args_event)?.map_err(|_| {
                 Error::new(Code::WrongStatus, "its arguments are erased, so there is nothing to approve")
             })?;
-            call.facts.approved = Some(canonical::digest(&args));
+            let approved = Some(canonical::digest(&args));
+            settlement = Settlement::By(Change::Decide { action: op.action, outcome: EventNo::NONE, approved });
         }
-        call.facts.late_success = None;
-        let decision = open.decide(&mut call, Ruling::new(op.action, "resolve", &op.reason), settlement)?;
+        let ruling = Ruling {
+            adapter: op.adapter.clone(),
+            ..Ruling::new(op.action, DecisionRule::Resolve, &op.reason).by(op.by)
+        };
+        let decision = open.decide(&mut call, ruling, settlement)?;
         if let (Action::Same, Some(divergence)) = (op.action, diverged) {
             loosen(open, divergence)?;
             open.remove(&call)?;
@@ -80,7 +92,7 @@ fn answer_for_removed(op: &CallResolve, tx: &mut Transaction) -> Result<Option<D
 
 fn settlement(op: &CallResolve, call: &Call) -> Result<Settlement> {
     let Some(result) = &op.result else {
-        if op.action == Action::Adopt && call.facts.exec {
+        if op.action == Action::Adopt && call.exec {
             return Err(needs_stdout());
         }
         return Ok(Settlement::Plain);
@@ -88,7 +100,7 @@ fn settlement(op: &CallResolve, call: &Call) -> Result<Settlement> {
     if op.action != Action::Adopt {
         return Err(Error::invalid(format!("only `adopt` takes a result, not `{}`", op.action)));
     }
-    if !call.facts.exec {
+    if !call.exec {
         return Ok(Settlement::Result(result.clone()));
     }
     let stdout =
@@ -105,10 +117,10 @@ fn needs_stdout() -> Error {
 fn loosen(open: &mut OpenJob, divergence: Divergence) -> Result<()> {
     let mut older = open.call(divergence.from)?;
     let detail = json!({ "loose_fields": divergence.fields });
-    older.facts.loose_fields.extend(divergence.fields);
+    older.loose_fields.extend(divergence.fields);
     let loose_calls = &mut open.job.state.lineage.loose_calls;
-    if let Err(place) = loose_calls.binary_search(&older.seq) {
-        loose_calls.insert(place, older.seq);
+    if let Err(index) = loose_calls.binary_search(&older.seq) {
+        loose_calls.insert(index, older.seq);
     }
     open.record(&mut older, Event::new(EventType::CallLoosen).with(&detail), None)
 }
@@ -120,9 +132,11 @@ pub(super) fn call_release(op: &CallRelease, tx: &mut Transaction) -> Result<Dec
         if !call.is_running_for(&op.run_id) {
             return Err(resolve::not_running(&op.run_id, &call.key));
         }
-        match call.facts.late_success {
+        let released = |action| Ruling::new(action, DecisionRule::Release, &op.reason);
+        match call.state.late_success() {
             Some(late) => open.decide(&mut call, late_ruling(Action::Adopt), Settlement::Event(late)),
-            None => open.decide(&mut call, Ruling::new(Action::Rerun, "release", &op.reason), Settlement::Plain),
+            None if op.abandoned => open.decide(&mut call, released(Action::Skip), Settlement::By(Change::SetAside)),
+            None => open.decide(&mut call, released(Action::Rerun), Settlement::By(Change::Release)),
         }
     })
 }

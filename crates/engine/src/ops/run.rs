@@ -6,22 +6,23 @@ use super::checkpoint::Snapshot;
 use super::reconcile::Settlement;
 use super::{OpenJob, Target, Transaction, check_label, check_text};
 use ledger_core::model::*;
-use ledger_core::protocol::Checkpointed;
+
 use ledger_core::protocol::*;
-use ledger_core::render::text::listed;
-use ledger_core::{Code, Error, Result};
+use ledger_core::rules::end;
+use ledger_core::{Error, Json, Result};
 
 pub(super) fn run_update(op: &RunUpdate, tx: &mut Transaction) -> Result<RunView> {
     check_label("provider_session_id", op.provider_session_id.as_ref())?;
     check_label("trace_id", op.trace_id.as_ref())?;
     tx.change_once(Target::Run(&op.run_id), op, |open| {
         open.require_live(&op.run_id)?;
-        let facts = &mut open.run.facts;
-        let before = (facts.provider_session_id.clone(), facts.trace_id.clone());
-        let after = (op.provider_session_id.clone().or(before.0.clone()), op.trace_id.clone().or(before.1.clone()));
-        if after != before {
-            let detail = json!({ "provider_session_id": after.0, "trace_id": after.1 });
-            (facts.provider_session_id, facts.trace_id) = after;
+        let run = &mut open.run;
+        let provider_session_id = op.provider_session_id.clone().or(run.provider_session_id.clone());
+        let trace_id = op.trace_id.clone().or(run.trace_id.clone());
+        if provider_session_id != run.provider_session_id || trace_id != run.trace_id {
+            let detail = json!({ "provider_session_id": provider_session_id, "trace_id": trace_id });
+            run.provider_session_id = provider_session_id;
+            run.trace_id = trace_id;
             open.record_run(Event::new(EventType::RunUpdate).with(&detail), None)?;
         }
         Ok(open.run_view(&open.run, true))
@@ -31,20 +32,23 @@ pub(super) fn run_update(op: &RunUpdate, tx: &mut Transaction) -> Result<RunView
 pub(super) fn run_interrupt(op: &RunInterrupt, tx: &mut Transaction) -> Result<Checkpointed> {
     check_text("reason", op.reason.as_ref())?;
     tx.change_once(Target::Run(&op.run_id), op, |open| {
-        if let Some(checkpoint_id) = open.run_named(&op.run_id)?.notes.interrupt_checkpoint {
+        if let Some(checkpoint_id) = open.run_named(&op.run_id)?.interrupt_checkpoint {
             return Ok(Checkpointed { checkpoint_id });
         }
         open.require_live(&op.run_id)?;
-        open.run.facts.summary.clone_from(&op.reason);
-        let event = Event::new(EventType::RunInterrupt).with(&json!({ "reason": op.reason }));
-        let caused_by = Some(open.close_run(RunStatus::Interrupted, event)?);
-        let snapshot =
-            Snapshot { state: op.state.as_ref(), label: Some("interrupt".to_owned()), outputs: &[], caused_by };
-        let taken = open.take_checkpoint(snapshot)?;
-        open.run.notes.interrupt_checkpoint = Some(taken.checkpoint_id.clone());
-        open.save_run()?;
-        Ok(taken)
+        interrupt(open, op.reason.clone(), op.state.as_ref())
     })
+}
+
+fn interrupt(open: &mut OpenJob, reason: Option<String>, state: Option<&Json>) -> Result<Checkpointed> {
+    let event = Event::new(EventType::RunInterrupt).with(&json!({ "reason": reason }));
+    open.run.summary = reason;
+    let caused_by = Some(open.close_run(RunStatus::Interrupted, event)?);
+    let taken =
+        open.take_checkpoint(Snapshot { state, label: Some("interrupt".to_owned()), outputs: &[], caused_by })?;
+    open.run.interrupt_checkpoint = Some(taken.checkpoint_id.clone());
+    open.save_run()?;
+    Ok(taken)
 }
 
 pub(super) fn run_end(op: &RunEnd, tx: &mut Transaction) -> Result<RunView> {
@@ -55,50 +59,35 @@ pub(super) fn run_end(op: &RunEnd, tx: &mut Transaction) -> Result<RunView> {
     }
     tx.change_once(Target::Run(&op.run_id), op, |open| {
         let run = open.run_named(&op.run_id)?;
-        if run.status == op.status {
+        let may_interrupt = op.if_unfinished != IfUnfinished::Refuse;
+        if run.status == op.status || may_interrupt && run.interrupt_checkpoint.is_some() {
             return Ok(open.run_view(&run, true));
         }
         open.require_live(&op.run_id)?;
-        account_for_unfinished(op, open)?;
-        open.run.facts.failure.clone_from(&op.failure);
-        open.run.facts.summary.clone_from(&op.summary);
+        match account_for_unfinished(op, open)? {
+            Some(refusal) if may_interrupt => {
+                interrupt(open, op.summary.clone().or(Some(refusal.message)), None)?;
+                return Ok(open.run_view(&open.run, true));
+            }
+            Some(refusal) => return Err(refusal),
+            None => {}
+        }
+        open.run.failure.clone_from(&op.failure);
+        open.run.summary.clone_from(&op.summary);
         let event = Event::new(EventType::RunEnd).with(&json!({ "status": op.status, "failure": op.failure }));
         open.close_run(op.status, event)?;
         Ok(open.run_view(&open.run, true))
     })
 }
 
-fn account_for_unfinished(op: &RunEnd, open: &mut OpenJob) -> Result<()> {
-    let succeeded = op.status == RunStatus::Succeeded;
+/// Returns why the run cannot end as it asks, if it cannot.
+fn account_for_unfinished(op: &RunEnd, open: &mut OpenJob) -> Result<Option<Error>> {
     let mut left = Vec::new();
-    for mut call in open.unfinished_calls()? {
-        let timed_out_read =
-            call.status == CallStatus::InDoubt && call.effect == Effect::Read && call.run == open.run.no;
-        let ruling = match call.status {
-            CallStatus::Pending | CallStatus::AwaitingApproval if op.skip_owed => {
-                Ruling::new(Action::Skip, "skip_owed", "skipped: it was still owed when the run ended")
-            }
-            _ if timed_out_read && succeeded => {
-                Ruling::new(Action::Fail, "effect", "cut off, failed: it only reads, and the run went on without it")
-            }
-            _ => {
-                left.push(call);
-                continue;
-            }
-        };
-        open.decide(&mut call, ruling, Settlement::Plain)?;
-    }
-    let Some(first) = left.first().filter(|_| succeeded) else { return Ok(()) };
-    let calls = listed(left.iter().map(|call| format!("{} {} ({})", call.tool, call.key.short(), call.status)));
-    let owed = "make each owed call, which for one behind a checkpoint takes a resume from the start (--from start); \
-                    or skip them all with skip_owed (--skip-owed)";
-    let hint = match left.iter().find(|call| call.is_cut_off(open.live_run())) {
-        Some(call) => {
-            format!("settle each call in doubt with `{}`", open.audience().resolve(&call.key, "adopt|rerun|fail|skip"))
+    for mut call in open.unfinished_in_turn(&open.run.turn.runs.clone())? {
+        match end::ruling(&call, op, &open.run) {
+            Some(ruling) => _ = open.decide(&mut call, ruling, Settlement::Plain)?,
+            None => left.push(call),
         }
-        None if first.status == CallStatus::Running => "finish each running call first".to_owned(),
-        None => owed.to_owned(),
-    };
-    Err(Error::new(Code::Unreconciled, format!("the run cannot succeed while calls are unfinished: {calls}"))
-        .hint(hint))
+    }
+    Ok(end::refusal(&left, &open.run, open.audience()).filter(|_| op.status == RunStatus::Succeeded))
 }

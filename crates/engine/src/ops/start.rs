@@ -2,19 +2,23 @@
 
 use serde_json::json;
 
-use super::divergence::WARNINGS;
-use super::open_job::SCANS;
 use super::outputs::Survey;
 use super::reconcile::Settlement;
-use super::{OpenJob, Target, Transaction, check_label, check_name, check_text, check_value};
+use super::scan::SCANS;
+use super::warnings::WARNINGS;
+use super::{
+    OpenJob, Target, Transaction, check_label, check_lease, check_name, check_name_if_given, check_text, check_value,
+};
 use crate::store::CallFilter;
 use ledger_core::json::canonical;
 use ledger_core::limits::PAGE_ROWS;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::rules::retry::Review;
-use ledger_core::rules::start::{self, Admission, DEFAULT_MAX_RETRIES, Obstacles, Wish};
-use ledger_core::{Error, Json, Result};
+use ledger_core::rules::start::{self, Admission, Beginning, DEFAULT_MAX_RETRIES, LastRun, Obstacles, Wish};
+use ledger_core::rules::transition::Change;
+use ledger_core::rules::verdict;
+use ledger_core::{Json, Result};
 
 const DEFAULT_LEASE_S: f64 = 60.0;
 
@@ -33,13 +37,14 @@ fn check(op: &RunStart) -> Result<()> {
     check_text("workspace", op.workspace.as_ref())?;
     check_label("provider_session_id", op.provider_session_id.as_ref())?;
     check_label("trace_id", op.trace_id.as_ref())?;
-    op.from.iter().try_for_each(|from| check_name("from", from))?;
-    op.config.iter().try_for_each(|config| check_value("config", config))?;
-    op.launch.iter().try_for_each(|launch| check_value("launch", launch))?;
-    if op.lease_s.is_some_and(|seconds| !(0.001..=604_800.0).contains(&seconds)) {
-        return Err(Error::invalid("`lease_s` must be above 0 and at most 604800 (a week)"));
+    check_name_if_given("turn", op.turn.as_ref())?;
+    check_name_if_given("from", op.from.as_ref())?;
+    for (member, value) in [("config", &op.config), ("launch", &op.launch)] {
+        if let Some(value) = value {
+            check_value(member, value)?;
+        }
     }
-    Ok(())
+    check_lease(op.lease_s)
 }
 
 pub(super) fn run_start(op: &RunStart, tx: &mut Transaction) -> Result<Started> {
@@ -52,8 +57,10 @@ fn start(op: &RunStart, open: &mut OpenJob) -> Result<Started> {
     let audience = open.audience().clone();
     let wish = Wish {
         job: &op.job,
+        turn: op.turn.as_deref(),
+        is_launched: op.launch.is_some(),
         mode: op.mode.unwrap_or_default(),
-        style: op.style.unwrap_or(open.run.facts.style),
+        style: op.style.unwrap_or(open.run.style),
         if_done: op.if_done,
         force: op.force,
         max_retries: op.max_retries.unwrap_or(DEFAULT_MAX_RETRIES),
@@ -63,26 +70,35 @@ fn start(op: &RunStart, open: &mut OpenJob) -> Result<Started> {
         if !op.takeover {
             return Err(start::run_live(&wish, &open.run));
         }
-        open.run.facts.summary = Some("taken over by another run".to_owned());
+        open.run.summary = Some("taken over by another run".to_owned());
         let event = Event::new(EventType::RunTakeover).with(&json!({ "by": open.context.actor() }));
         open.close_run(RunStatus::Interrupted, event)?;
     }
     if op.workspace.is_some() {
         open.job.state.workspace.clone_from(&op.workspace);
     }
-    let previous = (open.run.no > 0).then(|| open.run.clone());
-    let resumes = start::resumes(&wish, previous.as_ref(), open.lineage())?;
-    let previous = previous.filter(|_| resumes);
-    let (course, mut decisions) = match &previous {
-        Some(previous) => (admit_resume(op, open, &wish, previous)?, Vec::new()),
-        None => close_lineage(op, open, &wish)?,
+    let has_runs = open.run.no > RunNo::NONE;
+    let last_run = match &op.turn {
+        _ if !has_runs => None,
+        Some(turn) => open.store.last_run_of_turn(&open.job, turn, open.lineage().first_run)?,
+        None => Some(open.run.clone()),
     };
-    open_run(op, open, &wish, previous.as_ref(), &course)?;
+    let last = match &last_run {
+        Some(run) => Some(LastRun { run, done: open.is_done(run)? }),
+        None => None,
+    };
+    let beginning = start::beginning(&wish, has_runs, last)?;
+    let resumed = last.filter(|_| beginning == Beginning::Resume);
+    let (course, mut decisions) = match beginning {
+        Beginning::NewLineage => close_lineage(op, open, &wish)?,
+        Beginning::NewTurn | Beginning::Resume => (admit(op, open, &wish, resumed)?, Vec::new()),
+    };
+    open_run(op, open, &wish, beginning, resumed.map(|last| last.run), &course)?;
     let mut notices = Vec::new();
     for refusal in &course.admission.forced {
         let detail = json!({ "code": refusal.code, "overrode": refusal.message, "by": open.context.actor() });
         open.append(
-            Event { caused_by: Some(open.run.facts.start_event), ..Event::new(EventType::RunForce).with(&detail) },
+            Event { caused_by: Some(open.run.start_event), ..Event::new(EventType::RunForce).with(&detail) },
             None,
         )?;
         notices.push(format!("forced, although {}", refusal.message));
@@ -91,18 +107,18 @@ fn start(op: &RunStart, open: &mut OpenJob) -> Result<Started> {
         notices.push(format!("{cause}; the job has made no writes, so every call executes again"));
     }
     let restore = open.settle_outputs(course.survey, course.admission.redo.is_some())?;
-    if let Some(previous) = &previous {
-        review_failures(op, open, previous)?;
-        decisions = open.reconcile_at_start()?;
+    if beginning != Beginning::NewLineage {
+        review_failures(op, open, resumed.map(|last| last.run))?;
+        decisions = open.reconcile_at_start(op.retry_failed)?;
     }
     let first_run = open.lineage().first_run;
     Ok(Started {
         run_id: open.run.run_id.clone(),
         job: op.job.clone(),
-        previous_run_id: open.run.facts.previous_run_id.clone(),
-        retry_count: open.run.facts.retry_count,
+        previous_run_id: open.run.previous_run_id.clone(),
+        retry_count: open.run.retries_in_turn(),
         style: wish.style,
-        provider_session_id: open.run.facts.provider_session_id.clone(),
+        provider_session_id: open.run.provider_session_id.clone(),
         decisions,
         checkpoint: course
             .checkpoint
@@ -110,7 +126,7 @@ fn start(op: &RunStart, open: &mut OpenJob) -> Result<Started> {
         lineage_id: open.lineage().id.clone(),
         lineage_started_at: open.store.run(open.job.id, first_run)?.map_or(open.now, |run| run.started_at),
         workspace: open.job.state.workspace.clone(),
-        lease_s: open.run.notes.lease.map(|lease| lease.seconds),
+        lease_s: open.run.lease.map(|lease| lease.seconds),
         restore,
         notices,
     })
@@ -120,11 +136,23 @@ fn config_text(op: &RunStart) -> &str {
     op.config.as_ref().map_or("null", Json::text)
 }
 
-fn admit_resume(op: &RunStart, open: &mut OpenJob, wish: &Wish, previous: &Run) -> Result<Course> {
-    let charter: Charter = open.parsed(previous.facts.start_event)?.unwrap_or_default();
-    let changed = canonical::digest(config_text(op)) != open.lineage().config_hash;
+impl OpenJob<'_> {
+    /// Whether it succeeded, and no decision has left a call of its turn unfinished since.
+    pub(super) fn is_done(&mut self, run: &Run) -> Result<bool> {
+        Ok(run.status == RunStatus::Succeeded && self.unfinished_in_turn(&run.turn.runs)?.is_empty())
+    }
+}
+
+/// `resumed` is absent for a new turn, which may have another config.
+fn admit(op: &RunStart, open: &mut OpenJob, wish: &Wish, resumed: Option<LastRun>) -> Result<Course> {
+    let previous = resumed.map_or(open.run.start_event, |last| last.run.start_event);
+    let charter: Charter = open.parsed(previous)?.unwrap_or_default();
     let before = charter.config.unwrap_or_default();
-    let config_changes = changed.then(|| canonical::differences(before.text(), config_text(op)));
+    let config = canonical::digest(config_text(op));
+    let is_known = config == open.lineage().config_hash
+        || previous != open.run.start_event && config == canonical::digest(before.text());
+    let config_changes =
+        (resumed.is_some() && !is_known).then(|| canonical::differences(before.text(), config_text(op)));
     let (checkpoint, bad_checkpoint) =
         match open.checkpoint_to_resume(op.from.as_deref(), open.lineage().events_before)? {
             Ok(checkpoint) => (checkpoint, None),
@@ -132,7 +160,7 @@ fn admit_resume(op: &RunStart, open: &mut OpenJob, wish: &Wish, previous: &Run) 
         };
     let survey = open.survey_outputs()?;
     let obstacles = Obstacles { config_changes, bad_checkpoint, drifted: survey.drifted.clone() };
-    let admission = start::admit_resume(wish, previous, open.lineage(), obstacles)?;
+    let admission = start::admit_resume(wish, resumed, open.lineage(), obstacles)?;
     let checkpoint = checkpoint.filter(|_| admission.redo.is_none());
     Ok(Course { admission, checkpoint, survey, goal: charter.goal })
 }
@@ -151,72 +179,118 @@ fn close_lineage(op: &RunStart, open: &mut OpenJob, wish: &Wish) -> Result<(Cour
             true => "cut off, skipped: a clean start was forced, though it may have happened",
             false => "skipped: a clean start left it behind",
         };
-        decisions.push(open.decide(&mut call, Ruling::new(Action::Skip, "clean", reason), Settlement::Plain)?);
+        decisions.push(open.decide(
+            &mut call,
+            Ruling::new(Action::Skip, DecisionRule::Clean, reason),
+            Settlement::Plain,
+        )?);
     }
     open.store.remove_outputs(open.job.id)?;
     Ok((Course { admission, ..Course::default() }, decisions))
 }
 
-fn open_run(op: &RunStart, open: &mut OpenJob, wish: &Wish, previous: Option<&Run>, course: &Course) -> Result<()> {
+fn open_run(
+    op: &RunStart,
+    open: &mut OpenJob,
+    wish: &Wish,
+    beginning: Beginning,
+    resumed: Option<&Run>,
+    course: &Course,
+) -> Result<()> {
     let owner = open.context.client.owner.as_deref().cloned();
     let lease_s = op.lease_s.or(owner.is_none().then_some(DEFAULT_LEASE_S));
     let state = &mut open.job.state;
-    state.runs += 1;
-    let mut run =
-        Run { no: state.runs, run_id: uuid::Uuid::now_v7().to_string(), started_at: open.now, ..Run::default() };
-    run.notes.owner = owner;
-    run.notes.lease = lease_s.map(|seconds| Lease { seconds, until: open.now.plus_seconds(seconds) });
-    run.facts = RunFacts {
+    state.runs = state.runs.next();
+    let mut run = Run {
+        no: state.runs,
+        run_id: uuid::Uuid::now_v7().to_string(),
+        started_at: open.now,
+        owner,
+        lease: lease_s.map(|seconds| Lease { seconds, until: open.now.plus_seconds(seconds) }),
         style: wish.style,
-        start_event: state.events + 1,
+        turn: Turn { name: op.turn.clone(), runs: RunSet::range(state.runs, state.runs) },
+        start_event: state.events.next(),
         calls_before: state.calls,
         provider_session_id: op.provider_session_id.clone(),
         trace_id: op.trace_id.clone(),
-        ..RunFacts::default()
+        ..Run::default()
     };
-    let mut event = Event::new(EventType::RunStart);
-    if let Some(previous) = previous {
-        run.facts.previous_run_id = Some(previous.run_id.clone());
-        run.facts.retry_count = previous.facts.retry_count.saturating_add(1);
-        run.facts.provider_session_id = run.facts.provider_session_id.or(previous.facts.provider_session_id.clone());
-        run.notes.fruitless_before = start::fruitless_runs(previous);
-        // An interrupt's checkpoint is the event right after it.
-        let stopped_by = previous.last_event + Seq::from(previous.notes.interrupt_checkpoint.is_some());
-        event = Event { caused_by: Some(stopped_by), ..Event::new(EventType::RunResume) };
-    } else {
+    if beginning == Beginning::NewLineage {
         state.earlier_counts = state.earlier_counts.plus(state.lineage.counts);
         let (id, first_run, calls_before, events_before) = (run.run_id.clone(), run.no, state.calls, state.events);
         state.lineage = Lineage { id, first_run, calls_before, events_before, ..Lineage::default() };
+    } else {
+        run.retry_count = open.run.retry_count.saturating_add(1);
+        run.provider_session_id = run.provider_session_id.or(resumed.unwrap_or(&open.run).provider_session_id.clone());
+        if open.run.status == RunStatus::Succeeded {
+            state.lineage.succeeded_turns.add(&open.run.turn.runs);
+        }
+    }
+    let mut event = Event::new(EventType::RunStart);
+    if let Some(previous) = resumed {
+        run.previous_run_id = Some(previous.run_id.clone());
+        run.turn.name.clone_from(&previous.turn.name);
+        run.turn.runs.add(&previous.turn.runs);
+        run.fruitless_before = start::fruitless_runs(previous);
+        // An interrupt's checkpoint is the event right after it.
+        let stopped_by =
+            if previous.interrupt_checkpoint.is_some() { previous.last_event.next() } else { previous.last_event };
+        event = Event { caused_by: Some(stopped_by), ..Event::new(EventType::RunResume) };
+    } else {
+        run.sees_all = pass_closed_calls(open)?;
     }
     if let Some((checkpoint, _)) = &course.checkpoint {
         event.caused_by = Some(checkpoint.event);
-        run.facts.remembers = open.memory_at(checkpoint)?;
+        run.remembers = open.memory_at(checkpoint)?;
     }
     let state = &mut open.job.state;
     state.lineage.config_hash = canonical::digest(config_text(op));
     if course.admission.redo.is_some() {
         state.lineage.void_through = state.events;
     }
-    let detail = json!({
-        "mode": wish.mode,
+    let mut detail = json!({ "mode": wish.mode,
         "style": wish.style,
         "config_hash": state.lineage.config_hash,
         "checkpoint_id": course.checkpoint.as_ref().map(|(checkpoint, _)| &checkpoint.checkpoint_id),
         "by": open.context.actor(),
     });
+    if let Some(turn) = &run.turn.name {
+        detail["turn"] = json!(turn);
+    }
     let charter =
         Charter { goal: op.goal.clone().or(course.goal.clone()), config: op.config.clone(), launch: op.launch.clone() };
     open.run = run;
     open.record_run(event.with(&detail), Some(Json::plain(&charter).text()))?;
-    [SCANS, WARNINGS].into_iter().try_for_each(|kind| open.store.remove_bookmarks(open.job.id, kind))
+    // Code that was warned goes ahead by being resumed. A model that is resumed may have forgotten the warning.
+    if resumed.is_none() || wish.style == Style::Continue {
+        open.store.remove_bookmarks(open.job.id, WARNINGS)?;
+    }
+    open.store.remove_bookmarks(open.job.id, SCANS)
 }
 
-fn review_failures(op: &RunStart, open: &mut OpenJob, previous: &Run) -> Result<()> {
-    if open.lineage().counts.failed == 0 {
+/// Moves the lineage's mark past the calls that no new turn need look at. Returns whether those are all.
+fn pass_closed_calls(open: &mut OpenJob) -> Result<bool> {
+    let mut batch = 16;
+    while open.lineage().closed_through.max(open.lineage().calls_before) < open.job.state.calls {
+        let calls = open.calls(CallFilter { after: open.lineage().closed_through, ..CallFilter::default() }, batch)?;
+        let lineage = &mut open.job.state.lineage;
+        if let Some(call) = calls.iter().find(|call| !verdict::is_closed(call, &lineage.succeeded_turns)) {
+            lineage.closed_through = call.seq.previous();
+            return Ok(false);
+        }
+        lineage.closed_through = calls.last().map_or(open.job.state.calls, |last| last.seq);
+        batch = (batch * 4).min(PAGE_ROWS);
+    }
+    Ok(true)
+}
+
+fn review_failures(op: &RunStart, open: &mut OpenJob, resumed: Option<&Run>) -> Result<()> {
+    let failed_run = resumed.filter(|previous| previous.status == RunStatus::Failed);
+    if open.lineage().counts.failed == 0 || failed_run.is_none() && !op.retry_failed {
         return Ok(());
     }
     let review = Review {
-        follows_failed_run: previous.status == RunStatus::Failed,
+        failed_turn: failed_run.map(|run| run.turn.runs.clone()).unwrap_or_default(),
         retry_failed: op.retry_failed,
         last_begin_with_effect: open.store.last_begin_with_effect(open.job.id, open.lineage().calls_before)?,
     };
@@ -230,11 +304,11 @@ fn review_failures(op: &RunStart, open: &mut OpenJob, previous: &Run) -> Result<
                     .insert(failure.fingerprint.0, open.store.last_success(open.job.id, &failure.fingerprint)?);
             }
             let succeeded_later = last_successes.get(&failure.fingerprint.0).copied().flatten() > Some(failure.seq);
-            let due = review.is_due(failure, succeeded_later);
-            if due != failure.notes.retry_due {
-                failure.notes.retry_due = due;
-                failure.notes.retry_offered |= due;
-                open.store.save_call_notes(open.job.id, failure)?;
+            let retry = review.retry(failure, succeeded_later);
+            if retry > failure.state.retry() {
+                open.apply(failure, Change::AllowRetry(retry));
+                review.supersede_history(failure);
+                open.store.save_working_state(open.job.id, failure)?;
             }
         }
     }

@@ -27,17 +27,16 @@ pub(super) fn holds(open: &mut OpenJob, call: &Call, needle: &str) -> Result<boo
 
 /// Spares most calls the check of their digests and the parsing, where the text as stored is enough to tell.
 fn is_ruled_out(open: &mut OpenJob, call: &Call, needle: &str, holds: impl Fn(&str) -> bool) -> Result<bool> {
-    let facts = &call.facts;
-    let mut labels = [Some(&call.tool), facts.caller_key.as_ref(), call.call_id.as_ref(), facts.external_id.as_ref()]
+    let mut labels = [Some(&call.tool), call.caller_key.as_ref(), call.call_id.as_ref(), call.external_id.as_ref()]
         .into_iter()
         .flatten();
     // JSON escapes these, and a command's line gains spaces and quotes between its words.
     let may_be_spelt_otherwise =
-        |c: char| c.is_control() || "\"\\/".contains(c) || facts.program.is_some() && " '".contains(c);
+        |c: char| c.is_control() || "\"\\/".contains(c) || call.program.is_some() && " '".contains(c);
     if needle.contains(may_be_spelt_otherwise) || labels.any(|label| holds(label)) {
         return Ok(false);
     }
-    for seq in [Some(call.args_event), call.outcome_event].into_iter().flatten() {
+    for seq in [Some(call.args_event), call.state.outcome_event()].into_iter().flatten() {
         let payload = open.store.event(open.job.id, seq)?.and_then(|event| event.payload).filter(Payload::is_inline);
         if payload.and_then(|payload| payload.text).is_none_or(|text| text.contains("\\u") || holds(&text)) {
             return Ok(false);

@@ -16,11 +16,11 @@ const EVENTS_PER_PAGE: u64 = 5000;
 /// How far the check has come.
 #[derive(Default, Serialize, Deserialize)]
 struct Progress {
-    job: i64,
-    after: Seq,
+    job: JobId,
+    after: EventNo,
     /// The calls counted so far, and the job's length when the counting began.
     counts: Counts,
-    counted_at: Seq,
+    counted_at: EventNo,
 }
 
 pub(super) fn ledger_verify(op: &LedgerVerify, tx: &mut Transaction) -> Result<Verified> {
@@ -28,7 +28,7 @@ pub(super) fn ledger_verify(op: &LedgerVerify, tx: &mut Transaction) -> Result<V
     let only = op.job.as_deref().map(|job| tx.find_job(Target::Job(job), false)).transpose()?.map(|job| job.id);
     let mut progress = match &op.cursor {
         Some(cursor) => serde_json::from_str(cursor).map_err(|_| bad_cursor())?,
-        None => Progress { job: only.unwrap_or(0), ..Progress::default() },
+        None => Progress { job: only.unwrap_or_default(), ..Progress::default() },
     };
     if op.cursor.is_none() && only.is_none() {
         let orphans = tx.store.jobs_without_header()?.into_iter();
@@ -52,7 +52,7 @@ pub(super) fn ledger_verify(op: &LedgerVerify, tx: &mut Transaction) -> Result<V
             done => done?,
         };
         if done {
-            progress = Progress { job: id + 1, ..Progress::default() };
+            progress = Progress { job: JobId(id.0 + 1), ..Progress::default() };
         }
     }
     Ok(page)
@@ -63,9 +63,9 @@ struct Audit<'a> {
     heads: &'a [Digest],
     page: &'a mut Verified,
     /// For each redacted call, the event that redacted it.
-    redacted: HashMap<Seq, Seq>,
-    pruned_through: Seq,
-    checkpoints_pruned_through: Seq,
+    redacted: HashMap<CallNo, EventNo>,
+    pruned_through: EventNo,
+    checkpoints_pruned_through: EventNo,
 }
 
 /// A value, or `None` where its row is unreadable.
@@ -75,10 +75,11 @@ fn readable<T>(read: Result<Option<T>>) -> Result<Option<T>> {
 
 impl<'a> Audit<'a> {
     fn new(mut open: OpenJob<'a>, heads: &'a [Digest], page: &'a mut Verified) -> Result<Self> {
-        let (mut redacted, mut pruned_through, mut checkpoints_pruned_through) = (HashMap::new(), 0, 0);
+        let (mut redacted, mut pruned_through, mut checkpoints_pruned_through) =
+            (HashMap::new(), EventNo::NONE, EventNo::NONE);
         for event in open.store.erasures(open.job.id)? {
             match event.kind {
-                EventType::CallRedact => _ = redacted.insert(event.call.unwrap_or(0), event.seq),
+                EventType::CallRedact => _ = redacted.insert(event.call.unwrap_or_default(), event.seq),
                 EventType::JobPrune => pruned_through = event.detail::<PruneDetail>()?.through.max(pruned_through),
                 _ => checkpoints_pruned_through = event.detail::<PruneDetail>()?.through,
             }
@@ -100,11 +101,11 @@ impl<'a> Audit<'a> {
     /// Checks the next stretch of positions. Returns whether the job is done.
     fn advance(mut self, progress: &mut Progress) -> Result<bool> {
         let (job, length) = (self.open.job.id, self.open.job.state.events);
-        if progress.after == 0 {
+        if progress.after == EventNo::NONE {
             progress.counted_at = length;
         }
         let mut previous = match progress.after {
-            0 => Some(Event::genesis(&self.open.job.name)),
+            EventNo::NONE => Some(Event::genesis(&self.open.job.name)),
             after => readable(self.open.store.event(job, after))?.map(|event| event.hash),
         };
         let start = progress.after;
@@ -114,8 +115,8 @@ impl<'a> Audit<'a> {
                 exhausted = true;
                 break;
             };
-            if seq != progress.after + 1 {
-                self.fault(removed(progress.after + 1, seq - 1));
+            if seq != progress.after.next() {
+                self.fault(removed(progress.after.next(), seq.previous()));
                 previous = None;
             }
             previous = self.check_event(seq, previous)?;
@@ -123,7 +124,7 @@ impl<'a> Audit<'a> {
             self.page.events += 1;
         }
         // A job has fewer calls, runs and checkpoints than events, so the same stretch serves for them.
-        self.check_rows(start, if exhausted { Seq::MAX } else { progress.after }, &mut progress.counts)?;
+        self.check_rows(start.0, if exhausted { u32::MAX } else { progress.after.0 }, &mut progress.counts)?;
         if exhausted {
             self.check_end(progress, previous)?;
         }
@@ -131,7 +132,7 @@ impl<'a> Audit<'a> {
     }
 
     /// Returns the event's stored hash, so that one edit is reported once.
-    fn check_event(&mut self, seq: Seq, previous: Option<Digest>) -> Result<Option<Digest>> {
+    fn check_event(&mut self, seq: EventNo, previous: Option<Digest>) -> Result<Option<Digest>> {
         let Some(event) = readable(self.open.store.event(self.open.job.id, seq))? else {
             self.fault(format!("event {seq} is corrupted"));
             return Ok(None);
@@ -187,7 +188,7 @@ impl<'a> Audit<'a> {
             }
         } else if let (Some(call), true) = (event.call, event.seal.is_some()) {
             match self.open.store.last_event_of_call(job, call)? {
-                Some(last) if last >= i64::from(seq) => {}
+                Some(last) if last >= i64::from(seq.0) => {}
                 Some(_) => self.fault(format!("call number {call} was put back to its state before event {seq}")),
                 None if event.kind == EventType::CallBegin
                     || event.caused_by.is_none() && !self.open.store.was_removed(job, call, seq)? =>
@@ -207,11 +208,11 @@ impl<'a> Audit<'a> {
         Ok(())
     }
 
-    fn check_rows(&mut self, after: Seq, through: Seq, counts: &mut Counts) -> Result<()> {
+    fn check_rows(&mut self, after: u32, through: u32, counts: &mut Counts) -> Result<()> {
         let job = self.open.job.id;
-        for (seq, key) in self.open.store.call_keys_between(job, after, through)? {
+        for (seq, key) in self.open.store.call_keys_between(job, CallNo(after), CallNo(through))? {
             let key = ledger_core::render::text::one_line(&key, 64);
-            let Some(call) = readable(self.open.store.call(job, seq))? else {
+            let Some(call) = readable(self.open.store.call_record(job, seq))? else {
                 self.fault(format!("call {key} is corrupted"));
                 continue;
             };
@@ -220,14 +221,11 @@ impl<'a> Audit<'a> {
             let sealed = event.is_some_and(|event| event.call == Some(seq) && event.seal == Some(call.seal()));
             if !sealed || seq > self.open.job.state.calls || !self.open.store.is_indexed(job, &call)? {
                 self.fault(format!("call {key} was edited or added: it does not match event {}", call.last_event));
-            } else if call.facts.exec
-                && call.outcome_event.is_some()
-                && self.open.receipt(&call)?.is_err_and(|loss| loss == Loss::Corrupt)
-            {
+            } else if self.lacks_output(&call.into())? {
                 self.fault(format!("the stored output of call {key} was removed or corrupted"));
             }
         }
-        for run in self.open.store.runs_between(job, after + 1, through)? {
+        for run in self.open.store.run_records(job, RunNo(after + 1), RunNo(through))? {
             let event = readable(self.open.store.event(job, run.last_event))?;
             if !event.is_some_and(|event| event.run == run.no && event.seal == Some(run.seal()))
                 || run.no > self.open.job.state.runs
@@ -241,22 +239,28 @@ impl<'a> Audit<'a> {
         Ok(())
     }
 
+    fn lacks_output(&mut self, call: &Call) -> Result<bool> {
+        Ok(call.exec
+            && call.state.outcome_event().is_some()
+            && self.open.receipt(call)?.is_err_and(|loss| loss == Loss::Corrupt))
+    }
+
     fn check_end(&mut self, progress: &Progress, last_hash: Option<Digest>) -> Result<()> {
         let job = self.open.job.clone();
         let (state, lineage) = (&job.state, &job.state.lineage);
         let first_run = self.open.store.run(job.id, lineage.first_run)?;
         let lineage_fits = first_run.is_some_and(|run| {
-            let place = (run.facts.calls_before, run.facts.start_event.saturating_sub(1), &run.run_id);
-            place == (lineage.calls_before, lineage.events_before, &lineage.id)
-        }) && self.open.run.facts.retry_count == state.runs.saturating_sub(lineage.first_run);
+            let start = (run.calls_before, run.start_event.previous(), &run.run_id);
+            start == (lineage.calls_before, lineage.events_before, &lineage.id)
+        }) && self.open.run.retry_count == state.runs.0.saturating_sub(lineage.first_run.0);
         // While a live job grows, calls that were counted earlier move on.
         let counts_fit =
             progress.counted_at != state.events || progress.counts == lineage.counts.plus(state.earlier_counts);
         if progress.after < state.events {
-            self.fault(removed(progress.after + 1, state.events));
+            self.fault(removed(progress.after.next(), state.events));
         } else if progress.after > state.events || last_hash.is_some_and(|hash| hash != state.head) {
             self.fault("the last event does not match the job's recorded head".to_owned());
-        } else if !lineage_fits || !counts_fit || job.status != self.open.run.status || state.calls > state.events {
+        } else if !lineage_fits || !counts_fit || job.status != self.open.run.status || state.calls.0 > state.events.0 {
             self.fault("the job's own row does not match its runs and calls".to_owned());
         }
         for run_id in self.open.store.misfiled_runs(&job)? {
@@ -280,6 +284,6 @@ impl<'a> Audit<'a> {
     }
 }
 
-fn removed(first: Seq, last: Seq) -> String {
+fn removed(first: EventNo, last: EventNo) -> String {
     if first == last { format!("event {first} was removed") } else { format!("events {first} to {last} were removed") }
 }

@@ -52,42 +52,45 @@ impl OpenJob<'_> {
     }
 
     pub fn run_view(&self, run: &Run, reveal: bool) -> RunView {
-        let facts = run.facts.clone();
         let mut view = RunView {
             run_id: run.run_id.clone(),
             job: self.job.name.clone(),
             status: self.run_status(run),
-            style: facts.style,
-            previous_run_id: facts.previous_run_id,
-            retry_count: facts.retry_count,
+            style: run.style,
+            turn: run.turn.name.clone(),
+            previous_run_id: run.previous_run_id.clone(),
+            retry_count: run.retries_in_turn(),
             started_at: run.started_at,
             ended_at: run.ended_at,
-            provider_session_id: facts.provider_session_id,
-            trace_id: facts.trace_id,
-            failure: facts.failure,
-            summary: facts.summary,
+            provider_session_id: run.provider_session_id.clone(),
+            trace_id: run.trace_id.clone(),
+            failure: run.failure.clone(),
+            summary: run.summary.clone(),
         };
         if !reveal {
             mask::in_place(&mut view.summary);
-            view.failure.iter_mut().for_each(|failure| failure.message = mask::text(&failure.message).into_owned());
+            if let Some(failure) = &mut view.failure {
+                failure.message = mask::text(&failure.message).into_owned();
+            }
         }
         view
     }
 
     pub fn call_status(&self, call: &Call) -> CallStatus {
-        if call.is_cut_off(self.live_run()) && self.live_process(call).is_none() {
-            CallStatus::InDoubt
-        } else {
-            call.status
+        match call.status() {
+            CallStatus::Running if call.is_cut_off(self.live_run()) && self.live_process(call).is_none() => {
+                CallStatus::InDoubt
+            }
+            status => status,
         }
     }
 
     /// The lineage's calls by the status that users see.
     pub fn counts(&mut self) -> Result<Counts> {
         let mut counts = self.lineage().counts;
-        if counts.running > 0 && (self.live_run().is_none() || self.run.notes.waits) {
+        if counts.running > 0 && (self.live_run().is_none() || self.run.waits) {
             for call in self.unfinished_calls()? {
-                counts.add(call.status, -1);
+                counts.add(call.status(), -1);
                 counts.add(self.call_status(&call), 1);
             }
         }
@@ -109,15 +112,20 @@ impl OpenJob<'_> {
         })
     }
 
-    fn text_at(&mut self, event: Seq, showing: Showing) -> Result<Text> {
+    fn text_at(&mut self, event: EventNo, showing: Showing) -> Result<Text> {
         let payload = self.store.event(self.job.id, event)?.and_then(|event| event.payload);
         self.text_of(payload, showing)
+    }
+
+    fn key_of(&mut self, seq: Option<CallNo>) -> Result<Option<Key>> {
+        Ok(seq.map(|seq| self.store.call(self.job.id, seq)).transpose()?.flatten().map(|call| call.key))
     }
 
     pub fn call_view(&mut self, call: &Call, showing: Showing) -> Result<CallView> {
         let (args, cut) = shown(self.text_at(call.args_event, showing)?, showing);
         let mut view = CallView {
             idempotency_key: call.key,
+            downstream_key: call.downstream_key(),
             job: self.job.name.clone(),
             run_id: call.run_id.clone(),
             tool: call.tool.clone(),
@@ -127,27 +135,24 @@ impl OpenJob<'_> {
             args,
             cut,
             started_at: call.started_at,
-            finished_at: call.finished_at,
-            key: call.facts.caller_key.clone(),
+            finished_at: call.state.settled().map(|settled| settled.at),
+            key: call.caller_key.clone(),
             call_id: call.call_id.clone(),
-            external_id: call.facts.external_id.clone(),
-            cost_usd: (call.facts.cost_micros != 0).then(|| dollars(call.facts.cost_micros)),
+            external_id: call.external_id.clone(),
+            cost_usd: (call.cost_micros != 0).then(|| dollars(call.cost_micros)),
             decision: self.current_decision(call)?.map(|decision| showing.decision(decision)),
-            exec: call.facts.exec,
-            retry_due: call.notes.retry_due,
-            diverged_from: call
-                .facts
-                .diverged
-                .as_ref()
-                .map(|divergence| self.call(divergence.from))
-                .transpose()?
-                .map(|older| older.key),
+            exec: call.exec,
+            retry_due: call.state.retry() >= Retry::Due,
+            unproven: call.state.is_unproven(),
+            doubt: call.state.doubt().map(|doubt| doubt.cause),
+            parent: self.key_of(call.parent)?,
+            diverged_from: self.key_of(call.state.diverged().map(|divergence| divergence.from))?,
             ..CallView::default()
         };
         if !showing.reveal {
             [&mut view.key, &mut view.external_id].into_iter().for_each(mask::in_place);
         }
-        for at in call.notes.marks.positions(Mark::Replayed) {
+        for at in call.marks.positions(Mark::Replayed) {
             let run_id = if at.run == self.run.no {
                 Some(self.run.run_id.clone())
             } else {
@@ -155,7 +160,7 @@ impl OpenJob<'_> {
             };
             view.replayed_in.extend(run_id);
         }
-        match call.outcome_event.map(|event| self.text_at(event, showing)).transpose()? {
+        match call.state.outcome_event().map(|event| self.text_at(event, showing)).transpose()? {
             None => {}
             Some(Err(why)) => (view.result, view.cut) = (Some(Json::string(why)), true),
             Some(Ok((text, bytes))) => {

@@ -2,7 +2,7 @@
 
 use super::{LOCK_ROWS, Store, last_id, params, position, row_id};
 use ledger_core::Result;
-use ledger_core::model::{Digest, Seq};
+use ledger_core::model::*;
 
 impl Store<'_> {
     pub fn blob(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>> {
@@ -14,7 +14,7 @@ impl Store<'_> {
     }
 
     /// Stores a blob for that event. Position 0 holds it until an event claims it.
-    pub fn put_blob(&mut self, job: i64, event: Seq, digest: &Digest, bytes: &[u8]) -> Result<()> {
+    pub fn put_blob(&mut self, job: JobId, event: EventNo, digest: &Digest, bytes: &[u8]) -> Result<()> {
         // The comparison mends a damaged copy, which every later use would otherwise inherit.
         let sql = "INSERT INTO blobs (sha256, bytes) VALUES (?1, ?2)
                    ON CONFLICT (sha256) DO UPDATE SET bytes = ?2 WHERE blobs.bytes <> ?2";
@@ -22,12 +22,12 @@ impl Store<'_> {
         self.use_blob(job, event, digest)
     }
 
-    pub fn use_blob(&mut self, job: i64, event: Seq, digest: &Digest) -> Result<()> {
+    pub fn use_blob(&mut self, job: JobId, event: EventNo, digest: &Digest) -> Result<()> {
         let sql = "INSERT INTO blob_uses (event_id, sha256) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
         self.sql.write(sql, params![row_id(job, event), digest])
     }
 
-    pub fn unuse_blob(&mut self, job: i64, event: Seq, digest: &Digest) -> Result<()> {
+    pub fn unuse_blob(&mut self, job: JobId, event: EventNo, digest: &Digest) -> Result<()> {
         self.sql.write("DELETE FROM blob_uses WHERE event_id = ?1 AND sha256 = ?2", params![row_id(job, event), digest])
     }
 
@@ -42,13 +42,13 @@ impl Store<'_> {
     }
 
     /// The blobs that the events in that range use, with the event of each.
-    pub fn blob_uses(&mut self, job: i64, first: Seq, last: Seq) -> Result<Vec<(Seq, Digest)>> {
+    pub fn blob_uses(&mut self, job: JobId, first: EventNo, last: EventNo) -> Result<Vec<(EventNo, Digest)>> {
         let sql = "SELECT event_id, sha256 FROM blob_uses WHERE event_id BETWEEN ?1 AND ?2 ORDER BY event_id, sha256";
         self.all(sql, params![row_id(job, first), row_id(job, last)], |row| Ok((position(row.take()?), row.take()?)))
     }
 
     /// The first event of the job that uses the blob, counting from position `from`.
-    pub fn first_use(&mut self, job: i64, digest: &Digest, from: Seq) -> Result<Option<Seq>> {
+    pub fn first_use(&mut self, job: JobId, digest: &Digest, from: EventNo) -> Result<Option<EventNo>> {
         let sql =
             "SELECT event_id FROM blob_uses WHERE sha256 = ?1 AND event_id BETWEEN ?2 AND ?3 ORDER BY event_id LIMIT 1";
         self.one(sql, params![digest, row_id(job, from), last_id(job)], |row| row.take().map(position))

@@ -1,19 +1,24 @@
+use super::format::{CallRecord, UnsealedCallFields};
 use super::{Row, Store, Value, last_id, params, position, row_id};
 use ledger_core::Result;
-use ledger_core::model::{Call, CallStatus, Effect, Key, RunNo, Seq, ShortDigest, Time};
+use ledger_core::model::*;
 
 macro_rules! select {
     ($rest:literal) => {
         concat!(
             "SELECT id, idempotency_key, run_id, run, tool, status, effect, attempt, occurrence, call_id, started_at, \
-             finished_at, args_event, begin_event, outcome_event, last_event, facts, fingerprint, notes FROM tool_calls ",
+             finished_at, args_event, begin_event, outcome_event, last_event, facts, fingerprint, parent, notes FROM tool_calls ",
             $rest
         )
     };
 }
 
 fn decode(row: &mut Row) -> Result<Call> {
-    let call = Call {
+    decode_record(row).map(Call::from)
+}
+
+fn decode_record(row: &mut Row) -> Result<CallRecord> {
+    Ok(CallRecord {
         seq: position(row.take()?),
         key: row.take()?,
         run_id: row.take()?,
@@ -32,15 +37,14 @@ fn decode(row: &mut Row) -> Result<Call> {
         last_event: row.take()?,
         facts: row.take_json()?,
         fingerprint: row.take()?,
+        parent: row.take::<Option<i64>>()?.map(position),
         notes: row.take_json()?,
-        stored_as: None,
-    };
-    Ok(Call { stored_as: Some((call.status, call.effect)), ..call })
+    })
 }
 
 /// One index serves both a match by fingerprint and the list of a job's unfinished calls.
-fn shelf(job: i64, finished: bool) -> i64 {
-    job * 2 + i64::from(!finished)
+fn job_partition(job: JobId, finished: bool) -> i64 {
+    job.0 * 2 + i64::from(!finished)
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -53,8 +57,8 @@ pub enum Order {
 /// Which of one job's calls to list.
 #[derive(Debug, Clone, Default)]
 pub struct CallFilter<'a> {
-    pub after: Seq,
-    pub through: Option<Seq>,
+    pub after: CallNo,
+    pub through: Option<CallNo>,
     pub unfinished: bool,
     pub status: Option<CallStatus>,
     pub tool: Option<&'a str>,
@@ -62,26 +66,42 @@ pub struct CallFilter<'a> {
     pub call_id_prefix: Option<&'a str>,
     pub effect: Option<Effect>,
     pub writes: bool,
+    pub unproven: bool,
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub order: Order,
 }
 
 impl Store<'_> {
-    pub fn call(&mut self, job: i64, seq: Seq) -> Result<Option<Call>> {
+    pub fn call(&mut self, job: JobId, seq: CallNo) -> Result<Option<Call>> {
         self.one(select!("WHERE id = ?1"), params![row_id(job, seq)], decode)
     }
 
-    pub fn call_by_key(&mut self, job: i64, key: &Key) -> Result<Option<Call>> {
+    /// The row as it is stored, which is what its seal covers.
+    pub fn call_record(&mut self, job: JobId, seq: CallNo) -> Result<Option<CallRecord>> {
+        self.one(select!("WHERE id = ?1"), params![row_id(job, seq)], decode_record)
+    }
+
+    pub fn call_records(&mut self, job: JobId, after: CallNo, limit: usize) -> Result<Vec<CallRecord>> {
+        let sql = select!("WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT ?3");
+        self.all(sql, params![row_id(job, after), last_id(job), limit], decode_record)
+    }
+
+    /// The calls that were made inside that one.
+    pub fn children(&mut self, job: JobId, parent: CallNo) -> Result<Vec<Call>> {
+        self.all(select!("WHERE parent = ?1 AND parent IS NOT NULL"), params![row_id(job, parent)], decode)
+    }
+
+    pub fn call_by_key(&mut self, job: JobId, key: &Key) -> Result<Option<Call>> {
         if let Some(call) = self.recall(|recent| &mut recent.new_calls, &(job, *key)) {
-            return Ok(Some(Call { stored_as: Some((call.status, call.effect)), ..call }));
+            return Ok(Some(call.into()));
         }
         let sql = select!("WHERE key_prefix = ?1 AND idempotency_key = ?2 AND id >> 32 = ?3");
         self.one(sql, params![key.prefix(), key.to_string(), job], decode)
     }
 
     /// The job and key of up to `limit` calls whose keys lie between these two.
-    pub fn keys_between(&mut self, low: &Key, high: &Key, limit: usize) -> Result<Vec<(i64, Key)>> {
+    pub fn keys_between(&mut self, low: &Key, high: &Key, limit: usize) -> Result<Vec<(JobId, Key)>> {
         let sql = "SELECT id >> 32, idempotency_key FROM tool_calls
                    WHERE key_prefix BETWEEN ?1 AND ?2 AND idempotency_key BETWEEN ?3 AND ?4 LIMIT ?5";
         let bounds = params![low.prefix(), high.prefix(), low.to_string(), high.to_string(), limit];
@@ -89,45 +109,56 @@ impl Store<'_> {
     }
 
     /// The highest occurrence number among the newest calls with that fingerprint, if there is any.
-    pub fn last_occurrence(&mut self, job: i64, fingerprint: &ShortDigest) -> Result<Option<u32>> {
-        let sql = "SELECT (SELECT occurrence FROM tool_calls WHERE shelf = ?1 AND fingerprint = ?3 ORDER BY id DESC LIMIT 1),
-                          (SELECT occurrence FROM tool_calls WHERE shelf = ?2 AND fingerprint = ?3 ORDER BY id DESC LIMIT 1)";
+    pub fn last_occurrence(&mut self, job: JobId, fingerprint: &ShortDigest) -> Result<Option<u32>> {
+        let sql = "SELECT (SELECT occurrence FROM tool_calls WHERE job_partition = ?1 AND fingerprint = ?3 ORDER BY id DESC LIMIT 1),
+                          (SELECT occurrence FROM tool_calls WHERE job_partition = ?2 AND fingerprint = ?3 ORDER BY id DESC LIMIT 1)";
         let highest = |row: &mut Row| Ok(row.take::<Option<u32>>()?.max(row.take()?));
-        Ok(self.one(sql, params![shelf(job, true), shelf(job, false), fingerprint], highest)?.flatten())
+        Ok(self.one(sql, params![job_partition(job, true), job_partition(job, false), fingerprint], highest)?.flatten())
     }
 
-    /// The latest call with that fingerprint that succeeded.
-    pub fn last_success(&mut self, job: i64, fingerprint: &ShortDigest) -> Result<Option<Seq>> {
-        let sql = "SELECT id FROM tool_calls WHERE shelf = ?1 AND fingerprint = ?2 AND status = 'succeeded' ORDER BY id DESC LIMIT 1";
-        self.one(sql, params![shelf(job, true), fingerprint], |row| row.take().map(position))
+    /// The position of the latest call with that fingerprint that succeeded.
+    pub fn last_success(&mut self, job: JobId, fingerprint: &ShortDigest) -> Result<Option<CallNo>> {
+        let sql = "SELECT id FROM tool_calls WHERE job_partition = ?1 AND fingerprint = ?2 AND status = 'succeeded'
+               ORDER BY id DESC LIMIT 1";
+        self.one(sql, params![job_partition(job, true), fingerprint], |row| row.take().map(position))
+    }
+
+    /// The failures with that fingerprint that may have acted.
+    pub fn unproven_twins(&mut self, job: JobId, fingerprint: &ShortDigest) -> Result<Vec<Call>> {
+        self.all(
+            select!("WHERE fingerprint = ?1 AND unproven = 1 AND id >> 32 = ?2"),
+            params![fingerprint, job],
+            decode,
+        )
     }
 
     /// Unfinished calls with that fingerprint, but for those that `except_run` is executing.
-    pub fn unfinished_twins(&mut self, job: i64, fingerprint: &ShortDigest, except_run: RunNo) -> Result<Vec<Call>> {
-        let sql =
-            select!("WHERE shelf = ?1 AND fingerprint = ?2 AND NOT (status = 'running' AND run = ?3) ORDER BY id");
-        self.all(sql, params![shelf(job, false), fingerprint, except_run], decode)
+    pub fn unfinished_twins(&mut self, job: JobId, fingerprint: &ShortDigest, except_run: RunNo) -> Result<Vec<Call>> {
+        let sql = select!(
+            "WHERE job_partition = ?1 AND fingerprint = ?2 AND NOT (status = 'running' AND run = ?3) ORDER BY id"
+        );
+        self.all(sql, params![job_partition(job, false), fingerprint, except_run], decode)
     }
 
     pub fn finished_twins(
         &mut self,
-        job: i64,
+        job: JobId,
         fingerprint: &ShortDigest,
-        after: Seq,
+        after: CallNo,
         limit: usize,
     ) -> Result<Vec<Call>> {
-        let sql = select!("WHERE shelf = ?1 AND fingerprint = ?2 AND id > ?3 ORDER BY id LIMIT ?4");
-        self.all(sql, params![shelf(job, true), fingerprint, row_id(job, after), limit], decode)
+        let sql = select!("WHERE job_partition = ?1 AND fingerprint = ?2 AND id > ?3 ORDER BY id LIMIT ?4");
+        self.all(sql, params![job_partition(job, true), fingerprint, row_id(job, after), limit], decode)
     }
 
-    pub fn calls(&mut self, job: i64, filter: &CallFilter, limit: usize) -> Result<Vec<Call>> {
+    pub fn calls(&mut self, job: JobId, filter: &CallFilter, limit: usize) -> Result<Vec<Call>> {
         let mut values =
-            vec![Value::from(row_id(job, filter.after)), row_id(job, filter.through.unwrap_or(Seq::MAX)).into()];
+            vec![Value::from(row_id(job, filter.after)), row_id(job, filter.through.unwrap_or(CallNo::MAX)).into()];
         // Adding zero keeps the planner from walking the whole job in id order when an index knows better.
         let id = if filter.unfinished { "id + 0" } else { "id" };
         let mut sql = format!(select!("WHERE {id} > ?1 AND {id} <= ?2"), id = id);
         let conditions = [
-            ("shelf =", Value::from(filter.unfinished.then(|| shelf(job, false)))),
+            ("job_partition =", Value::from(filter.unfinished.then(|| job_partition(job, false)))),
             ("tool =", filter.tool.into()),
             ("call_id =", filter.call_id.into()),
             ("call_id >=", filter.call_id_prefix.into()),
@@ -147,6 +178,9 @@ impl Store<'_> {
         if filter.writes {
             sql += " AND effect IN ('write', 'once')";
         }
+        if filter.unproven {
+            sql += " AND status = 'failed' AND unproven = 1";
+        }
         values.push(limit.into());
         let direction = if filter.order == Order::NewestFirst { "DESC" } else { "ASC" };
         sql += &format!(" ORDER BY {id} {direction} LIMIT ?{}", values.len());
@@ -154,31 +188,38 @@ impl Store<'_> {
     }
 
     /// The positions that hold a call, even an unreadable one, with its key as stored.
-    pub fn call_keys_between(&mut self, job: i64, after: Seq, through: Seq) -> Result<Vec<(Seq, String)>> {
+    pub fn call_keys_between(&mut self, job: JobId, after: CallNo, through: CallNo) -> Result<Vec<(CallNo, String)>> {
         let sql = "SELECT id, idempotency_key FROM tool_calls WHERE id > ?1 AND id <= ?2 ORDER BY id";
         self.all(sql, params![row_id(job, after), row_id(job, through)], |row| Ok((position(row.take()?), row.take()?)))
     }
 
-    pub fn last_event_of_call(&mut self, job: i64, seq: Seq) -> Result<Option<i64>> {
+    pub fn last_event_of_call(&mut self, job: JobId, seq: CallNo) -> Result<Option<i64>> {
         self.one("SELECT CAST(last_event AS BIGINT) FROM tool_calls WHERE id = ?1", params![row_id(job, seq)], |row| {
             row.take()
         })
     }
 
     /// Whether the columns that are derived for the indexes agree with the call.
-    pub fn is_indexed(&mut self, job: i64, call: &Call) -> Result<bool> {
-        let sql = "SELECT id FROM tool_calls WHERE id = ?1 AND shelf = ?2 AND key_prefix = ?3";
-        let values = params![row_id(job, call.seq), shelf(job, call.status.is_finished()), call.key.prefix()];
+    pub fn is_indexed(&mut self, job: JobId, call: &CallRecord) -> Result<bool> {
+        let sql =
+            "SELECT id FROM tool_calls WHERE id = ?1 AND job_partition = ?2 AND key_prefix = ?3 AND unproven = ?4";
+        let values = params![
+            row_id(job, call.seq),
+            job_partition(job, call.status.is_finished()),
+            call.key.prefix(),
+            call.is_unproven()
+        ];
         Ok(self.one(sql, values, |row| row.take::<i64>())?.is_some())
     }
 
-    /// The latest event that began a call which is neither a read nor a failure.
-    pub fn last_begin_with_effect(&mut self, job: i64, after: Seq) -> Result<Option<Seq>> {
-        let sql = "SELECT max(begin_event) FROM tool_calls WHERE id > ?1 AND id <= ?2 AND effect <> 'read' AND status <> 'failed'";
+    /// The latest event that began a call which is neither a read nor a proven failure.
+    pub fn last_begin_with_effect(&mut self, job: JobId, after: CallNo) -> Result<Option<EventNo>> {
+        let sql = "SELECT max(begin_event) FROM tool_calls WHERE id > ?1 AND id <= ?2 
+                   AND effect <> 'read' AND (status <> 'failed' OR unproven = 1)";
         Ok(self.one(sql, params![row_id(job, after), last_id(job)], |row| row.take())?.flatten())
     }
 
-    pub fn save_call(&mut self, job: i64, call: &Call) -> Result<()> {
+    pub fn save_call(&mut self, job: JobId, call: &CallRecord, is_new: bool) -> Result<()> {
         let values = params![
             row_id(job, call.seq),
             &call.run_id,
@@ -195,43 +236,53 @@ impl Store<'_> {
             call.last_event,
             Value::json(&call.facts),
             Value::json(&call.notes),
-            shelf(job, call.status.is_finished()),
+            job_partition(job, call.status.is_finished()),
+            call.is_unproven(),
             &call.fingerprint,
+            call.parent.map(|parent| row_id(job, parent)),
             call.key.to_string(),
             call.key.prefix(),
             &call.tool,
             call.occurrence,
         ];
-        if call.stored_as.is_some() {
+        if !is_new {
             self.forget(|recent| &mut recent.new_calls, &(job, call.key));
             let sql =
                 "UPDATE tool_calls SET run_id = ?2, run = ?3, status = ?4, effect = ?5, attempt = ?6, call_id = ?7,
                        started_at = ?8, finished_at = ?9, args_event = ?10, begin_event = ?11, outcome_event = ?12,
-                       last_event = ?13, facts = ?14, notes = ?15, shelf = ?16 WHERE id = ?1";
-            return self.sql.write(sql, &values[..16]);
+                       last_event = ?13, facts = ?14, notes = ?15, job_partition = ?16, unproven = ?17 WHERE id = ?1";
+            return self.sql.write(sql, &values[..17]);
         }
         self.remember(|recent| &mut recent.new_calls, (job, call.key), call);
         let sql = "INSERT INTO tool_calls (id, run_id, run, status, effect, attempt, call_id, started_at, finished_at,
-                   args_event, begin_event, outcome_event, last_event, facts, notes, shelf, fingerprint, idempotency_key,
-                   key_prefix, tool, occurrence)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21)";
+                   args_event, begin_event, outcome_event, last_event, facts, notes, job_partition, unproven, fingerprint,
+                   parent, idempotency_key, key_prefix, tool, occurrence)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21,
+                   ?22, ?23)";
         self.sql.write(sql, values)
     }
 
-    pub fn save_call_notes(&mut self, job: i64, call: &Call) -> Result<()> {
+    /// Saves what changes without an event.
+    pub fn save_working_state(&mut self, job: JobId, call: &Call) -> Result<()> {
         self.forget(|recent| &mut recent.new_calls, &(job, call.key));
         self.sql.write(
             "UPDATE tool_calls SET notes = ?2 WHERE id = ?1",
-            params![row_id(job, call.seq), Value::json(&call.notes)],
+            params![row_id(job, call.seq), Value::json(&UnsealedCallFields::from(call))],
         )
     }
 
-    pub fn save_fingerprint(&mut self, job: i64, seq: Seq, fingerprint: &ShortDigest) -> Result<()> {
+    pub fn save_fingerprint(&mut self, job: JobId, seq: CallNo, fingerprint: &ShortDigest) -> Result<()> {
         self.forget_all(|recent| &mut recent.new_calls);
         self.sql.write("UPDATE tool_calls SET fingerprint = ?2 WHERE id = ?1", params![row_id(job, seq), fingerprint])
     }
 
-    pub fn remove_call(&mut self, job: i64, seq: Seq) -> Result<()> {
+    pub fn save_parent(&mut self, job: JobId, seq: CallNo, parent: Option<CallNo>) -> Result<()> {
+        self.forget_all(|recent| &mut recent.new_calls);
+        let parent = parent.map(|parent| row_id(job, parent));
+        self.sql.write("UPDATE tool_calls SET parent = ?2 WHERE id = ?1", params![row_id(job, seq), parent])
+    }
+
+    pub fn remove_call(&mut self, job: JobId, seq: CallNo) -> Result<()> {
         self.forget_all(|recent| &mut recent.new_calls);
         self.sql.write("DELETE FROM tool_calls WHERE id = ?1", params![row_id(job, seq)])
     }

@@ -1,7 +1,7 @@
 use super::{Row, Store, last_id, params, position, row_id};
 use ledger_core::Result;
 use ledger_core::limits::PAGE_BYTES;
-use ledger_core::model::{Event, Payload, Seq};
+use ledger_core::model::*;
 
 macro_rules! select {
     ($rest:literal) => {
@@ -31,12 +31,12 @@ fn decode(row: &mut Row) -> Result<Event> {
 }
 
 impl Store<'_> {
-    pub fn event(&mut self, job: i64, seq: Seq) -> Result<Option<Event>> {
+    pub fn event(&mut self, job: JobId, seq: EventNo) -> Result<Option<Event>> {
         self.one(select!("WHERE id = ?1"), params![row_id(job, seq)], decode)
     }
 
     /// At most `limit` events, and fewer when they are large.
-    pub fn events_after(&mut self, job: i64, after: Seq, limit: usize) -> Result<Vec<Event>> {
+    pub fn events_after(&mut self, job: JobId, after: EventNo, limit: usize) -> Result<Vec<Event>> {
         let (mut events, mut bytes) = (Vec::new(), 0);
         let sql = select!("WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT ?3");
         self.sql.read(sql, params![row_id(job, after), last_id(job), limit], &mut |row| {
@@ -50,13 +50,13 @@ impl Store<'_> {
     }
 
     /// The first position after `after` that holds an event, even an unreadable one.
-    pub fn next_event_seq(&mut self, job: i64, after: Seq) -> Result<Option<Seq>> {
+    pub fn next_event_seq(&mut self, job: JobId, after: EventNo) -> Result<Option<EventNo>> {
         let sql = "SELECT id FROM events WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT 1";
         self.one(sql, params![row_id(job, after), last_id(job)], |row| row.take().map(position))
     }
 
     /// The latest `limit` decisions after that event, oldest first.
-    pub fn decisions_after(&mut self, job: i64, after: Seq, limit: usize) -> Result<Vec<Event>> {
+    pub fn decisions_after(&mut self, job: JobId, after: EventNo, limit: usize) -> Result<Vec<Event>> {
         let sql = select!(
             "WHERE id > ?1 AND id <= ?2 AND type IN ('call.decision', 'call.redact', 'job.prune', 'checkpoint.prune')
              AND type LIKE 'call.decision' ORDER BY id DESC LIMIT ?3"
@@ -67,28 +67,28 @@ impl Store<'_> {
     }
 
     /// The events that erased something.
-    pub fn erasures(&mut self, job: i64) -> Result<Vec<Event>> {
+    pub fn erasures(&mut self, job: JobId) -> Result<Vec<Event>> {
         let sql = select!(
             "WHERE id > ?1 AND id <= ?2 AND type IN ('call.decision', 'call.redact', 'job.prune', 'checkpoint.prune')
              AND type <> 'call.decision' ORDER BY id"
         );
-        self.all(sql, params![row_id(job, 0), last_id(job)], decode)
+        self.all(sql, params![row_id(job, EventNo::NONE), last_id(job)], decode)
     }
 
     /// Whether an event after `after` removed the call's row.
-    pub fn was_removed(&mut self, job: i64, call: Seq, after: Seq) -> Result<bool> {
+    pub fn was_removed(&mut self, job: JobId, call: CallNo, after: EventNo) -> Result<bool> {
         let sql = "SELECT id FROM events WHERE id > ?1 AND id <= ?2 AND call = ?3 AND type = 'call.remove' ORDER BY id LIMIT 1";
         Ok(self.one(sql, params![row_id(job, after), last_id(job), call], |row| row.take::<i64>())?.is_some())
     }
 
     /// The holds of the calls whose rows were removed.
-    pub fn holds_of_removed_calls(&mut self, job: i64) -> Result<Vec<Seq>> {
+    pub fn holds_of_removed_calls(&mut self, job: JobId) -> Result<Vec<EventNo>> {
         let sql = "SELECT id FROM events WHERE id > ?1 AND id <= ?2 AND type = 'call.hold'
                    AND NOT EXISTS (SELECT 1 FROM tool_calls c WHERE c.id = ?1 + events.call)";
-        self.all(sql, params![row_id(job, 0), last_id(job)], |row| row.take().map(position))
+        self.all(sql, params![row_id(job, EventNo::NONE), last_id(job)], |row| row.take().map(position))
     }
 
-    pub fn add_event(&mut self, job: i64, event: &Event) -> Result<()> {
+    pub fn add_event(&mut self, job: JobId, event: &Event) -> Result<()> {
         self.require_sync();
         let payload = event.payload.as_ref();
         self.sql.write(
@@ -111,7 +111,7 @@ impl Store<'_> {
         )
     }
 
-    pub fn erase_payload(&mut self, job: i64, seq: Seq) -> Result<()> {
+    pub fn erase_payload(&mut self, job: JobId, seq: EventNo) -> Result<()> {
         self.sql.write("UPDATE events SET payload = NULL WHERE id = ?1", params![row_id(job, seq)])
     }
 }

@@ -1,6 +1,7 @@
+use super::format::JobStateRecord;
 use super::{LOCK_ROWS, Order, Row, Store, Value, params};
 use ledger_core::Result;
-use ledger_core::model::Job;
+use ledger_core::model::*;
 
 macro_rules! select {
     ($rest:literal) => {
@@ -14,7 +15,7 @@ fn decode(row: &mut Row) -> Result<Job> {
         name: row.take()?,
         status: row.take()?,
         updated_at: row.take()?,
-        state: row.take_json()?,
+        state: row.take_json::<JobStateRecord>()?.into(),
     })
 }
 
@@ -37,13 +38,13 @@ impl Store<'_> {
         Ok(job.inspect(|job| self.remember(|recent| &mut recent.job_of_run, run_id, &job.id)))
     }
 
-    pub fn job_by_id(&mut self, id: i64, lock: bool) -> Result<Option<Job>> {
+    pub fn job_by_id(&mut self, id: JobId, lock: bool) -> Result<Option<Job>> {
         let load = |store: &mut Self| store.job_where(select!("WHERE id = ?1"), params![id], lock);
         self.recall_or_load(|recent| &mut recent.jobs, id, load)
     }
 
     /// Jobs in that order of creation, starting at `from`. With `open`, only those whose run has not ended.
-    pub fn jobs(&mut self, from: i64, order: Order, open: bool, limit: usize) -> Result<Vec<Job>> {
+    pub fn jobs(&mut self, from: JobId, order: Order, open: bool, limit: usize) -> Result<Vec<Job>> {
         let (side, direction) = if order == Order::NewestFirst { ("<=", "DESC") } else { (">=", "ASC") };
         let open = if open { "AND id IN (SELECT id >> 32 FROM runs WHERE status = 'running')" } else { "" };
         let sql = format!(select!("WHERE id {} ?1 {} ORDER BY id {} LIMIT ?2"), side, open, direction);
@@ -51,7 +52,7 @@ impl Store<'_> {
     }
 
     /// The id and name of the next job, even if the rest of its row is unreadable.
-    pub fn job_name_from(&mut self, from: i64) -> Result<Option<(i64, String)>> {
+    pub fn job_name_from(&mut self, from: JobId) -> Result<Option<(JobId, String)>> {
         let sql = "SELECT id, job FROM jobs WHERE id >= ?1 ORDER BY id LIMIT 1";
         self.one(sql, params![from], |row| Ok((row.take()?, row.take()?)))
     }
@@ -73,6 +74,9 @@ impl Store<'_> {
     pub fn save_job(&mut self, job: &Job) -> Result<()> {
         self.remember(|recent| &mut recent.jobs, job.id, job);
         let sql = "UPDATE jobs SET status = ?2, updated_at = ?3, state = ?4 WHERE id = ?1";
-        self.sql.write(sql, params![job.id, job.status, job.updated_at, Value::json(&job.state)])
+        self.sql.write(
+            sql,
+            params![job.id, job.status, job.updated_at, Value::json(&JobStateRecord::from(job.state.clone()))],
+        )
     }
 }

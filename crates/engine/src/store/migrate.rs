@@ -7,7 +7,10 @@ use ledger_core::{Code, Error, Result};
 
 /// "TLDG".
 const APPLICATION_ID: i64 = 0x544c_4447;
-const MIGRATIONS: [&str; 1] = [include_str!("../../../../migrations/sqlite/0001_ledger.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../../../../migrations/sqlite/0001_ledger.sql"),
+    include_str!("../../../../migrations/sqlite/0002_format_2.sql"),
+];
 
 /// How many migrations the file has had. Only reads.
 pub fn version(connection: &Connection) -> Result<usize> {

@@ -4,9 +4,11 @@ mod blobs;
 mod calls;
 mod checkpoints;
 mod events;
+pub mod format;
 mod jobs;
 mod migrate;
 mod ofd_locks;
+mod origins;
 mod recent;
 mod runs;
 mod scratch;
@@ -15,12 +17,13 @@ pub mod tokens;
 mod value;
 
 pub use calls::{CallFilter, Order};
+pub use origins::Origin;
 pub use recent::Recent;
 pub(crate) use value::params;
 pub use value::{Column, Row, Value};
 
 use ledger_core::Result;
-use ledger_core::model::{Seq, Time};
+use ledger_core::model::{JobId, Time};
 
 /// One connection to a database.
 ///
@@ -86,14 +89,14 @@ impl<'a> Store<'a> {
 }
 
 /// The id of a job's nth run, call or event.
-fn row_id(job: i64, position: Seq) -> i64 {
-    job << 32 | i64::from(position)
+fn row_id(job: JobId, position: impl Into<u32>) -> i64 {
+    job.0 << 32 | i64::from(position.into())
 }
 
-fn last_id(job: i64) -> i64 {
-    row_id(job, Seq::MAX)
+fn last_id(job: JobId) -> i64 {
+    row_id(job, u32::MAX)
 }
 
-fn position(id: i64) -> Seq {
-    id as Seq
+fn position<T: From<u32>>(id: i64) -> T {
+    T::from(id as u32)
 }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::Store;
+use super::format::CallRecord;
 use ledger_core::Result;
-use ledger_core::model::{Call, Job, Key, Run};
+use ledger_core::model::*;
 
 /// Of each kind. Past that they are all dropped, and read again as they are needed.
 const MAX_ROWS: usize = 512;
@@ -13,12 +14,12 @@ const MAX_ROWS: usize = 512;
 /// A driver must empty it after any rollback, and whenever another connection has written.
 #[derive(Default)]
 pub struct Recent {
-    pub(super) jobs: HashMap<i64, Job>,
-    pub(super) job_of_run: HashMap<String, i64>,
+    pub(super) jobs: HashMap<JobId, Job>,
+    pub(super) job_of_run: HashMap<String, JobId>,
     pub(super) runs: HashMap<i64, Run>,
-    pub(super) narrowings: HashMap<(i64, String), i64>,
+    pub(super) narrowings: HashMap<(JobId, String), i64>,
     /// Calls that were added and not changed since.
-    pub(super) new_calls: HashMap<(i64, Key), Call>,
+    pub(super) new_calls: HashMap<(JobId, Key), CallRecord>,
 }
 
 type Shelf<K, V> = fn(&mut Recent) -> &mut HashMap<K, V>;

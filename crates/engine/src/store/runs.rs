@@ -1,6 +1,7 @@
+use super::format::RunRecord;
 use super::{Row, Store, Value, params, position, row_id};
 use ledger_core::Result;
-use ledger_core::model::{Job, Run, RunNo};
+use ledger_core::model::*;
 
 macro_rules! select {
     ($rest:literal) => {
@@ -9,7 +10,11 @@ macro_rules! select {
 }
 
 fn decode(row: &mut Row) -> Result<Run> {
-    Ok(Run {
+    decode_record(row).map(Run::from)
+}
+
+fn decode_record(row: &mut Row) -> Result<RunRecord> {
+    Ok(RunRecord {
         no: position(row.take()?),
         run_id: row.take()?,
         status: row.take()?,
@@ -22,7 +27,7 @@ fn decode(row: &mut Row) -> Result<Run> {
 }
 
 impl Store<'_> {
-    pub fn run(&mut self, job: i64, no: RunNo) -> Result<Option<Run>> {
+    pub fn run(&mut self, job: JobId, no: RunNo) -> Result<Option<Run>> {
         let id = row_id(job, no);
         self.recall_or_load(
             |recent| &mut recent.runs,
@@ -35,25 +40,37 @@ impl Store<'_> {
         self.one(select!("WHERE run_id = ?1"), params![run_id], decode)
     }
 
-    pub fn runs_between(&mut self, job: i64, first: RunNo, last: RunNo) -> Result<Vec<Run>> {
+    /// The latest run of that turn, from the run `first` on.
+    pub fn last_run_of_turn(&mut self, job: &Job, turn: &str, first: RunNo) -> Result<Option<Run>> {
+        let sql =
+            select!("WHERE job = ?1 AND turn = ?2 AND turn IS NOT NULL AND id + 0 >= ?3 ORDER BY id + 0 DESC LIMIT 1");
+        self.one(sql, params![&job.name, turn, row_id(job.id, first)], decode)
+    }
+
+    pub fn runs_between(&mut self, job: JobId, first: RunNo, last: RunNo) -> Result<Vec<Run>> {
+        Ok(self.run_records(job, first, last)?.into_iter().map(Run::from).collect())
+    }
+
+    /// The rows as they are stored, which is what their seals cover.
+    pub fn run_records(&mut self, job: JobId, first: RunNo, last: RunNo) -> Result<Vec<RunRecord>> {
         self.all(
             select!("WHERE id BETWEEN ?1 AND ?2 ORDER BY id"),
             params![row_id(job, first), row_id(job, last)],
-            decode,
+            decode_record,
         )
     }
 
     /// The runs among a job's that carry another job's name.
     pub fn misfiled_runs(&mut self, job: &Job) -> Result<Vec<String>> {
         let sql = "SELECT run_id FROM runs WHERE id BETWEEN ?1 AND ?2 AND job <> ?3";
-        self.all(sql, params![row_id(job.id, 0), super::last_id(job.id), &job.name], |row| row.take())
+        self.all(sql, params![row_id(job.id, RunNo::NONE), super::last_id(job.id), &job.name], |row| row.take())
     }
 
-    pub fn save_run(&mut self, job: &Job, run: &Run) -> Result<()> {
+    pub fn save_run(&mut self, job: &Job, run: &RunRecord) -> Result<()> {
         self.forget(|recent| &mut recent.runs, &row_id(job.id, run.no));
         self.sql.write(
-            "INSERT INTO runs (id, run_id, job, status, started_at, ended_at, last_event, facts, notes)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+            "INSERT INTO runs (id, run_id, job, status, started_at, ended_at, last_event, facts, notes, turn)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
              ON CONFLICT (id) DO UPDATE SET status = ?4, ended_at = ?6, last_event = ?7, facts = ?8, notes = ?9",
             params![
                 row_id(job.id, run.no),
@@ -65,6 +82,7 @@ impl Store<'_> {
                 run.last_event,
                 Value::json(&run.facts),
                 Value::json(&run.notes),
+                run.turn(),
             ],
         )
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use ledger_core::model::{CallStatus, Digest, Effect, EventType, RunStatus, ShortDigest, Time};
+use ledger_core::model::*;
 use ledger_core::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -42,6 +42,10 @@ into_value! {
     u32: |number| Self::Integer(number.into());
     usize: |number| Self::Integer(number.try_into().unwrap_or(i64::MAX));
     bool: |flag| Self::Integer(flag.into());
+    JobId: |job| Self::Integer(job.0);
+    RunNo: |run| run.0.into();
+    CallNo: |call| call.0.into();
+    EventNo: |event| event.0.into();
     Time: |time| Self::Integer(time.0);
     &'a str: |text| Self::Text(text.into());
     &'a String: |text| Self::Text(text.into());
@@ -108,6 +112,11 @@ column! {
     i64: Value::Integer(number) => Some(number);
     u32: Value::Integer(number) => number.try_into().ok();
     u64: Value::Integer(number) => number.try_into().ok();
+    JobId: Value::Integer(number) => Some(JobId(number));
+    RunNo: Value::Integer(number) => number.try_into().ok().map(RunNo);
+    CallNo: Value::Integer(number) => number.try_into().ok().map(CallNo);
+    EventNo: Value::Integer(number) => number.try_into().ok().map(EventNo);
+    bool: Value::Integer(number) => Some(number != 0);
     Time: Value::Integer(number) => Some(Time(number));
     ShortDigest: Value::Bytes(bytes) => bytes.try_into().ok().map(ShortDigest);
 }

@@ -1,14 +1,14 @@
 //! Begins a command's call, runs the command if it may, and records how it ended.
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 
 use ledger_client::content::digest_path;
 use ledger_client::{Client, process};
-use ledger_core::model::{CallStatus, Effect};
-use ledger_core::model::{CommandResult, Ending, FileDigest, Input, Stream};
+use ledger_core::model::{CallStatus, CommandResult, FileDigest, Input, Observed, Stream};
 use ledger_core::policy::Policy;
-use ledger_core::protocol::{Begun, CallAttach, CallBegin, CallFinish, Context, Verdict};
+use ledger_core::protocol::{Begun, CallAttach, CallBegin, CallFinish, Context, Execution, Finished, Hold, Replay};
+use ledger_core::rules::judge;
 use ledger_core::{Error, Json, Result};
 use serde_json::json;
 
@@ -16,9 +16,6 @@ use super::launch::{Ended, launch};
 use super::record::{Recorder, Sink};
 use super::stdin::Stdin;
 use ledger_console::{out, signals};
-
-/// How `timeout` and shells report a command that was stopped rather than one that failed.
-const STOPPED_CODES: [i32; 6] = [124, 129, 130, 131, 137, 143];
 
 pub struct CommandCall {
     pub begin: CallBegin,
@@ -31,9 +28,9 @@ pub struct CommandCall {
 }
 
 pub enum Ran {
-    Executed { code: u8, signal: Option<i32>, status: CallStatus, printed: CommandResult },
-    Replayed { begun: Box<Begun>, printed: CommandResult, code: u8 },
-    Held(Box<Begun>),
+    Executed { code: u8, signal: Option<i32>, finished: Finished, printed: CommandResult },
+    Replayed { replay: Replay, printed: CommandResult, code: u8 },
+    Held(Hold),
 }
 
 impl CommandCall {
@@ -51,84 +48,96 @@ impl CommandCall {
         let context = Context { rules: self.rules.clone(), ..Context::default() };
         let begun =
             client.call_with(self.begin.clone(), context, Some(&mut |input: &Input| stdin.starts_with(input)))?;
-        match begun.verdict {
-            Verdict::Hold => Ok(Ran::Held(begun.into())),
-            Verdict::Execute => self.execute(client, &begun, stdin, sink),
-            Verdict::Replay => {
+        match begun {
+            Begun::Hold(hold) => Ok(Ran::Held(hold)),
+            Begun::Execute(execution) => self.execute(client, &execution, stdin, sink),
+            Begun::Replay(replay) => {
                 let printed =
-                    begun.result.as_ref().and_then(|result| result.read::<CommandResult>().ok()).unwrap_or_default();
-                let code = match (begun.status, printed.exit_code) {
-                    (Some(CallStatus::Failed), None | Some(0)) => 1,
+                    replay.result.as_ref().and_then(|result| result.read::<CommandResult>().ok()).unwrap_or_default();
+                let code = match (replay.status, printed.exit_code) {
+                    (CallStatus::Failed, None | Some(0)) => 1,
                     (_, code) => code.unwrap_or(0) as u8,
                 };
-                Ok(Ran::Replayed { begun: begun.into(), printed, code })
+                Ok(Ran::Replayed { replay, printed, code })
             }
         }
     }
 
-    fn execute(mut self, client: &Client, begun: &Begun, stdin: &mut Stdin, sink: &mut dyn Sink) -> Result<Ran> {
+    fn execute(
+        mut self,
+        client: &Client,
+        execution: &Execution,
+        stdin: &mut Stdin,
+        sink: &mut dyn Sink,
+    ) -> Result<Ran> {
         if self.owns_signals {
             signals::listen(drop)?;
         }
-        let (run_id, idempotency_key) = (&self.begin.run_id, begun.idempotency_key);
+        let (run_id, idempotency_key) = (&self.begin.run_id, execution.idempotency_key);
         let attach = |process, input| {
-            client.call(CallAttach { run_id: run_id.clone(), idempotency_key, process, input }).map(drop)
+            client
+                .call(CallAttach {
+                    run_id: run_id.clone(),
+                    idempotency_key,
+                    process,
+                    input,
+                    lease_s: client.call_lease_s(),
+                })
+                .map(drop)
         };
         let program = self.command.get_program().to_string_lossy().into_owned();
         self.command.env("LEDGER_IDEMPOTENCY_KEY", idempotency_key.to_string());
+        self.command.env("LEDGER_DOWNSTREAM_KEY", execution.downstream_key.to_string());
+        let _lease = client.keep_call_alive(run_id, idempotency_key);
         let mut recorder = Recorder::new(client, run_id, sink);
         let ended = launch(self.command, stdin, &mut recorder, &attach);
+        let mut seen =
+            Observed { text: recorder.end_of_stderr(), exit_is_answer: self.is_guard, ..Observed::default() };
         let mut printed = recorder.finish();
         let mut finish = CallFinish {
             run_id: run_id.clone(),
             idempotency_key: Some(idempotency_key),
-            attempt: begun.attempt,
+            attempt: Some(execution.attempt),
             ..CallFinish::default()
         };
         let (code, signal, message) = match ended {
             Ok(Ended { status, offered, taken }) => {
-                let (mut ending, message) = judge(status, self.is_guard);
-                // Its reader had enough, as `head` does. What it printed until then must replay.
-                if status.signal() == Some(libc::SIGPIPE) && begun.effect == Some(Effect::Read) {
-                    ending = Ending::Failed;
-                }
+                // A command that was asked to stop may have stopped halfway, whatever code it then exited with.
+                seen.signal = status.signal().or(signals::received());
+                seen.exit_code = status.code().map(Into::into);
                 let cut_short =
-                    ending == Ending::InDoubt && taken.map(|input| input.bytes) < offered.map(|input| input.bytes);
-                (finish.status, finish.input) = (ending, if cut_short { offered } else { taken });
-                (signals::exit_code(status), status.signal(), message)
+                    judge::was_stopped(&seen) && taken.map(|input| input.bytes) < offered.map(|input| input.bytes);
+                finish.input = if cut_short { offered } else { taken };
+                (signals::exit_code(status), status.signal(), failure_message(&seen))
             }
             Err(cause) => {
                 let message = format!("cannot run {program}: {cause}");
                 out::say(&message);
                 printed.stderr = Stream::Text(format!("ledger: {message}\n"));
-                (finish.status, finish.never_started) = (Ending::Failed, true);
+                seen.never_started = true;
                 (if cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }, None, Some(message))
             }
         };
         printed.exit_code = Some(code.into());
-        for path in self.begin.outputs.iter().filter(|_| finish.status == Ending::Succeeded) {
+        for path in self.begin.outputs.iter().filter(|_| judge::is_success(&seen)) {
             match digest_path(path.as_ref()) {
                 Ok(sha256) => printed.files.push(FileDigest { path: path.clone(), sha256 }),
                 Err(error) => out::say(format!("{program} did not leave its declared output: {}", error.message)),
             }
         }
+        finish.observed = Some(seen);
         finish.result = Some(Json::plain(&printed));
         finish.error = message.map(|message| json!({ "message": message }).into());
         let unrecorded =
             |error: Error| error.context(format!("{program} ran and exited {code}, but that was not recorded"));
-        let status = client.call(finish).map_err(unrecorded)?.status;
-        Ok(Ran::Executed { code, signal, status, printed })
+        let finished = client.call(finish).map_err(unrecorded)?;
+        Ok(Ran::Executed { code, signal, finished, printed })
     }
 }
 
-/// A command that was asked to stop may have stopped halfway, whatever code it then exited with.
-fn judge(status: ExitStatus, is_guard: bool) -> (Ending, Option<String>) {
-    match (status.signal().or(signals::received()), status.code().unwrap_or(1)) {
-        (Some(signal), _) => (Ending::InDoubt, Some(format!("stopped by {}", signals::name(signal)))),
-        (None, code) if STOPPED_CODES.contains(&code) => {
-            (Ending::InDoubt, Some(format!("exit {code}: timed out or stopped by a signal")))
-        }
-        (None, code) if code == 0 || is_guard && code < 126 => (Ending::Succeeded, None),
-        (None, code) => (Ending::Failed, Some(format!("exit {code}"))),
+fn failure_message(seen: &Observed) -> Option<String> {
+    match seen.signal {
+        Some(signal) => Some(format!("stopped by {}", signals::name(signal))),
+        None => seen.exit_code.filter(|_| !judge::is_success(seen)).map(|code| format!("exit {code}")),
     }
 }

@@ -13,10 +13,9 @@ use std::path::{Path, PathBuf};
 pub use call::{CommandCall, Ran};
 use ledger_client::content::digest_path;
 use ledger_client::{Client, Use};
-use ledger_core::model::{CallStatus, Effect};
-use ledger_core::model::{Digest, output_path};
+use ledger_core::model::{Digest, Effect, output_path};
 use ledger_core::policy::shell;
-use ledger_core::protocol::{CallBegin, HoldReason, JobCharter, RunInterrupt};
+use ledger_core::protocol::{CallBegin, JobCharter, RunInterrupt};
 use ledger_core::render::{mask, text};
 use ledger_core::{Error, Json, Result};
 pub use record::{Channel, Sink, Terminal, play};
@@ -87,34 +86,34 @@ impl ExecArgs {
         let mut stdin = Stdin::inherit(&self.command).map_err(|cause| Error::io("reading stdin", cause))?;
         let ran = self.call(&run_id).and_then(|call| call.run(&client, &mut stdin, &mut Terminal));
         match ran {
-            Ok(Ran::Executed { code, signal, status, .. }) => {
-                if status == CallStatus::InDoubt && signal.or(signals::received()).is_none() {
-                    out::say(format!("it exited with {code}, but may have taken effect, so its call is in doubt"));
+            Ok(Ran::Executed { code, signal, finished, .. }) => {
+                if let Some(notice) = finished.notice.filter(|_| signal.or(signals::received()).is_none()) {
+                    out::say(format!("it exited with {code}, and {notice}"));
                 }
                 if let Some(signal) = signal {
                     signals::end_by(signal);
                 }
                 Ok(code)
             }
-            Ok(Ran::Replayed { begun, printed, code }) => {
+            Ok(Ran::Replayed { replay, printed, code }) => {
                 let line = shell::join(&self.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
-                out::say(format!("{}: {}", text::one_line(&mask::text(&line), 100), begun.notice.unwrap_or_default()));
+                out::say(format!("{}: {}", text::one_line(&mask::text(&line), 100), replay.notice.unwrap_or_default()));
                 play(&client, &run_id, &printed, &mut Terminal)
                     .inspect_err(|error| _ = stop_run(&client, &run_id, &error.message))?;
-                if let Some(input) = &begun.input {
+                if let Some(input) = &replay.input {
                     stdin.skip(input);
                 }
                 Ok(code)
             }
             // A model's warning is lifted by asking again in the same run, so that run must stay live.
-            Ok(Ran::Held(begun)) if begun.reason == Some(HoldReason::Diverged) && !begun.may_lapse() => {
-                out::say(format!("held: {}", begun.message.unwrap_or_default()));
+            Ok(Ran::Held(hold)) if hold.is_warning() => {
+                out::say(format!("held: {}", hold.message));
                 Ok(EXIT_HELD)
             }
-            Ok(Ran::Held(begun)) => {
-                let job = stop_run(&client, &run_id, &format!("call {} is held", begun.idempotency_key.short()));
+            Ok(Ran::Held(hold)) => {
+                let job = stop_run(&client, &run_id, &format!("call {} is held", hold.idempotency_key.short()));
                 let then = job.map(|job| format!("\n  {:<18}{}", "Then:", client.audience.about("resume", &job)));
-                out::say(format!("held: {}{}", begun.message.unwrap_or_default(), then.unwrap_or_default()));
+                out::say(format!("held: {}{}", hold.message, then.unwrap_or_default()));
                 Ok(EXIT_HELD)
             }
             Err(error) => {
@@ -154,6 +153,8 @@ impl ExecArgs {
             effect: self.effect,
             key: self.key.clone(),
             outputs: self.output.iter().map(|path| here.join(path).to_string_lossy().into_owned()).collect(),
+            // Set by the `ledger exec` inside which this one runs.
+            parent: std::env::var("LEDGER_IDEMPOTENCY_KEY").ok().and_then(|key| key.parse().ok()),
             wait_ms: LAPSE_WAIT_MS,
             ..CallBegin::default()
         };

@@ -12,6 +12,8 @@ use sha2::{Digest as _, Sha256};
 
 /// A stream up to this size stands in the result itself, where a search finds it.
 const INLINE_BYTES: usize = 256 * 1024;
+/// How much of the end of stderr the ledger gets to judge by.
+const END_BYTES: usize = 8192;
 const START_BYTES: usize = 512;
 /// Past this many changes between the streams, the rest of each is replayed in one piece.
 const MAX_TURNS: usize = 256;
@@ -61,13 +63,22 @@ pub struct Recorder<'a> {
     sink: &'a mut dyn Sink,
     tapes: [Tape; 2],
     turns: Vec<u64>,
+    end_of_stderr: Vec<u8>,
     /// Past the limit, or the store failed: only the start and digest are kept.
     incomplete: bool,
 }
 
 impl<'a> Recorder<'a> {
     pub fn new(client: &'a Client, run_id: &'a str, sink: &'a mut dyn Sink) -> Self {
-        Self { client, run_id, sink, tapes: Default::default(), turns: vec![0], incomplete: false }
+        Self {
+            client,
+            run_id,
+            sink,
+            tapes: Default::default(),
+            turns: vec![0],
+            end_of_stderr: Vec::new(),
+            incomplete: false,
+        }
     }
 
     /// Passes the bytes on, and records them even if that fails.
@@ -77,7 +88,13 @@ impl<'a> Recorder<'a> {
             if self.turns.len() % 2 == channel as usize {
                 self.turns.push(0);
             }
-            self.turns.last_mut().into_iter().for_each(|turn| *turn += bytes.len() as u64);
+            if let Some(turn) = self.turns.last_mut() {
+                *turn += bytes.len() as u64;
+            }
+        }
+        if channel == Channel::Stderr {
+            self.end_of_stderr.extend_from_slice(&bytes[bytes.len().saturating_sub(END_BYTES)..]);
+            self.end_of_stderr.drain(..self.end_of_stderr.len().saturating_sub(END_BYTES));
         }
         let tape = &mut self.tapes[channel as usize];
         tape.hasher.update(bytes);
@@ -112,6 +129,10 @@ impl<'a> Recorder<'a> {
         self.store(channel);
         let Tape { chunks, start, hasher, bytes, .. } = std::mem::take(&mut self.tapes[channel as usize]);
         Stream::Large { start, bytes, sha256: hasher.into(), chunks: (!self.incomplete).then_some(chunks) }
+    }
+
+    pub fn end_of_stderr(&self) -> String {
+        String::from_utf8_lossy(&self.end_of_stderr).into_owned()
     }
 
     pub fn finish(mut self) -> CommandResult {

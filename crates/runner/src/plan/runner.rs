@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use indicatif::ProgressBar;
 use ledger_core::error::Doing;
-use ledger_core::model::{Action, CallStatus, Effect};
+use ledger_core::model::{Action, CallStatus, Decider, Effect};
 use ledger_core::model::{CommandResult, Digest, Failure, Key, Stream};
 use ledger_core::policy::Rule;
 use ledger_core::protocol::{CallBegin, CallQuery, CallResolve};
@@ -169,7 +169,7 @@ impl Runner<'_> {
             };
             let ran =
                 call.run_without_input(&self.job.client, &mut StepSink { bar: &self.bar, copy: None, shown: true })?;
-            match self.judge(&name, ran) {
+            match self.printed_by(&name, ran) {
                 Ok(printed) if printed.exit_code == Some(0) => {}
                 Ok(_) => {
                     self.say(&step.id, "left out: its guard said no");
@@ -192,27 +192,29 @@ impl Runner<'_> {
         let copy = (!self.plan.needed_by[position].is_empty()).then(create).transpose()?;
         let mut sink = StepSink { bar: &self.bar, copy, shown: true };
         let ran = call.run_without_input(client, &mut sink)?;
-        if let Ran::Replayed { begun, printed, .. } = &ran {
+        if let Ran::Replayed { replay, printed, .. } = &ran {
             // The step changed and changed back: this receipt no longer tells how things stand.
             if !redone
-                && begun.status != Some(CallStatus::Failed)
-                && self.latest.get(&step.id).is_some_and(|&key| key != begun.idempotency_key)
+                && replay.status != CallStatus::Failed
+                && self.latest.get(&step.id).is_some_and(|&key| key != replay.idempotency_key)
             {
                 let reason = "another version of the step has run since".to_owned();
-                if begun.effect.is_none_or(Effect::is_write) {
+                if replay.effect.is_write() {
                     self.say(
                         &step.id,
                         &format!(
                             "held: this write has run before, but {reason}. To run it again: {}",
-                            client.audience.resolve(&begun.idempotency_key, "invalidate")
+                            client.audience.resolve(&replay.idempotency_key, "invalidate")
                         ),
                     );
                     return Ok(Outcome::Stopped(Ending::Held(format!("step {} changed back", step.id))));
                 }
                 client.call(CallResolve {
-                    idempotency_key: begun.idempotency_key.to_string(),
+                    idempotency_key: replay.idempotency_key.to_string(),
                     action: Action::Invalidate,
                     reason,
+                    by: Decider::Adapter,
+                    adapter: Some("plan".to_owned()),
                     ..CallResolve::default()
                 })?;
                 return self.run_step(position, needs, true);
@@ -221,7 +223,7 @@ impl Runner<'_> {
                 play(client, &self.job.started.run_id, printed, &mut StepSink { shown: false, ..sink })?;
             }
         }
-        Ok(self.judge(&step.id, ran).map_or_else(Outcome::Stopped, |printed| Outcome::Produced(product(&printed))))
+        Ok(self.printed_by(&step.id, ran).map_or_else(Outcome::Stopped, |printed| Outcome::Produced(product(&printed))))
     }
 
     fn call(
@@ -258,17 +260,17 @@ impl Runner<'_> {
     }
 
     /// What the step printed, or why the plan stops at it.
-    fn judge(&self, name: &str, ran: Ran) -> Result<CommandResult, Ending> {
+    fn printed_by(&self, name: &str, ran: Ran) -> Result<CommandResult, Ending> {
         let (status, code, printed) = match ran {
-            Ran::Held(begun) => {
-                self.say(name, &format!("held: {}", begun.message.unwrap_or_default()));
+            Ran::Held(hold) => {
+                self.say(name, &format!("held: {}", hold.message));
                 return Err(Ending::Held(format!("step {name} waits for a decision")));
             }
-            Ran::Replayed { begun, printed, code } => {
-                self.say(name, &begun.notice.unwrap_or_default());
-                (begun.status.unwrap_or_default(), code, printed)
+            Ran::Replayed { replay, printed, code } => {
+                self.say(name, &replay.notice.unwrap_or_default());
+                (replay.status, code, printed)
             }
-            Ran::Executed { code, status, printed, .. } => (status, code, printed),
+            Ran::Executed { code, finished, printed, .. } => (finished.status, code, printed),
         };
         if matches!(status, CallStatus::Succeeded | CallStatus::Skipped) {
             return Ok(printed);

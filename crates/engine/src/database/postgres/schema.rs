@@ -3,7 +3,10 @@
 use super::session::{Purpose, Session};
 use ledger_core::{Code, Error, Result};
 
-pub const MIGRATIONS: [&str; 1] = [include_str!("../../../../../migrations/postgres/0001_ledger.sql")];
+pub const MIGRATIONS: [&str; 2] = [
+    include_str!("../../../../../migrations/postgres/0001_ledger.sql"),
+    include_str!("../../../../../migrations/postgres/0002_format_2.sql"),
+];
 /// "TLDG".
 const MIGRATION_LOCK: i64 = 0x544c_4447;
 

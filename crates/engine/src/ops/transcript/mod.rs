@@ -13,9 +13,9 @@ use super::{OpenJob, Target, Transaction, check_name};
 use crate::store::CallFilter;
 use ledger_core::json::tokens::{as_text, depth};
 use ledger_core::limits::{ARGUMENT_DEPTH, PAGE_ROWS};
-use ledger_core::model::{Call, CallStatus, CallView};
+use ledger_core::model::{Call, CallNo, CallStatus, CallView};
 use ledger_core::protocol::*;
-use ledger_core::render::messages::Audience;
+use ledger_core::render::messages::{Audience, replay_notice, replayed_failure};
 use ledger_core::{Json, Result};
 
 const NEVER_STARTED: &str = "never started: the harness stopped before this call ran.";
@@ -55,7 +55,7 @@ impl OpenJob<'_> {
         let ongoing = || asked.iter().filter(|call| call.is_open());
         let ids: HashSet<&str> = ongoing().map(|call| call.id.as_str()).collect();
         let tools: HashSet<&str> = ongoing().map(|call| call.tool.as_str()).collect();
-        let (mut calls, mut recorded, mut after) = (Vec::new(), Vec::new(), 0);
+        let (mut calls, mut recorded, mut after) = (Vec::new(), Vec::new(), CallNo::NONE);
         while !ids.is_empty() {
             let page = self.calls(CallFilter { after, ..CallFilter::default() }, PAGE_ROWS)?;
             let Some(last) = page.last() else { break };
@@ -70,7 +70,7 @@ impl OpenJob<'_> {
                         tool: call.tool.clone(),
                         args: self.value(call.args_event)?.ok(),
                         attempts: call.attempt,
-                        cut_off: !call.status.is_finished() && call.attempt > 0,
+                        cut_off: !call.status().is_finished() && call.attempt > 0,
                     });
                     calls.push(call);
                 }
@@ -85,7 +85,7 @@ fn never_started(more: &str) -> ToolResult {
 }
 
 fn answer(call: &CallView, audience: &Audience) -> ToolResult {
-    let when = call.finished_at.unwrap_or(call.started_at).brief();
+    let when = call.finished_at.unwrap_or(call.started_at);
     let shown = |value: &Option<Json>| {
         let text = value.as_ref().map_or("null", Json::text);
         as_text(text).unwrap_or(text.into()).into_owned()
@@ -94,12 +94,12 @@ fn answer(call: &CallView, audience: &Audience) -> ToolResult {
         CallStatus::Succeeded => {
             // A success has an error only where its result could not be stored, and that says why.
             let outcome = if call.error.is_some() && call.result.is_none() { &call.error } else { &call.result };
-            format!("replay: this call succeeded at {when} and was not run again. Its result:\n{}", shown(outcome))
+            format!("{}. Its result:\n{}", replay_notice(call.status, when), shown(outcome))
         }
         CallStatus::Failed => {
-            format!("replay: this call failed at {when} and was not run again. Its error:\n{}", shown(&call.error))
+            format!("{}. Its error:\n{}", replayed_failure(when, call.unproven), shown(&call.error))
         }
-        CallStatus::Skipped => format!("replay: this call was skipped by a decision at {when} and was not run again."),
+        CallStatus::Skipped => format!("{}.", replay_notice(call.status, when)),
         CallStatus::InDoubt => format!("{IN_DOUBT} {}", audience.in_doubt(call)),
         CallStatus::Running => format!("{IN_DOUBT} {}", audience.running(call)),
         CallStatus::Pending if call.attempt > 0 => {

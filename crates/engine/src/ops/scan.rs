@@ -1,0 +1,116 @@
+//! Searches through a job's calls that remember how far they need not look again.
+
+use super::OpenJob;
+use crate::store::{CallFilter, Store};
+use ledger_core::Result;
+use ledger_core::limits::PAGE_ROWS;
+use ledger_core::model::{Call, CallNo, Digest, ShortDigest, Style};
+use ledger_core::rules::divergence::Family;
+
+/// The bookmarks that assume that no finished call turns up unseen behind them.
+pub(super) const SCANS: &str = "scan";
+
+pub(super) struct Scan<F, S> {
+    pub name: ShortDigest,
+    pub style: Style,
+    /// Up to so many calls after that position.
+    pub fetch: F,
+    /// Whether the call is of no interest, now and for the rest of the run.
+    pub settled: S,
+    /// The last position that `fetch` covers, where finding nothing costs a walk up to it.
+    pub end: CallNo,
+}
+
+impl OpenJob<'_> {
+    /// Hands each call that is not settled to `visit`, oldest first, until that returns `false`.
+    pub(super) fn scan(
+        &mut self,
+        scan: Scan<impl Fn(&mut Store, CallNo, usize) -> Result<Vec<Call>>, impl Fn(&Call) -> bool>,
+        mut visit: impl FnMut(&mut Self, Call) -> Result<bool>,
+    ) -> Result<()> {
+        const FIRST_BATCH: usize = 4;
+        const CHEAP_WALK: u32 = 64;
+        let bookmark = self.store.bookmark(self.job.id, SCANS, &scan.name)?;
+        let start = bookmark.map_or(self.scan_start(scan.style), CallNo);
+        let (mut after, mut settled_through, mut skipped, mut batch) = (start, start, 0, FIRST_BATCH);
+        'search: loop {
+            let calls = (scan.fetch)(&mut self.store, after, batch)?;
+            let exhausted = calls.len() < batch;
+            for call in calls {
+                let unbroken = settled_through == std::mem::replace(&mut after, call.seq);
+                if !(scan.settled)(&call) {
+                    if !visit(self, call)? {
+                        break 'search;
+                    }
+                } else if unbroken {
+                    settled_through = after;
+                    skipped += 1;
+                }
+            }
+            if exhausted {
+                settled_through = if settled_through == after { after.max(scan.end) } else { settled_through };
+                break;
+            }
+            batch = (batch * 4).min(PAGE_ROWS);
+        }
+        if skipped >= FIRST_BATCH - 1 || scan.end > CallNo::NONE && settled_through.0 > start.0 + CHEAP_WALK {
+            self.store.save_bookmark(self.job.id, SCANS, &scan.name, settled_through.0)?;
+        }
+        Ok(())
+    }
+
+    /// Closed calls can be passed over, except by a turn that may get its own outcomes back from among them.
+    fn scan_start(&self, style: Style) -> CallNo {
+        let lineage = self.lineage();
+        let has_succeeded = lineage.succeeded_turns.contains(self.run.turn.runs.first());
+        if self.run.opens_turn() || style == Style::Continue && !has_succeeded {
+            lineage.closed_through.max(lineage.calls_before)
+        } else {
+            lineage.calls_before
+        }
+    }
+
+    /// Up to `limit` of the family's calls, through position `end`, for which `wanted` holds.
+    /// `purpose` tells apart the searches whose `wanted` differs.
+    pub(super) fn relatives(
+        &mut self,
+        (purpose, style): (&str, Style),
+        family: &Family,
+        end: CallNo,
+        limit: usize,
+        wanted: impl Fn(&Call) -> bool,
+    ) -> Result<Vec<Call>> {
+        let (job, mut found) = (self.job.id, Vec::new());
+        let filter = CallFilter { tool: Some(family.tool), writes: true, through: Some(end), ..CallFilter::default() };
+        let scan = Scan {
+            name: Digest::of_parts(&[purpose.as_bytes(), &family.digest().0, &[style as u8]]).shortened(),
+            style,
+            fetch: |store: &mut Store, after, limit| store.calls(job, &CallFilter { after, ..filter.clone() }, limit),
+            settled: |call: &Call| !(family.compares(call) && wanted(call)),
+            end,
+        };
+        self.scan(scan, |_, call| {
+            found.push(call);
+            Ok(found.len() < limit)
+        })?;
+        Ok(found)
+    }
+
+    /// A finished call has turned up that this run has not seen, so what the searches remember no longer holds.
+    pub(super) fn note_unseen(&mut self, call: &Call) -> Result<()> {
+        self.reopen(call);
+        if self.run.sees_all {
+            self.run.sees_all = false;
+            self.save_run()?;
+        }
+        self.store.remove_bookmarks(self.job.id, SCANS)
+    }
+
+    pub(super) fn reopen(&mut self, call: &Call) {
+        let lineage = &mut self.job.state.lineage;
+        if call.seq <= lineage.closed_through && call.seq > lineage.calls_before {
+            lineage.closed_through = call.seq.previous();
+            self.header_changed = true;
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Warns a caller once before a write that may repeat one it has lost track of, and records that it went ahead.
+
+use super::OpenJob;
+use super::begin::Ask;
+use super::divergence::{CANDIDATES, Finding};
+use super::reconcile::Settlement;
+use super::views::Showing;
+use ledger_core::Result;
+use ledger_core::model::*;
+use ledger_core::protocol::{Hold, HoldReason};
+use ledger_core::render::messages::WARNED_CALLS;
+use ledger_core::rules::transition::Change;
+use ledger_core::rules::warning::{self, Told};
+
+/// The bookmarks that say what a caller has been told.
+pub(super) const WARNINGS: &str = "warning";
+
+/// What one of those bookmarks is about.
+#[derive(Clone, Copy)]
+enum Topic {
+    /// A warning of this very write. Like the next two, it holds the latest event that it covered.
+    WarnedWrite,
+    /// A warning of any write of the family, given to a reply that is known.
+    WarnedFamily,
+    /// The same, given to this reply.
+    WarnedReply,
+    /// A replay of this very write, until the caller goes ahead. Like the next, it holds the call's position.
+    Replayed,
+    /// The same, given to this reply.
+    ReplayedToReply,
+}
+
+impl Topic {
+    fn bookmark(self, ask: &Ask) -> Option<ShortDigest> {
+        let (subject, reply) = match self {
+            Self::WarnedWrite | Self::Replayed => (ask.fingerprint, None),
+            Self::WarnedFamily => (ask.reply.map(|_| ask.family().digest())?, None),
+            Self::WarnedReply => (ask.family().digest(), Some(ask.reply?)),
+            Self::ReplayedToReply => (ask.fingerprint, Some(ask.reply?)),
+        };
+        Some(Digest::of_parts(&[&[self as u8], &subject.0, reply.as_ref().map_or(&[], |reply| &reply.0)]).shortened())
+    }
+}
+
+impl OpenJob<'_> {
+    /// Zero if nothing was told.
+    fn told(&mut self, ask: &Ask, topic: Topic) -> Result<u32> {
+        let Some(name) = topic.bookmark(ask) else { return Ok(0) };
+        Ok(self.store.bookmark(self.job.id, WARNINGS, &name)?.unwrap_or(0))
+    }
+
+    fn tell(&mut self, ask: &Ask, topics: &[Topic], position: u32) -> Result<()> {
+        for name in topics.iter().filter_map(|topic| topic.bookmark(ask)) {
+            self.store.save_bookmark(self.job.id, WARNINGS, &name, position)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_replay_to_model(&mut self, ask: &Ask, call: &Call) -> Result<()> {
+        if ask.style == Style::Continue && ask.is_write() && !call.is_unique() && !call.state.is_denied() {
+            self.tell(ask, &[Topic::Replayed, Topic::ReplayedToReply], call.seq.0)?;
+        }
+        Ok(())
+    }
+
+    /// The call whose receipt an equal call of the same reply was given. The model cannot have read that yet.
+    pub(super) fn replayed_in_same_reply(&mut self, ask: &Ask) -> Result<Option<Call>> {
+        match self.told(ask, Topic::ReplayedToReply)? {
+            0 => Ok(None),
+            seq => self.store.call(self.job.id, CallNo(seq)),
+        }
+    }
+
+    /// For a new write with no key.
+    pub(super) fn warn(&mut self, ask: &Ask) -> Result<Finding> {
+        if ask.style == Style::Replay && self.run.has_only_turn() {
+            return Ok(Finding::New);
+        }
+        let may_follow_replay = ask.style == Style::Continue && ask.last_occurrence.is_some();
+        let replayed = if may_follow_replay { self.told(ask, Topic::Replayed)? } else { 0 };
+        let mut calls = self.unfinished_relatives(ask)?;
+        // The notice of a replay promises that the same call runs when it is made once more.
+        if replayed == 0 {
+            calls.extend(self.unseen_relatives(ask)?);
+        }
+        if let Some(hold) = self.first_warning(ask, &calls)? {
+            return Ok(Finding::Hold(hold));
+        }
+        if replayed > 0 {
+            self.tell(ask, &[Topic::Replayed], 0)?;
+            calls.push(self.call(CallNo(replayed))?);
+        }
+        if calls.is_empty() {
+            return Ok(Finding::New);
+        }
+        let ruling = warning::went_ahead(&calls, ask.style);
+        self.heed(ask, calls)?;
+        Ok(Finding::Proceed(ruling))
+    }
+
+    fn unfinished_relatives(&mut self, ask: &Ask) -> Result<Vec<Call>> {
+        let counts = self.lineage().counts;
+        if counts.in_doubt == 0 && counts.pending == 0 && !self.run.waits {
+            return Ok(Vec::new());
+        }
+        let family = ask.family();
+        let mut calls = self.calls(Self::unfinished_of(&family), usize::MAX)?;
+        calls.retain(|call| family.compares(call));
+        for call in &mut calls {
+            // Its command may have ended since the run began.
+            if call.status() == CallStatus::Running && call.is_cut_off(self.live_run()) {
+                self.reconsider(call)?;
+            }
+        }
+        calls.retain(|call| !call.status().is_finished() && warning::is_due(call, ask.style, ask.parent, &ask.memory));
+        Ok(calls)
+    }
+
+    fn unseen_relatives(&mut self, ask: &Ask) -> Result<Vec<Call>> {
+        if self.run.sees_all {
+            return Ok(Vec::new());
+        }
+        let is_due = |call: &Call, parent| warning::is_due(call, ask.style, parent, &ask.memory);
+        let unseen = |call: &Call| call.status().is_finished() && is_due(call, None);
+        let mut calls =
+            self.relatives(("unseen", ask.style), &ask.family(), self.job.state.calls, usize::MAX, unseen)?;
+        calls.retain(|call| is_due(call, ask.parent));
+        calls.reverse();
+        Ok(calls)
+    }
+
+    /// The warning of those calls, unless the caller has read it.
+    fn first_warning(&mut self, ask: &Ask, calls: &[Call]) -> Result<Option<Hold>> {
+        let Some(newest) = calls.iter().map(|call| call.begin_event.0).max() else { return Ok(None) };
+        let told = Told {
+            of_this_write: self.told(ask, Topic::WarnedWrite)? >= newest,
+            in_some_reply: self.told(ask, Topic::WarnedFamily)? >= newest,
+            in_this_reply: self.told(ask, Topic::WarnedReply)? >= newest,
+        };
+        if told.was_read(ask.style) {
+            return Ok(None);
+        }
+        self.tell(ask, &[Topic::WarnedWrite, Topic::WarnedFamily, Topic::WarnedReply], newest)?;
+        let named = calls.iter().take(WARNED_CALLS);
+        let views: Vec<_> = named.map(|call| self.call_view(call, Showing::BRIEF)).collect::<Result<_>>()?;
+        Ok(Some(Hold::new(&calls[0], HoldReason::Diverged, self.audience().may_repeat(&views, calls.len()))))
+    }
+
+    /// The caller has gone ahead. Of the owed calls, a model's new write stands in for the nearest.
+    fn heed(&mut self, ask: &Ask, mut calls: Vec<Call>) -> Result<()> {
+        for call in &mut calls {
+            self.mark(call, &[Mark::Warned])?;
+        }
+        calls.retain(|call| call.status() == CallStatus::Pending && ask.style == Style::Continue);
+        calls.truncate(CANDIDATES);
+        if let Some((mut owed, _)) = self.nearest(ask, calls)? {
+            self.decide(&mut owed, warning::reworded(), Settlement::By(Change::SetAside))?;
+        }
+        Ok(())
+    }
+}

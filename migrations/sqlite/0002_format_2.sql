@@ -1,0 +1,34 @@
+ALTER TABLE tool_calls RENAME COLUMN shelf TO job_partition;
+
+-- 1 for a failure that may have acted.
+ALTER TABLE tool_calls ADD COLUMN unproven BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX calls_unproven ON tool_calls (fingerprint) WHERE unproven = 1;
+
+-- The id of the call inside which it was made.
+ALTER TABLE tool_calls ADD COLUMN parent BIGINT;
+CREATE INDEX calls_by_parent ON tool_calls (parent) WHERE parent IS NOT NULL;
+
+-- The caller's id for the request that the run works on.
+ALTER TABLE runs ADD COLUMN turn TEXT;
+CREATE INDEX runs_by_turn ON runs (job, turn) WHERE turn IS NOT NULL;
+
+-- The calls that a request of a given origin has meant. `origin` is a digest of lineage, tool and origin.
+CREATE TABLE origins (
+    job_id      BIGINT NOT NULL,
+    origin      BLOB NOT NULL,
+    call        BIGINT NOT NULL,
+    -- The call's failures up to this event answered other requests.
+    asked_after BIGINT NOT NULL,
+    -- 1 if that request made the call, and 0 if it met another's.
+    is_own      BIGINT NOT NULL,
+    PRIMARY KEY (job_id, origin, call)
+) WITHOUT ROWID;
+
+-- In format 1, Python named a call's parent in its `call_id`.
+UPDATE tool_calls SET parent = named.parent_id
+FROM (SELECT child.id AS child_id, outer_call.id AS parent_id
+      FROM tool_calls child JOIN tool_calls outer_call ON outer_call.idempotency_key = substr(child.call_id, 13)
+      WHERE child.call_id LIKE 'inside call %' AND outer_call.id >> 32 = child.id >> 32) AS named
+WHERE tool_calls.id = named.child_id;
+UPDATE jobs SET state = replace(state, '"lineage":{', '"lineage":{"has_children":true,')
+WHERE id IN (SELECT parent >> 32 FROM tool_calls WHERE parent IS NOT NULL);
