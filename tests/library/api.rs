@@ -114,3 +114,39 @@ fn the_error_of_a_connection_to_a_service_is_the_source() {
     assert_eq!(error.code, Code::Unavailable);
     assert!(error.source().unwrap().to_string().contains("refused"), "{error:?}");
 }
+
+#[test]
+fn the_table_of_outcomes_holds() {
+    for case in crate::support::outcomes::cases(&crate::support::outcomes::ALL_MEMBERS) {
+        let rule =
+            serde_json::json!({ "tool": "pay", "effect": case.effect, "no_effect": Vec::from_iter(&case.no_effect) });
+        let ledger = Ledger::in_memory().unwrap().with_rule(serde_json::from_value(rule).unwrap()).unwrap();
+        let seen = serde_json::from_value(case.observed.clone()).unwrap();
+        let error =
+            ledger.start("job").unwrap().call::<()>("pay", &(), |_| Err(ToolError::observed(seen))).unwrap_err();
+        assert_eq!(matches!(error, CallError::Failed { .. }), case.expected == "failed", "{}", case.name);
+        case.check(&serde_json::json!(ledger.request(tool_ledger::ops::CallQuery::default()).unwrap().calls[0]));
+    }
+}
+
+#[test]
+fn an_error_that_proves_nothing_looks_the_same_when_it_replays() {
+    let ledger = Ledger::in_memory().unwrap();
+    for _ in 0..2 {
+        let outcome = ledger.start("job").unwrap().call::<u8>("pay", &(), |_| Ok("x".parse()?));
+        assert!(matches!(outcome, Err(CallError::InDoubt { .. })), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_call_made_inside_a_tool_is_accounted_for_by_its_replay() {
+    let (ledger, mails) = (Ledger::in_memory().unwrap(), AtomicU32::new(0));
+    let mail = |run: &tool_ledger::Run| run.call("mail", &(), |_| Ok(mails.fetch_add(1, Ordering::Relaxed)));
+    for reaches_end in [false, true] {
+        let run = ledger.start("job").unwrap();
+        run.call("onboard", &(), |_| Ok(mail(&run)?)).unwrap();
+        if reaches_end {
+            assert_eq!(mail(&run).unwrap(), 1);
+        }
+    }
+}

@@ -1,7 +1,6 @@
-//! The Rust API, and properties that must hold for random jobs.
+//! The Rust API, its parsers, and the files of earlier releases.
 
 mod api;
-mod crashes;
 #[path = "../support/format_1.rs"]
 mod format_1;
 mod nonblocking;

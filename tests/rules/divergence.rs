@@ -79,14 +79,14 @@ fn a_model_is_warned_of_each_write_in_a_batch_until_it_shows_that_it_has_read_th
 }
 
 #[test]
-fn a_once_call_in_doubt_holds_its_whole_tool_but_for_keyed_calls() {
+fn a_once_call_in_doubt_holds_its_whole_tool() {
     let space = Space::new();
     let mut run = space.start(none());
     let begun = run.execute(&crate::with_effect("pay", "once"));
     run.finish(&begun, "in_doubt", none());
     let held = run.begin(&pay(7, "x"));
     assert_eq!((&held["reason"], &held["idempotency_key"]), (&json!("in_doubt"), &begun["idempotency_key"]));
-    run.succeed(&json!({ "tool": "pay", "args": 7, "key": "other" }), 1);
+    assert_eq!(run.held(&json!({ "tool": "pay", "args": 7, "key": "other" })), "in_doubt");
     run.resolve(&begun, "fail", none()).unwrap();
     run.succeed(&pay(7, "x"), 1);
 }

@@ -87,6 +87,8 @@ fn no_edit_of_the_policy_makes_an_old_call_look_new() {
         ("", "first"),
     ] {
         space.write("ledger.toml", format!("[[rule]]\ntool = 'se*'\n{rule}"));
+        run.crash();
+        run = space.start(none());
         assert_eq!(run.receipt(&mail(body)), "m-1", "{rule}");
     }
 }

@@ -3,18 +3,24 @@
 mod checkpoints;
 mod cut_off;
 mod divergence;
+mod doubt;
 mod exec;
 mod identity;
 mod model;
+mod origins;
+mod outcomes;
 mod outputs;
 mod periods;
 mod plans;
+mod programs;
 mod protocol;
 mod reports;
 mod starts;
 #[path = "../support/mod.rs"]
 mod support;
+mod turns;
 mod variables;
+mod warnings;
 
 use serde_json::{Value, json};
 

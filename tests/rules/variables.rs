@@ -72,3 +72,25 @@ fn a_plans_step_is_known_by_its_variables() {
         assert_eq!(space.read("log"), "staging\n");
     }
 }
+
+/// The first release recorded this script with `PEOPLE="ana bo"`, up to its last line.
+#[test]
+fn commands_of_format_1_replay_without_their_variables() {
+    let space = Space::sqlite();
+    space.write(
+        "job.sh",
+        r#"set -e
+           for TO in $PEOPLE; do
+               export TO
+               ledger exec -- sh -c 'echo "$TO" | tee -a log'
+           done
+           TO=bo ledger exec --effect once -- sh -c 'echo "$TO once" >> log'
+           test -e go"#,
+    );
+    let bundle = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/variables.bundle.jsonl");
+    space.ledger(&["import", bundle]).exits(0);
+    let resume = |people| space.sh(&format!("PEOPLE='{people}' ledger resume mail"));
+    assert_eq!((&*resume("ana bo").exits(1).stdout, &*space.read("log")), ("ana\nbo\n", ""));
+    // Each stands for one command, so a third is new.
+    resume("ana bo cy").exits(75).says("variables");
+}

@@ -1,7 +1,9 @@
 //! Which failures execute again.
 
+use super::divergence::is_unclaimed;
 use super::reconcile::Probed;
-use crate::model::{Action, Call, DecisionRule, EventNo, ProbeAnswer, Retry, Ruling, RunSet};
+use super::verdict::{Caller, Step, is_seen};
+use crate::model::{Action, Call, DecisionRule, EventNo, Memory, ProbeAnswer, Retry, Ruling, RunSet, Style};
 
 /// What a starting run knows when it reviews the lineage's failures.
 pub struct Review {
@@ -39,6 +41,20 @@ impl Review {
     fn was_handled(&self, known_since: Option<EventNo>) -> bool {
         self.last_begin_with_effect > known_since
     }
+}
+
+/// Whether the failure would replay, were it not due a retry.
+pub fn depends_on_being_due(call: &Call, step: Step, caller: &Caller) -> bool {
+    matches!(step, Step::Retry | Step::Doubt)
+        && call.state.retry() == Retry::Due
+        && caller.style == Style::Replay
+        && !is_seen(call, caller.memory)
+}
+
+/// Whether that call, which a later run made in place of a due retry, may be a fallback that has paid.
+/// Once the code has come back to it, the retry is plainly meant as well.
+pub fn overtakes(later: &Call, memory: &Memory) -> bool {
+    later.effect.is_write() && later.state.may_have_acted() && is_unclaimed(later, memory)
 }
 
 /// The decision by which a failure that is due executes again.

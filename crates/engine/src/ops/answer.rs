@@ -12,9 +12,9 @@ use crate::store::Origin;
 use ledger_core::model::*;
 use ledger_core::policy::{Subject, Terms};
 use ledger_core::protocol::{Begun, Execution, Hold, HoldReason};
-use ledger_core::rules::reconcile;
 use ledger_core::rules::transition::Change;
 use ledger_core::rules::verdict::{self, Caller, Step};
+use ledger_core::rules::{reconcile, retry};
 use ledger_core::{Error, Result, identity};
 
 impl OpenJob<'_> {
@@ -72,7 +72,11 @@ impl OpenJob<'_> {
         };
         let mut decided = false;
         loop {
-            match verdict::step(&call, &caller) {
+            let mut step = verdict::step(&call, &caller);
+            if retry::depends_on_being_due(&call, step, &caller) && self.is_overtaken(ask, &call)? {
+                step = Step::Replay;
+            }
+            match step {
                 Step::Execute => return self.execute_owed(ask, &mut call),
                 Step::Review => return self.review(ask, &mut call),
                 Step::AskPersonAgain => return self.await_approval(ask, &mut call, None),

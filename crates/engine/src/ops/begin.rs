@@ -15,6 +15,7 @@ use ledger_core::rules::verdict;
 use ledger_core::{Error, Json, Result};
 
 /// A begin, with what the rules make of it.
+#[derive(Clone)]
 pub(super) struct Ask<'a> {
     pub begin: &'a CallBegin,
     pub terms: Terms,

@@ -3,12 +3,14 @@
 use super::begin::Ask;
 use super::matching::STDIN;
 use super::open_job::OpenJob;
+use super::scan::Scan;
 use super::views::Showing;
-use crate::store::CallFilter;
+use crate::store::{CallFilter, Store};
 use ledger_core::Result;
-use ledger_core::model::{Call, CallNo, Divergence, Effect, Ruling, Style};
+use ledger_core::model::{Call, CallNo, Digest, Divergence, Effect, Ruling, Style};
 use ledger_core::protocol::{Hold, HoldReason};
 use ledger_core::rules::divergence::{self, Family};
+use ledger_core::rules::retry;
 
 /// Among how many earlier writes the nearest is sought.
 pub(super) const CANDIDATES: usize = 200;
@@ -103,6 +105,33 @@ impl OpenJob<'_> {
             let fields = if fields.len() > MAX_FIELDS { vec!["*".to_owned()] } else { fields };
             Divergence { from: call.seq, fields }
         }))
+    }
+
+    /// Whether a run since the failure has gone on without its retry, to a write that this run has not asked for.
+    pub(super) fn is_overtaken(&mut self, ask: &Ask, failure: &Call) -> Result<bool> {
+        let since = self.store.run(self.job.id, failure.run.next())?.map_or(CallNo::MAX, |run| run.calls_before);
+        let (job, end, mut found) = (self.job.id, self.run.calls_before, false);
+        if since >= end {
+            return Ok(false);
+        }
+        let later = |after: CallNo| CallFilter {
+            after: after.max(since),
+            through: Some(end),
+            writes: true,
+            ..CallFilter::default()
+        };
+        let scan = Scan {
+            name: Digest::of(format!("overtaking {since}")).shortened(),
+            style: Style::Replay,
+            fetch: |store: &mut Store, after, limit| store.calls(job, &later(after), limit),
+            settled: |call: &Call| !retry::overtakes(call, &ask.memory),
+            end,
+        };
+        self.scan(scan, |_, _| {
+            found = true;
+            Ok(false)
+        })?;
+        Ok(found)
     }
 
     /// Of those calls, the one most like the begin, with the fields in which they differ.

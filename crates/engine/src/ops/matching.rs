@@ -7,6 +7,7 @@ use crate::store::{CallFilter, Origin, Store};
 use ledger_core::Result;
 use ledger_core::identity::{self, Identity};
 use ledger_core::json::canonical::within;
+use ledger_core::json::tokens::member;
 use ledger_core::limits::PAGE_ROWS;
 use ledger_core::model::*;
 use ledger_core::policy::{self, Subject, Terms};
@@ -14,6 +15,8 @@ use ledger_core::rules::verdict::{self, Matching, is_seen};
 
 /// The field that stands for a command's input when two calls are compared.
 pub(super) const STDIN: &str = "stdin";
+
+const VARIABLES: &str = "variables";
 
 pub(super) struct Matched {
     pub call: Call,
@@ -59,10 +62,12 @@ impl OpenJob<'_> {
     pub(super) fn find_match(&mut self, ask: &Ask) -> Result<Option<Matched>> {
         let (call, origin) = match self.origin_match(ask)? {
             Some((call, origin)) => (call, Some(origin)),
-            None => match self.match_by_identity(ask)? {
-                Some(call) => (call, None),
-                None => return Ok(None),
-            },
+            None => {
+                match self.format_1_match(ask)?.map_or_else(|| self.match_by_identity(ask), |call| Ok(Some(call)))? {
+                    Some(call) => (call, None),
+                    None => return Ok(None),
+                }
+            }
         };
         let differs = self.check_values(ask, &call, origin)?;
         Ok(Some(Matched { call, origin, differs }))
@@ -79,6 +84,18 @@ impl OpenJob<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// Format 1 did not record the variables that a command names, so its commands match whatever their values are.
+    fn format_1_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
+        if !ask.begin.exec || ask.begin.key.is_some() || member(ask.begin.args.text(), VARIABLES).is_none() {
+            return Ok(None);
+        }
+        let mut old = ask.clone();
+        old.terms.ignore_fields.push(VARIABLES.to_owned());
+        old.fingerprint = self.fingerprint(&ask.begin.tool, ask.begin.args.text(), &old.terms);
+        old.last_occurrence = self.store.last_occurrence(self.job.id, &old.fingerprint.shortened())?;
+        if old.last_occurrence.is_some() { self.match_by_identity(&old) } else { Ok(None) }
     }
 
     fn match_by_identity(&mut self, ask: &Ask) -> Result<Option<Call>> {
