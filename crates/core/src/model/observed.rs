@@ -32,6 +32,12 @@ pub struct Observed {
     /// The class names of the error, of its bases and of its causes.
     #[serde(skip_serializing_if = "is_default")]
     pub classes: Vec<String>,
+    /// The class names of other errors that the tool met, such as one that it had caught. They can only add doubt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub context_classes: Vec<String>,
+    /// The messages of its causes and of those other errors. They can only add doubt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub context_text: String,
     #[serde(skip_serializing_if = "is_default")]
     pub http_status: Option<i64>,
     /// The code of a JSON-RPC error.

@@ -118,6 +118,8 @@ mod tests {
             (json!({ "cancelled": true, "no_effect": true }), DOUBT, DOUBT, DOUBT),
             (json!({ "classes": ["ReadTimeout"] }), DOUBT, DOUBT, DOUBT),
             (json!({ "classes": ["ReadTimeout"], "http_status": 409 }), DOUBT, DOUBT, DOUBT),
+            (json!({ "context_classes": ["ReadTimeout"], "http_status": 409 }), DOUBT, DOUBT, DOUBT),
+            (json!({ "context_text": "server closed the connection" }), FAILED, DOUBT, DOUBT),
             (json!({ "http_status": 500 }), FAILED, DOUBT, DOUBT),
             (json!({ "http_status": 408 }), FAILED, DOUBT, DOUBT),
             (json!({ "text": "fetch failed" }), FAILED, DOUBT, DOUBT),

@@ -123,13 +123,14 @@ pub fn is_usage_error(seen: &Observed, command: Option<&Command>) -> bool {
 
 pub fn sign(seen: &Observed, command: Option<&Command>, args: &str) -> Option<Sign> {
     if seen.unanswered
-        || by_class(&seen.classes)
+        || by_class(seen.classes.iter().chain(&seen.context_classes))
         || seen.rpc_code.is_some_and(|code| NO_ANSWER_RPC_CODES.contains(&code))
     {
         return Some(Sign::NoAnswer);
     }
     let is_stderr = seen.exit_code.is_some() && seen.classes.is_empty();
-    let text = without_echoes(if is_stderr { end_of(&seen.text) } else { start_of(&seen.text) }, command, args);
+    let own_text = if is_stderr { end_of(&seen.text) } else { start_of(&seen.text) };
+    let text = without_echoes(&format!("{own_text}\n{}", start_of(&seen.context_text)), command, args);
     if seen.http_status.is_some_and(is_inconclusive_status)
         || seen.exit_code.is_some_and(|code| by_exit_code(code, command, &text))
     {
@@ -144,8 +145,8 @@ fn is_inconclusive_status(status: i64) -> bool {
     matches!(status, 408 | 499..600)
 }
 
-fn by_class(classes: &[String]) -> bool {
-    let names: Vec<String> = classes.iter().map(|name| name.to_lowercase()).collect();
+fn by_class<'a>(classes: impl Iterator<Item = &'a String>) -> bool {
+    let names: Vec<String> = classes.map(|name| name.to_lowercase()).collect();
     let has = |name: &str, parts: &[&str]| parts.iter().any(|part| name.contains(part));
     let never_connected = names.iter().any(|name| has(name, &NEVER_CONNECTED_CLASSES));
     names.iter().any(|name| match never_connected {
