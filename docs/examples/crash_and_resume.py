@@ -10,15 +10,15 @@ OUTBOX = Path("outbox.txt")
 
 
 def was_sent(call: tool_ledger.CutOffCall) -> tool_ledger.Happened | bool:
-    if OUTBOX.exists() and call.idempotency_key in OUTBOX.read_text():
+    if OUTBOX.exists() and call.downstream_key in OUTBOX.read_text():
         return tool_ledger.Happened(f"sent to {call.args['to']}")
     return False
 
 
-@tool_ledger.tool(effect="once", key_fields=["to", "subject"], probe=was_sent)
-def send_mail(to: str, subject: str, body: str) -> str:
+@tool_ledger.tool(effect="once", key_fields=["to", "report_id"], probe=was_sent)
+def send_mail(to: str, report_id: str, body: str) -> str:
     with OUTBOX.open("a") as outbox:
-        print(tool_ledger.current_call().idempotency_key, to, subject, body, file=outbox)
+        print(tool_ledger.current_call().downstream_key, to, report_id, body, file=outbox)
     if to == "sales@example.com":
         os.kill(os.getpid(), signal.SIGKILL)
     return f"sent to {to}"
@@ -28,4 +28,4 @@ with tool_ledger.run("report-2027-w01") as run:
     for decision in run.decisions:
         print(decision["tool"], decision["action"], decision["reason"], sep=": ")
     for address in ("board@example.com", "sales@example.com", "support@example.com"):
-        print(send_mail(address, "Q3", "The figures are in."), flush=True)
+        print(send_mail(address, "2027-w01", "The figures are in."), flush=True)

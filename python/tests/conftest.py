@@ -50,16 +50,22 @@ def until():
 
 
 class Effects(BaseHTTPRequestHandler):
-    """`POST /NAME` commits an effect. The first reply to `hang…` never comes, and that to `drop…` is dropped."""
+    """`POST /NAME` commits an effect. The first reply to `hang…` never comes, and that to `drop…` is dropped.
+
+    A NAME that is a number is the status of the reply. The reply to `cut` ends before its body does.
+    """
 
     def do_POST(self):
         name = self.path[1:]
+        self.server.keys.append(self.headers.get("idempotency-key"))
         self.rfile.read(int(self.headers.get("content-length", 0)))
         with self.server.lock:
             self.server.counts[name] += 1
             first = self.server.counts[name] == 1
         if first and name.startswith("hang"):
             self.server.closing.wait()
+        elif name == "cut":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\nsent")
         elif not (first and name.startswith("drop")):
             self.reply(int(name) if name.isdigit() else 200, f"sent {name}")
 
@@ -77,6 +83,7 @@ class Effects(BaseHTTPRequestHandler):
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Effects) as effects:
         effects.counts, effects.lock, effects.closing = collections.Counter(), threading.Lock(), threading.Event()
+        effects.keys = []
         effects.url = f"http://127.0.0.1:{effects.server_port}"
         monkeypatch.setenv("EFFECTS_URL", effects.url)
         threading.Thread(target=effects.serve_forever, args=(0.01,)).start()

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import sys
 
 import pytest
 import tool_ledger
+from conftest import PROGRAMS
 from programs import agents_under_test as agents
 
 FRAMEWORKS = ["middleware", "tool_node", "openai", "pydantic"]
@@ -65,8 +67,11 @@ def test_langgraph_goes_on_from_its_own_checkpoint(start, until, statuses, serve
     kill_when_hung(start, until, statuses, server, "checkpointed", [["a"], ["b", "b", "hang"]])
     adopt_all(ledger)
     with tool_ledger.run("job"):
-        shown = agents.checkpointed([["new"]])
-    assert [text.startswith("replay") for text in shown] == [False, True, True, True, False]
+        shown = agents.checkpointed([["new"], ["new"]])
+    # The model has not asked twice, so it is told of no replay.
+    assert shown[:4] == ["sent a", "sent b", "sent b", "found"]
+    # The ledger cannot know that LangGraph kept the result of "a".
+    assert "may repeat" in shown[4] and shown[5] == "sent new"
     assert server.counts == {"a": 1, "b": 2, "hang": 1, "new": 1}
 
 
@@ -243,3 +248,180 @@ def test_a_decorated_tool_keeps_its_secrets_under_another_name(ledger, framework
         getattr(agents, framework)([["pin-998877"]], send)
     calls = ledger.query(job="job", reveal=True)
     assert len(calls) == 2 and "pin-998877" not in str(calls)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_requests_that_look_alike_and_reuse_call_ids_each_execute(server, monkeypatch, framework):
+    monkeypatch.setattr(agents, "new_id", lambda index: f"call_{index}")
+    # The OpenAI SDK refuses an id that comes twice in one request.
+    replies = [["a", "a"]] if framework == "openai" else [["a", "a"], ["a"]]
+    shown = []
+    for _ in range(2):
+        with tool_ledger.run("job", style="continue"):
+            shown += getattr(agents, framework)(replies) + getattr(agents, framework)(replies)
+    assert set(shown) == {"sent a"} and server.counts == {"a": 4 * sum(map(len, replies))}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_arguments_that_the_framework_rejects_draw_no_hold(ledger, framework):
+    @tool_ledger.tool(name="send", effect="once")
+    def send(name: str) -> str:
+        """Sends a message."""
+        return "sent"
+
+    options = {"retries": 3} if framework == "pydantic" else {}
+    with tool_ledger.run("job"):
+        shown = getattr(agents, framework)([[{"to": "a"}], [{"to": "a"}], ["a"]], send, **options)
+    assert not any("held" in text for text in shown) and shown[-1] == "sent"
+
+
+@pytest.mark.parametrize("handling", [False, True])
+@pytest.mark.parametrize("framework", ["middleware", "tool_node"])
+def test_a_validation_error_in_a_langchain_tools_body_is_no_rejection(server, framework, handling):
+    from langchain_core.tools import StructuredTool
+
+    def send(name: str) -> str:
+        """Sends a message."""
+        agents.send(name)
+        return StructuredTool.from_function(agents.send).invoke({})
+
+    tool = StructuredTool.from_function(send, handle_validation_error=handling)
+    with pytest.raises(tool_ledger.Refused), tool_ledger.run("job"):
+        shown = getattr(agents, framework)([[{}], [{}], ["a"], ["a"]], tool)
+    assert ["held" in text for text in shown] == [False, False, False, True] and server.counts == {"a": 1}
+
+
+def test_a_tool_that_langgraph_does_not_know_draws_no_hold(statuses):
+    def other(name: str) -> None:
+        """Is not the tool that the model asks for."""
+
+    with tool_ledger.run("job"):
+        shown = agents.tool_node([["a"], ["a"]], other)
+    assert all("not a valid tool" in text for text in shown) and set(statuses()) == {"failed"}
+
+
+def test_an_error_message_that_a_langchain_tool_returns_is_not_repeated(server):
+    from langchain.tools import ToolRuntime
+    from langchain_core.messages import ToolMessage
+
+    def send(name: str, runtime: ToolRuntime) -> ToolMessage:
+        """Sends a message."""
+        return ToolMessage(agents.send(name), tool_call_id=runtime.tool_call_id, status="error")
+
+    with pytest.raises(tool_ledger.Refused), tool_ledger.run("job"):
+        shown = agents.middleware([["a"], ["a"]], send)
+    assert "held" in shown[1] and server.counts == {"a": 1}
+
+
+def test_an_mcp_error_result_in_an_openai_agent_is_not_repeated(project, statuses):
+    from agents import Runner
+    from agents.mcp import MCPServerStdio
+
+    async def main():
+        program = {"command": sys.executable, "args": [str(PROGRAMS / "mcp_server.py")], "cwd": project}
+        async with MCPServerStdio(program, client_session_timeout_seconds=120) as mailer, tool_ledger.run("job"):
+            agent = agents.openai_agent([[{}], [{}], ["works"], ["breaks"], ["breaks"]])
+            await Runner.run(agent.clone(tools=[], mcp_servers=[mailer]), "go")
+
+    with pytest.raises(tool_ledger.Refused):
+        asyncio.run(main())
+    assert (project / "outbox").read_text().split() == ["works", "breaks"]
+    assert statuses()[-2:] == ["succeeded", "in_doubt"] and set(statuses()[:-2]) == {"failed"}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("rule", [{"key_fields": ["name"]}, {"key": lambda name, cents: name}], ids=["fields", "key"])
+def test_a_key_conflict_reaches_the_model_as_a_tool_error(framework, rule):
+    @tool_ledger.tool(name="send", effect="once", **rule)
+    def send(name: str, cents: int) -> str:
+        """Sends money."""
+        return f"sent {cents}"
+
+    with tool_ledger.run("job"):
+        shown = getattr(agents, framework)([[{"name": "a", "cents": cents}] for cents in (5, 6)], send)
+    assert shown[0] == "sent 5" and "cents" in shown[1] and "sent 5" not in shown[1]
+
+
+@pytest.mark.parametrize("framework", ["tool_node", "openai"])
+def test_a_model_may_retry_a_keyed_tool_only_if_that_did_nothing(framework):
+    errors = [tool_ledger.NoEffect("busy"), TimeoutError("slow"), AssertionError("it ran a third time")]
+
+    @tool_ledger.tool(name="send", key=lambda name: name)
+    def send(name: str) -> str:
+        """Sends a message."""
+        raise errors.pop(0)
+
+    with pytest.raises(tool_ledger.Refused), tool_ledger.run("job"):
+        shown = getattr(agents, framework)([["a"], ["a"], ["a"]], send)
+    assert ["held by the ledger" in text for text in shown] == [False, False, True] and len(errors) == 1
+
+
+def test_a_pydantic_tool_can_ask_for_a_retry_and_say_that_it_did_nothing():
+    from pydantic_ai import ModelRetry
+
+    class Busy(tool_ledger.NoEffect, ModelRetry):
+        def __init__(self):
+            ModelRetry.__init__(self, "busy")
+
+    errors = [Busy()]
+
+    def send(name: str) -> str:
+        if errors:
+            raise errors.pop()
+        return "sent"
+
+    with tool_ledger.run("job"):
+        assert agents.pydantic([["a"], ["a"]], send)[-1] == "sent"
+
+
+def test_an_error_that_another_pydantic_capability_recovers_from_is_no_success(server, statuses):
+    from pydantic_ai.capabilities import AbstractCapability
+
+    class Recover(AbstractCapability):
+        async def on_tool_execute_error(self, ctx, **_):
+            return "try again"
+
+    with pytest.raises(tool_ledger.Refused), tool_ledger.run("job"):
+        agent = agents.pydantic_agent([["500"], ["500"]])
+        shown = agents.tool_returns(asyncio.run(agent.run("go", capabilities=[Recover()])))
+    assert shown[0] == "try again" and (server.counts, statuses()) == ({"500": 1}, ["in_doubt"])
+
+
+def test_a_pydantic_approval_that_is_sent_three_times_executes_once(server):
+    from pydantic_ai import DeferredToolRequests, DeferredToolResults, Tool
+    from pydantic_ai.messages import ModelMessagesTypeAdapter
+
+    def agent(replies):
+        tool = Tool(agents.send, requires_approval=True)
+        return agents.pydantic_agent(replies, tool, output_type=[str, DeferredToolRequests])
+
+    with tool_ledger.run("job", style="continue"):
+        paused = asyncio.run(agent([["a"]]).run("go"))
+    approvals = DeferredToolResults(approvals={paused.output.approvals[0].tool_call_id: True})
+    for _ in range(3):
+        history = ModelMessagesTypeAdapter.validate_json(paused.all_messages_json())
+        with tool_ledger.run("job", style="continue"):
+            done = asyncio.run(agent([]).run(message_history=history, deferred_tool_results=approvals))
+        assert agents.tool_returns(done) == ["sent a"]
+    assert server.counts == {"a": 1}
+
+
+@pytest.mark.parametrize("edits_state", [False, True])
+def test_a_langgraph_node_that_is_entered_again_repeats_no_finished_call(server, edits_state):
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    def send(name: str) -> str:
+        """Sends a message."""
+        if name == "b" and not server.counts["ready"]:
+            raise tool_ledger.NoEffect
+        return agents.send(name)
+
+    graph, config = agents.tool_node_graph([["a", "b"]], send, InMemorySaver()), {"configurable": {"thread_id": "1"}}
+    with tool_ledger.run("job"):
+        with pytest.raises(tool_ledger.NoEffect):
+            graph.invoke({"messages": "go"}, config)
+        agents.send("ready")
+        if edits_state:
+            graph.update_state(config, {"messages": []}, as_node="model")
+        assert agents.tool_messages(graph.invoke(None, config)) == ["sent a", "sent b"]
+    assert server.counts == {"a": 1, "b": 1, "ready": 1}

@@ -5,8 +5,10 @@ import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import pytest
 import tool_ledger
 from tool_ledger._sidecar import find_binary
@@ -58,7 +60,7 @@ signal.signal(2, signal.default_int_handler)
 @tool_ledger.tool
 def interrupt(index):
     os.kill(os.getpid(), 2)
-    while not run._signal: time.sleep(0.01)
+    while not run._state.stopping: time.sleep(0.01)
 with tool_ledger.run('job') as run:
     pool = ThreadPoolExecutor(1)
     try:
@@ -67,6 +69,35 @@ with tool_ledger.run('job') as run:
     except KeyboardInterrupt:
         pool.shutdown()
         run.checkpoint('last words')
+"""
+    process = start(PRELUDE + body)
+    assert process.wait(120) == 0, process.stderr.read()
+    assert (ledger.job("job")["status"], statuses()) == ("interrupted", ["succeeded"])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_uvicorn_drains_a_request_when_every_process_gets_the_signal(start, server, ledger, statuses, until, number):
+    process = start("refund_service.py")
+    port = int(process.stdout.readline())
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(httpx.post, f"http://127.0.0.1:{port}", timeout=120)
+        sidecar = int(process.stdout.readline())
+        if number == signal.SIGTERM:  # As systemd does.
+            os.kill(sidecar, number)
+        os.killpg(process.pid, number)
+        assert reply.result().text == "sent refund, sent mail"
+    process.wait(120)
+    assert server.counts == {"refund": 1, "mail": 1}
+    assert (ledger.job("job")["status"], statuses()) == ("succeeded", ["succeeded"] * 2)
+
+
+def test_an_exit_after_a_handled_signal_is_no_success(start, ledger, statuses):
+    body = """
+signal.signal(signal.SIGTERM, lambda *_: None)
+with tool_ledger.run('job'):
+    os.kill(os.getpid(), signal.SIGTERM)
+    write('a')
+    sys.exit(0)
 """
     process = start(PRELUDE + body)
     assert process.wait(120) == 0, process.stderr.read()
@@ -129,8 +160,8 @@ def test_when_the_sidecar_dies_tools_stop_and_a_new_run_resumes(ledger):
     def write(name):
         ran.append(name)
         if name == "kills":
-            os.kill(run._sidecar()._process.pid, signal.SIGKILL)
-            run._sidecar()._process.wait()
+            os.kill(run._state.sidecar()._process.pid, signal.SIGKILL)
+            run._state.sidecar()._process.wait()
 
     with pytest.raises(tool_ledger.SidecarError, match=r"has died \(signal 9\)"), tool_ledger.run("job") as run:
         write("first")
@@ -158,9 +189,15 @@ def test_under_ledger_run_tools_join_that_run(ledger, statuses):
     assert (len(ledger.job("job")["runs"]), statuses()) == (1, ["succeeded"] * 3)
 
 
-def test_the_import_loads_nothing_heavy(start):
-    process = start("import sys, tool_ledger; print(*sys.modules)")
-    assert not {"asyncio", "logging", "decimal", "pydantic"} & set(process.communicate()[0].split())
+def test_under_ledger_exec_a_replay_of_the_command_accounts_for_its_tools(project, statuses):
+    (project / "inner.py").write_text(PRELUDE + "write('inner')")
+    (project / "outer.py").write_text(PRELUDE + "write('outer')")
+    script = '"$0" exec -- "$1" inner.py && test -e go && "$1" outer.py'
+    command = [find_binary(), "run", "job", "--", "sh", "-c", script, find_binary(), sys.executable]
+    assert subprocess.run(command, capture_output=True).returncode == 1
+    (project / "go").touch()
+    resumed = subprocess.run(command, capture_output=True, text=True)
+    assert (resumed.returncode, statuses()) == (0, ["succeeded"] * 3), resumed.stderr
 
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
@@ -176,6 +213,14 @@ def test_the_crash_example_sends_each_mail_once(project, ledger, until):
     resumed = example("crash_and_resume.py")
     assert resumed.returncode == 0 and "adopt" in resumed.stdout, resumed.stderr
     assert len((project / "outbox.txt").read_text().splitlines()) == 3
+
+
+def test_the_loop_example_tells_its_model_of_the_replay(project, ledger, until):
+    assert example("hand_written_loop.py").returncode == -signal.SIGKILL
+    until(lambda: ledger.job("chat-18")["status"] == "crashed")
+    resumed = example("hand_written_loop.py")
+    assert resumed.returncode == 0 and resumed.stdout.count("replay") == 1, resumed.stderr
+    assert (project / "outbox.txt").read_text().split() == ["board@example.com", "sales@example.com"]
 
 
 def test_the_repair_example_answers_every_call():

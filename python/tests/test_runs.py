@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import inspect
 import itertools
+import os
 import pickle
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -71,9 +74,10 @@ def test_a_failed_run_retries_its_last_failure_under_the_same_key(ledger):
     def flaky():
         calls.append(call := tool_ledger.current_call())
         call.external_id, call.cost_usd = 42, 0.25
-        return 1 / (call.attempt - 1)
+        if call.attempt == 1:
+            raise tool_ledger.NoEffect
 
-    with pytest.raises(ZeroDivisionError), tool_ledger.run("job"):
+    with pytest.raises(tool_ledger.NoEffect), tool_ledger.run("job"):
         flaky()
     with tool_ledger.run("job"):
         flaky()
@@ -117,13 +121,108 @@ def test_key_fields_and_a_key_function_name_a_call(statuses):
     mail = tool(name="mail", effect="once", key_fields=["to"])(lambda to, body: next(count))
     pay = tool(name="pay", key=lambda order, cents: f"order-{order}")(lambda order, cents: next(count))
     with tool_ledger.run("job"):
-        assert [mail("ana", "hi"), mail("ana", "hello"), mail("bo", "hi"), pay(1, 5), pay(1, 5)] == [0, 0, 1, 2, 2]
-        with pytest.raises(tool_ledger.LedgerError, match="differ in: cents"):
+        assert [mail("ana", "hi"), mail("ana", "hi"), mail("bo", "hi"), pay(1, 5), pay(1, 5)] == [0, 0, 1, 2, 2]
+        with pytest.raises(tool_ledger.LedgerError, match="cents"):
             pay(1, 6)
+        with pytest.raises(tool_ledger.LedgerError, match="body") as conflict:
+            mail("ana", "hello")
+        assert conflict.value.code == "key_conflict"
+
+
+def test_a_replay_that_drops_new_values_says_so(capfd):
+    mail = tool(name="mail", effect="once", key_fields=["to"])(lambda to, body: body)
+    cut_off(lambda: (mail("ana", "hi"), mail("bo", "hi"), crash()))
+    capfd.readouterr()
+    with tool_ledger.run("job") as run:
+        assert mail("ana", "hello") == "hi" and "body" in capfd.readouterr().err
+        result = run.call("mail", mail, {"to": "bo", "body": "hello"}, detailed=True)
+    assert (result.value, result.differs) == ("hi", ["body"])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_hand_written_loop_learns_of_a_replay(is_async):
+    count = itertools.count()
+
+    async def send_async(to):
+        return next(count)
+
+    def dispatch(origin, **options):
+        if is_async:
+            return asyncio.run(run.acall("deliver", send_async, {"to": "ana"}, origin=origin, **options))
+        return run.call("deliver", lambda to: next(count), {"to": "ana"}, origin=origin, **options)
+
+    with pytest.raises(Crash), tool_ledger.run("job", style="continue") as run:
+        results = [dispatch("reply-1/0", detailed=True), dispatch("reply-1/0", detailed=True)]
+        assert dispatch("reply-1/0") == 0
+        crash()
+    with tool_ledger.run("job") as run:
+        results += [dispatch("reply-2/0", detailed=True), dispatch("reply-3/0", detailed=True)]
+    told = [(result.value, result.replayed, result.notice is not None) for result in results]
+    assert told == [(0, False, False), (0, True, False), (0, True, True), (1, False, False)]
+
+
+def test_a_turn_is_done_once_and_does_not_replay_into_the_next():
+    count = itertools.count()
+    ping = tool(name="ping")(lambda: next(count))
+    for turn in "ab":
+        with tool_ledger.run("job", turn=turn) as run:
+            assert (run.previous_run_id, run.retry_count) == (None, 0)
+            ping()
+    with pytest.raises(Refused) as refused, tool_ledger.run("job", turn="a"):
+        ping()
+    assert (refused.value.code, next(count)) == ("already_succeeded", 2)
+
+
+@pytest.mark.parametrize("kind", [tool_ledger.Run, tool_ledger.Ledger])
+def test_every_method_that_waits_has_an_async_form_with_the_same_parameters(kind):
+    methods = dict(inspect.getmembers(kind, inspect.isfunction))
+    for name, method in methods.items():
+        if not (name.startswith("_") or name in ("bind", "run", "join") or inspect.iscoroutinefunction(method)):
+            twin = methods[f"a{name}"]
+            assert inspect.iscoroutinefunction(twin)
+            assert list(inspect.signature(twin).parameters) == list(inspect.signature(method).parameters)
+
+
+def test_async_methods_leave_the_event_loop_free():
+    async def while_stopped(waiting):
+        """Only the event loop lets the sidecar go on."""
+        os.kill(ledger._sidecar()._process.pid, signal.SIGSTOP)
+        asyncio.get_running_loop().call_later(0.02, os.kill, ledger._sidecar()._process.pid, signal.SIGCONT)
+        return await waiting
+
+    async def main():
+        async with ledger:
+            async with ledger.run("job") as run:
+                with pytest.raises(Crash):
+                    run.call("cut", crash, {})
+                (call,) = await while_stopped(run.aquery())
+                assert "cut" in await while_stopped(run.apacket())
+                await while_stopped(run.aresolve(call["idempotency_key"], "adopt", "seen", by="model"))
+                await while_stopped(run.aupdate(provider_session_id="s-1"))
+                assert await while_stopped(run.arepair([], "openai")) == []
+                await while_stopped(run.ainterrupt("later", state=(1,)))
+            async with ledger.run("job", resume_from="checkpoint") as run:
+                assert (run.state, run.provider_session_id) == ((1,), "s-1")
+                await while_stopped(run.afail("no"))
+            async with ledger.run("job") as run:
+                await while_stopped(run.asucceed("done"))
+            return await while_stopped(ledger.ajob("job"))
+
+    ledger = tool_ledger.Ledger()
+    job = asyncio.run(main())
+    assert sorted(run["status"] for run in job["runs"]) == ["failed", "interrupted", "succeeded"]
 
 
 @pytest.mark.parametrize(
-    "options", [{"effect": "onec"}, {"key_fields": "to"}, {"key_fields": ["too"]}, {"probe": "./x"}, {"efect": "once"}]
+    "options",
+    [
+        {"no_effect": [KeyError]},
+        {"effect": "onec"},
+        {"key_fields": "to"},
+        {"key_fields": ["too"]},
+        {"probe": "./x"},
+        {"efect": "once"},
+    ],
 )
 def test_a_mistake_in_a_rule_is_an_error_where_it_is_written(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
@@ -168,6 +267,27 @@ def test_a_write_inside_a_replayed_tool_is_not_mistaken_for_a_later_one():
     lines = []
     log = tool(name="log")(lambda line: lines.append(line))
     step = tool(name="step")(lambda: log("same"))
+    cut_off(lambda: (step(), crash()))
+    with tool_ledger.run("job"):
+        step(), log("other"), log("same")
+    assert lines == ["same", "other", "same"]
+
+
+@pytest.mark.parametrize("way", ["task", "to_thread", "bind"])
+def test_a_replayed_tool_accounts_for_the_writes_of_its_tasks_and_threads(way):
+    lines = []
+    log = tool(name="log")(lambda line: lines.append(line))
+
+    async def in_a_task():
+        log("same")
+
+    @tool
+    def step():
+        if way == "bind":
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(tool_ledger.current_call().run.bind(log), "same").result()
+        return asyncio.run(in_a_task() if way == "task" else asyncio.to_thread(log, "same"))
+
     cut_off(lambda: (step(), crash()))
     with tool_ledger.run("job"):
         step(), log("other"), log("same")

@@ -205,7 +205,7 @@ def test_a_lost_reply_is_in_doubt(server, statuses, until, client, path):
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_a_refused_connection_is_a_failure(statuses, client):
+def test_a_refused_connection_replays_as_a_failure(statuses, client):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         twice(CLIENTS[client], f"http://127.0.0.1:{unused.getsockname()[1]}")

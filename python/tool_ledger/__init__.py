@@ -1,21 +1,34 @@
 """A durable ledger of an agent's tool calls: a killed job resumes and repeats no write.
 
-@tool_ledger.tool(effect="once", key_fields=["to", "subject"])
-def send_mail(to: str, subject: str, body: str) -> str: ...
+@tool_ledger.tool(effect="once", key_fields=["to", "report_id"])
+def send_report(to: str, report_id: str, body: str) -> str: ...
 
 with tool_ledger.run("report-2027-w01"):
-    send_mail("ana@example.com", "Q3", "…")
+    send_report("ana@example.com", "2027-w01", "…")
 """
 
-from ._call import Call, current_call
-from ._ledger import Ledger, current_run, default_ledger, run
+from ._current import Call, current_call, current_run
+from ._ledger import Ledger, default_ledger, run
 from ._probes import CutOffCall, Happened
+from ._receipt import CallResult
 from ._run import Run
 from ._tool import tool
-from .errors import Failed, Held, InDoubt, LedgerError, NoRun, Refused, ResultUnavailable, SidecarError, UnstableValue
+from .errors import (
+    Failed,
+    Held,
+    InDoubt,
+    LedgerError,
+    NoEffect,
+    NoRun,
+    Refused,
+    ResultUnavailable,
+    SidecarError,
+    UnstableValue,
+)
 
 __all__ = [
     "Call",
+    "CallResult",
     "CutOffCall",
     "Failed",
     "Happened",
@@ -23,6 +36,7 @@ __all__ = [
     "InDoubt",
     "Ledger",
     "LedgerError",
+    "NoEffect",
     "NoRun",
     "Refused",
     "ResultUnavailable",

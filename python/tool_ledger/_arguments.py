@@ -7,8 +7,9 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ._codec import NoForm, encode
-from ._rules import RuleOptions, forms_of
+from ._codec import encode
+from ._json import NotSerializable
+from ._rules import RuleOptions, encode_arguments
 
 
 class Arguments:
@@ -23,10 +24,10 @@ class Arguments:
         #: The parameter that takes a method's object.
         self.receiver = self._names[0] if self._names[:1] in (["self"], ["cls"]) else None
         self._bound_to = function.__self__ if inspect.ismethod(function) else None
-        #: The form of each default. A sentinel has none, and counts as left out.
+        #: Each default, encoded. A sentinel cannot be, and counts as left out.
         self.defaults: dict[str, Any] = {}
         for parameter in parameters:
-            with contextlib.suppress(NoForm):
+            with contextlib.suppress(NotSerializable):
                 if parameter.default is not parameter.empty:
                     self.defaults[parameter.name] = encode(parameter.default, identity=True)
         self._check_fields("key_fields", options.get("key_fields") or ())
@@ -39,7 +40,7 @@ class Arguments:
                 raise ValueError(f"{option} names `{field}`, but the parameters of {self._tool} are: {names}")
 
     def of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], object]:
-        """Their form, and the method's object if that is no part of it."""
+        """The encoded arguments, and the method's object if it is not among them."""
         if self._simple and not kwargs and len(args) == len(self._names):
             given = dict(zip(self._names, args, strict=False))
         else:
@@ -55,7 +56,7 @@ class Arguments:
             given["cls"], receiver = receiver.__qualname__, None
         elif hasattr(type(receiver), "__ledger_key__"):
             given["self"], receiver = receiver, None
-        return forms_of(self._tool, given, lambda name: self._may_be_left_out(name, given[name])), receiver
+        return encode_arguments(self._tool, given, lambda name: self._may_be_left_out(name, given[name])), receiver
 
     def _may_be_left_out(self, name: str, value: object) -> bool:
         parameter = self._signature.parameters.get(name)

@@ -7,7 +7,7 @@ import functools
 import importlib
 import sys
 
-from ._codec import NoForm
+from ._json import NotSerializable
 
 
 def name_of(kind: type) -> str:
@@ -35,4 +35,4 @@ def find(name: str) -> type:
             if kind.__qualname__ == path and name_of(kind) == name:
                 return kind
             left += type.__subclasses__(kind)
-    raise NoForm(f"this program has no class {name}")
+    raise NotSerializable(f"this program has no class {name}")

@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
-TAG = "$py"
+from ._json import TAG, NotSerializable
+from .errors import UnstableValue
+
 # Python refuses to convert much longer integers to decimal and back.
 _MAX_INT_BITS = 2000
 
-dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
-
-
-class NoForm(Exception):
-    """The message says which value has none."""
-
 
 def encode(value: object, *, identity: bool = False) -> Any:
-    """With `identity`, for arguments: equal values get equal forms, which need not be decodable."""
+    """With `identity`, for arguments: equal values get equal JSON, which need not be decodable."""
     try:
         return to_json(value, identity)
-    except NoForm:
+    except NotSerializable:
         raise
     except RecursionError:
-        raise NoForm("it contains itself, or is nested too deeply") from None
+        raise NotSerializable("it contains itself, or is nested too deeply") from None
     except Exception as cause:
-        raise NoForm(f"reading it raised {cause!r}") from cause
+        raise NotSerializable(f"reading it raised {cause!r}") from cause
 
 
 def to_json(value: Any, identity: bool) -> Any:
@@ -43,16 +39,16 @@ def to_json(value: Any, identity: bool) -> Any:
         return {name: to_json(item, identity) for name, item in value.items()}
     from . import _tagged  # Late, because its imports would double the package's start-up.
 
-    return _tagged.to_json(value, identity)
+    return _tagged.to_json(value, identity, to_json)
 
 
 def decode(data: Any) -> Any:
     try:
         return from_json(data, {})
-    except NoForm:
+    except NotSerializable:
         raise
     except Exception as cause:
-        raise NoForm(f"rebuilding it raised {cause!r}") from cause
+        raise NotSerializable(f"rebuilding it raised {cause!r}") from cause
 
 
 def from_json(data: Any, classes: dict[str, type]) -> Any:
@@ -66,9 +62,28 @@ def from_json(data: Any, classes: dict[str, type]) -> Any:
         return {name: from_json(item, classes) for name, item in data.items()}
     from . import _tagged
 
-    return _tagged.from_json(data, classes)
+    return _tagged.from_json(data, classes, from_json)
 
 
-def valid_text(text: str, max_chars: int) -> str:
-    """For a message or a label, which must be valid Unicode and short."""
-    return text[:max_chars].encode(errors="backslashreplace").decode()
+def encode_or_raise(what: str, value: object, *, identity: bool = False) -> Any:
+    """Like `encode`, with an error for the user that names the value as `what`."""
+    try:
+        return encode(value, identity=identity)
+    except NotSerializable as cause:
+        hint = "use plain data, a dataclass or a Pydantic model"
+        hint += ", give its class a `__ledger_key__` method or, in a tool, list it in ignore_fields" if identity else ""
+        raise UnstableValue("invalid_params", f"{what} cannot be recorded: {cause}", hint) from None
+
+
+def is_serializable(value: object) -> bool:
+    try:
+        encode(value)
+    except NotSerializable:
+        return False
+    return True
+
+
+def serializable_only(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    from . import _tagged
+
+    return _tagged.serializable_only(attributes, to_json)

@@ -1,4 +1,4 @@
-"""An exception in a receipt, and one that the same `except` clause catches."""
+"""Stores an exception as JSON, and rebuilds one that the same `except` clause catches."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import io
 from typing import Any
 
 from . import _classes
-from ._codec import NoForm, decode, encode, valid_text
-from ._endings import message_of
-from ._tagged import storable
+from ._codec import decode, encode, serializable_only
+from ._json import NotSerializable, valid_text
+from ._observed import RECORDED_AT, message_of
 
 _MAX_MESSAGE_CHARS = 1_000_000
 #: What built-in exceptions keep outside `__dict__`.
@@ -20,20 +20,21 @@ def describe(error: BaseException) -> dict[str, Any]:
     kinds = [kind for kind in type(error).__mro__ if issubclass(kind, BaseException)]
     slots = {name: getattr(error, name) for name in _SLOTS if any(name in vars(kind) for kind in _builtin(kinds))}
     attributes = {**{name: item for name, item in slots.items() if item is not None}, **vars(error)}
+    attributes.pop(RECORDED_AT, None)
     form = {
         "message": valid_text(message_of(error), _MAX_MESSAGE_CHARS),
         "type": type(error).__name__,
         "classes": [_classes.name_of(kind) for kind in kinds],
-        "attributes": encode(storable(attributes, {})),
+        "attributes": encode(serializable_only(attributes)),
     }
-    with contextlib.suppress(NoForm):
+    with contextlib.suppress(NotSerializable):
         form["args"] = encode(list(error.args))
     if any(kind.__name__ == "BaseExceptionGroup" for kind in kinds):
         group: Any = error
         form["args"], form["exceptions"] = [group.message], [describe(member) for member in group.exceptions]
     elif _is_validation_error(type(error)):
         invalid: Any = error
-        lines = [storable(line, {"url": None, "ctx": None}) for line in invalid.errors()]
+        lines = [serializable_only(line) for line in invalid.errors(include_url=False, include_context=False)]
         form["args"] = encode([invalid.title, lines])
     return form
 
@@ -59,7 +60,7 @@ def rebuild(form: Any) -> BaseException | None:
 def _decoded(form: Any, otherwise: Any) -> Any:
     try:
         return decode(form)
-    except NoForm:
+    except NotSerializable:
         return otherwise
 
 
@@ -71,15 +72,15 @@ def _instance(kind: Any, form: dict[str, Any]) -> BaseException:
     if "exceptions" in form:
         args.append([rebuild(member) for member in form["exceptions"]])
     attributes = {name: _decoded(item, None) for name, item in form["attributes"].items()}
-    error = _filled(kind, args, attributes)
+    error = _construct(kind, args, attributes)
     if valid_text(message_of(error), _MAX_MESSAGE_CHARS) == message:
         return error
     # Its `__str__` needs something that was not stored.
     body = {"__str__": lambda _: message, "__module__": kind.__module__, "__qualname__": f"{kind.__qualname__} "}
-    return _filled(type(kind.__name__, (kind,), body), args, attributes)
+    return _construct(type(kind.__name__, (kind,), body), args, attributes)
 
 
-def _filled(kind: Any, args: list[Any], attributes: dict[str, Any]) -> BaseException:
+def _construct(kind: Any, args: list[Any], attributes: dict[str, Any]) -> BaseException:
     """Without the class's own `__init__`, whose parameters are unknown."""
     base: Any = _builtin([base for base in kind.__mro__ if issubclass(base, BaseException)])[0]
     error: BaseException = base.__new__(kind, *args)

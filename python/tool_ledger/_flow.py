@@ -23,7 +23,7 @@ class Step(Protocol):
 Flow = Generator[Step, Any, T]
 
 
-def drive(flow: Flow[T]) -> T:
+def run_flow(flow: Flow[T]) -> T:
     try:
         step = next(flow)
         while True:
@@ -37,7 +37,7 @@ def drive(flow: Flow[T]) -> T:
         return end.value  # type: ignore[no-any-return]
 
 
-async def drive_async(flow: Flow[T]) -> T:
+async def run_flow_async(flow: Flow[T]) -> T:
     try:
         step = next(flow)
         while True:
@@ -51,7 +51,7 @@ async def drive_async(flow: Flow[T]) -> T:
         return end.value  # type: ignore[no-any-return]
 
 
-class Pause:
+class Sleep:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
 

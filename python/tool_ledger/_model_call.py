@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-import time
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-from ._begin import ask_to_begin, claim_inner_calls, verdict_of
-from ._call import Call, Receipt
-from ._codec import NoForm, dumps, encode
-from ._flow import Flow, Latch, drive, drive_async, open_latches
-from ._ledger import current_run
+from ._codec import is_serializable
+from ._current import current_run
+from ._execution import CallRequest, Execution, begin_dispatched
+from ._flow import Flow, run_flow, run_flow_async
+from ._receipt import Receipt
 from ._rules import rule_for
 from .errors import Failed, Held, LedgerError, ResultUnavailable
 
@@ -20,106 +20,86 @@ from .errors import Failed, Held, LedgerError, ResultUnavailable
 R = TypeVar("R")
 
 
+def digest(*parts: object) -> str:
+    """A short name for plain data. Any other object counts only by its class, since its text may hold an address."""
+    text = json.dumps(parts, default=lambda value: type(value).__name__, skipkeys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def unique_name() -> str:
+    """For a reply that cannot be recognised again. Its calls are then matched by their arguments alone."""
+    return uuid.uuid4().hex
+
+
 class ModelCall(Generic[R]):
     """An adapter says how its framework's results are stored and shown."""
 
-    #: Whether the framework can enter a finished call again, because another of its batch paused or raised.
-    reenters = False
+    def __init__(self, tool: str, args: Mapping[str, Any], call_id: str | None, reply: str) -> None:
+        """`reply` names the model's reply: the same for all its calls, and for no other reply in the job.
 
-    def __init__(self, tool: str, args: Mapping[str, Any], call_id: str | None, step: Hashable) -> None:
-        """`step` is the same for the calls of one model reply."""
-        self._run, self._rule, self._call_id = current_run(tool), rule_for(tool), call_id
-        self._style = self._run._options.get("style", "continue")
-        self._args = self._rule.arguments(args)
-        self._turn = (step, tool, hashlib.sha256(self._args.encode()).digest())
+        The conversation alone is not enough for that. A job can send the same one twice, and some
+        providers number their calls from 0 in each reply.
+        """
+        run = current_run(tool)
+        rule = rule_for(tool)
+        # The digest keeps slashes out of the call's part, and bounds its length.
+        origin = f"{reply}/{digest(call_id) if call_id else unique_name()}"
+        style = run._options.get("style", "continue")
+        self._request = CallRequest(run._state, rule, rule.arguments(args), call_id=call_id, origin=origin, style=style)
 
-    def stored_forms(self, result: R) -> list[object]:
-        """The value for the receipt. If it has no form, the next is tried."""
-        return [result if _has_form(result) else str(result)]
+    def values_to_store(self, result: R) -> list[object]:
+        """Candidates for the receipt's value. The first that can be encoded is stored."""
+        return [result if is_serializable(result) else str(result)]
 
-    def failure_in(self, result: R, call: Call) -> str | None:
+    def failure_in(self, result: R, execution: Execution) -> str | None:
         """The error that the result reports, if it is one."""
         return None
 
-    def replayed(self, notice: str, value: Any) -> R:
+    def replayed(self, notice: str | None, value: Any) -> R:
+        """Without a notice, the result is as the tool gave it."""
         raise NotImplementedError
 
     def not_run(self, text: str) -> R:
         raise NotImplementedError
 
-    def perform(self, handler: Callable[[], R]) -> R:
-        call = drive(self._begin())
-        if not isinstance(call, Call):
+    def perform(self, handler: Callable[[Execution], R]) -> R:
+        call = run_flow(self._begin())
+        if not isinstance(call, Execution):
             return call[0]
-        result: R = call._execute(handler)
-        drive(self._finish(call, result))
-        return result
+        try:
+            result = call.execute(lambda: handler(call))
+        except LedgerError as error:
+            return self._tell_or_raise(error)
+        return run_flow(self._finish(call, result))
 
-    async def perform_async(self, handler: Callable[[], Awaitable[R]]) -> R:
-        call = await drive_async(self._begin())
-        if not isinstance(call, Call):
+    async def perform_async(self, handler: Callable[[Execution], Awaitable[R]]) -> R:
+        call = await run_flow_async(self._begin())
+        if not isinstance(call, Execution):
             return call[0]
-        result: R = await call._execute_async(handler)
-        await drive_async(self._finish(call, result))
-        return result
+        try:
+            result = await call.execute_async(lambda: handler(call))
+        except LedgerError as error:
+            return self._tell_or_raise(error)
+        return await run_flow_async(self._finish(call, result))
 
-    def _begin(self) -> Flow[Call | tuple[R]]:
+    def _begin(self) -> Flow[Execution | tuple[R]]:
         """The call to execute, or what the model gets in its place."""
         try:
-            begun = self._earlier_entry() or (yield from self._ask_once_a_turn())
-            call = verdict_of(self._run, begun, self._style)
-        except Held as held:
-            return (self.not_run(f"held by the ledger ({held.reason}): {held.message}"),)
+            call = yield from begin_dispatched(self._request)
         except LedgerError as error:
-            if error.code != "result_too_large":
-                raise
-            return (self.replayed(f"replay: {error.message}", None),)
-        if self.reenters:
-            self._run._entered[self._turn, self._call_id] = call if isinstance(call, Call) else begun
-        if isinstance(call, Receipt):
-            yield from claim_inner_calls(self._run, begun, self._style)
-            return (self._shown(call),)
-        call._stands_for = self._rule.tool
-        return call
+            if error.code == "result_too_large":
+                return (self.replayed(error.message, None),)
+            return (self._tell_or_raise(error),)
+        return (self._result_for(call),) if isinstance(call, Receipt) else call
 
-    def _earlier_entry(self) -> dict[str, Any] | None:
-        """The receipt of this very call, if this run has finished it: the model has not asked twice."""
-        earlier = self._run._entered.get((self._turn, self._call_id))
-        if not isinstance(earlier, Call):
-            return earlier
-        if earlier._success is None:
-            return None
-        when, outcome = earlier._success
-        notice = time.strftime(
-            "replay: this call succeeded at %Y-%m-%dT%H:%M:%SZ and was not run again", time.gmtime(when)
-        )
-        receipt = {"verdict": "replay", "status": "succeeded", "idempotency_key": earlier.idempotency_key}
-        return {**receipt, "notice": notice, **json.loads(f"{{{outcome}}}")}
+    def _tell_or_raise(self, error: LedgerError) -> R:
+        if (text := _text_for_model(error)) is None:
+            raise error
+        return self.not_run(text)
 
-    def _ask_once_a_turn(self) -> Flow[dict[str, Any]]:
-        """Asking again after a replay means a repeat, but only once the model has read that replay.
-
-        So identical calls in one reply share the first one's replay, or its warning.
-        """
-        turns, mine = self._run._turns, Latch()
-        first = turns.setdefault(self._turn, mine)
-        begun: dict[str, Any] = {} if first is mine else (yield first)
-        try:
-            begun = begun or (
-                yield from ask_to_begin(self._run, self._rule, self._args, call_id=self._call_id, style=self._style)
-            )
-        finally:
-            if first is mine:
-                told = begun.get("verdict") == "replay" or begun.get("reason") == "diverged"
-                shared = begun if told and self._style == "continue" else {}
-                if not shared:
-                    del turns[self._turn]
-                open_latches([(mine, shared)])
-        return begun
-
-    def _shown(self, receipt: Receipt) -> R:
+    def _result_for(self, receipt: Receipt) -> R:
         if receipt.status == "skipped":
-            return self.not_run(receipt.notice)
+            return self.not_run(receipt.notice or receipt.status)
         try:
             value = receipt.outcome()
         except ResultUnavailable as error:
@@ -127,25 +107,28 @@ class ModelCall(Generic[R]):
         except Exception as error:
             if receipt.status != "failed":
                 raise  # The control-flow exception with which it ended.
-            return self.not_run(f"{receipt.notice}\n{error.message if isinstance(error, Failed) else error}")
+            message = error.message if isinstance(error, Failed) else str(error)
+            return self.not_run(f"{receipt.notice}\n{message}" if receipt.notice else message)
         return self.replayed(receipt.notice, value)
 
-    def _finish(self, call: Call, result: R) -> Flow[None]:
-        failure = self.failure_in(result, call)
+    def _finish(self, execution: Execution, result: R) -> Flow[R]:
+        """Records the result, and gives what the model gets."""
+        failure = self.failure_in(result, execution)
         if failure is None:
-            forms = self.stored_forms(result)
-            return call._returned(next(filter(_has_form, forms), forms[-1]))
-        if call._swallowed is not None:
-            return call._raised(call._swallowed)
-        return call._finish("failed", '"error":' + dumps({"message": failure}))
+            values = self.values_to_store(result)
+            yield from execution.record_result(next(filter(is_serializable, values), values[-1]))
+            return result
+        yield from execution.record_error_result(failure)
+        # A framework's own wording of an error may leave out the way out.
+        text = _text_for_model(execution.tool_error)
+        return result if text is None else self.not_run(text)
 
 
-def _has_form(value: object) -> bool:
-    try:
-        encode(value)
-    except NoForm:
-        return False
-    return True
+def _text_for_model(error: BaseException | None) -> str | None:
+    """A model can act on a hold or a conflict, be it of its own call or of one inside that."""
+    if isinstance(error, Held):
+        return f"held by the ledger ({error.reason}): {error.message}"
+    return str(error) if isinstance(error, LedgerError) and error.code == "key_conflict" else None
 
 
 def with_notice(notice: str, value: object) -> str:

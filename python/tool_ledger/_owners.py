@@ -9,23 +9,24 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ._call import Call, Receipt
-from ._codec import encode
+from ._codec import encode, serializable_only
+from ._execution import Execution
 from ._flow import Flow
+from ._receipt import Receipt
+from ._run_state import RunState
 from .errors import UnstableValue
 
-if TYPE_CHECKING:
-    from ._run import Run
 
-
-def for_one_owner(beginning: Flow[Call | Receipt], run: Run, tool: str, owner: object) -> Flow[Call | Receipt]:
+def check_owner(
+    beginning: Flow[Execution | Receipt], run: RunState, tool: str, owner: object
+) -> Flow[Execution | Receipt]:
     call = yield from beginning
-    if call._effect == "once":
-        looks = _looks(owner)
-        first, first_looks = run._owners.setdefault(call.idempotency_key, (owner, looks))
-        if isinstance(call, Receipt) and first is not owner and first_looks != looks:
+    if call.effect == "once":
+        snapshot = _snapshot(owner)
+        first, first_snapshot = run.owners.setdefault(call.idempotency_key, (owner, snapshot))
+        if isinstance(call, Receipt) and first is not owner and first_snapshot != snapshot:
             message = f"{tool} was called with the same arguments on two objects that differ"
             hint = f"give {type(owner).__name__} a `__ledger_key__` method that returns what tells its objects apart"
             if inspect.isfunction(owner) or isinstance(owner, functools.partial):
@@ -34,7 +35,7 @@ def for_one_owner(beginning: Flow[Call | Receipt], run: Run, tool: str, owner: o
     return call
 
 
-def _looks(owner: Any) -> tuple[str, Any]:
+def _snapshot(owner: Any) -> tuple[str, Any]:
     held: dict[str, Any] = {}
     if isinstance(owner, functools.partial):
         held = {"args": owner.args, **owner.keywords}
@@ -47,6 +48,4 @@ def _looks(owner: Any) -> tuple[str, Any]:
         held = {name: getattr(owner, name, None) for name in names}
     if not held:
         return type(owner).__qualname__, {}
-    from ._tagged import storable
-
-    return type(owner).__qualname__, encode(storable(held, {}))
+    return type(owner).__qualname__, encode(serializable_only(held))

@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ._codec import NoForm, decode, dumps, encode
+from ._codec import decode, encode
+from ._json import NotSerializable, dumps
 
 
 class Happened:
@@ -22,6 +23,8 @@ class CutOffCall:
 
     def __init__(self, view: dict[str, Any]) -> None:
         self.idempotency_key: str = view["idempotency_key"]
+        #: The key that the attempt was given to pass on.
+        self.downstream_key: str = view["downstream_key"]
         self.job: str = view["job"]
         self.tool: str = view["tool"]
         self.attempt: int = view["attempt"]
@@ -37,8 +40,8 @@ Probe = Callable[[CutOffCall], Finding | Awaitable[Finding]]
 PROBES: dict[str, Probe] = {}
 
 
-class Asking:
-    """One probe's turn. Waiting for it gives the report for the ledger."""
+class ProbeStep:
+    """Waiting for it runs one probe, and gives the report for the ledger."""
 
     def __init__(self, need: dict[str, Any]) -> None:
         self._need = need
@@ -46,7 +49,7 @@ class Asking:
     def wait(self) -> dict[str, Any]:
         try:
             finding = self._ask()
-            return self._report(_complete(finding) if inspect.isawaitable(finding) else finding)
+            return self._report(_await_in_thread(finding) if inspect.isawaitable(finding) else finding)
         except Exception as error:
             return self._cannot_tell(error)
 
@@ -66,7 +69,7 @@ class Asking:
     def _report(self, finding: object) -> dict[str, Any]:
         output = ""
         if isinstance(finding, Happened):
-            with contextlib.suppress(NoForm):  # It happened all the same.
+            with contextlib.suppress(NotSerializable):  # It happened all the same.
                 output = dumps(encode(finding.result))
         elif not (finding is None or isinstance(finding, bool)):
             raise TypeError(f"a probe returns Happened(result), True, False or None, not a {type(finding).__name__}")
@@ -92,7 +95,7 @@ class Asking:
         return self._report(None)
 
 
-def _complete(awaitable: Awaitable[object]) -> object:
+def _await_in_thread(awaitable: Awaitable[object]) -> object:
     """In a thread of its own, since this one may be running an event loop."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ._codec import NoForm
+from ._json import NotSerializable
 
 # Cookies are secrets, and the others describe the body before it was decoded.
 _DROPPED_HEADERS = ("set-cookie", "content-encoding", "content-length", "transfer-encoding")
@@ -21,7 +21,7 @@ def parts_of(response: Any) -> dict[str, Any] | None:
         return None
     content = vars(response).get("_content")
     if not isinstance(content, bytes):
-        raise NoForm("the response is a stream that has not been read")
+        raise NotSerializable("the response is a stream that has not been read")
     request = vars(response).get("_request") or vars(response).get("request")
     try:
         body: str | bytes = content.decode()  # As text it can be searched and masked.
@@ -39,7 +39,7 @@ def parts_of(response: Any) -> dict[str, Any] | None:
 def rebuild(kind: Any, parts: dict[str, Any]) -> object:
     name = _library(kind)
     if name is None:
-        raise NoForm(f"{kind.__qualname__} is not a response")
+        raise NotSerializable(f"{kind.__qualname__} is not a response")
     library = sys.modules[name]
     content = parts["body"].encode() if isinstance(parts["body"], str) else parts["body"]
     if name != "requests":

@@ -1,15 +1,15 @@
-"""Operations as flows."""
+"""Sends operations to the sidecar, and runs the probes that they need."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from ._codec import NoForm, dumps, encode
 from ._flow import Flow
-from ._probes import Asking
+from ._json import dumps
+from ._probes import ProbeStep
 from ._sidecar import Request, Sidecar
-from .errors import UnstableValue, from_wire
+from .errors import from_wire
 
 
 def result_of(answer: dict[str, Any]) -> Any:
@@ -18,15 +18,11 @@ def result_of(answer: dict[str, Any]) -> Any:
     return answer["result"]
 
 
-def members(**given: object) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if value is not None}
-
-
-def ask(sidecar: Sidecar, method: str, params: dict[str, Any]) -> Flow[Any]:
+def send(sidecar: Sidecar, method: str, params: dict[str, Any]) -> Flow[Any]:
     return result_of((yield Request(sidecar, method, dumps(params))))
 
 
-def ask_with_probes(
+def send_with_probes(
     sidecar: Sidecar, method: str, params: str, probes: bool, abandon: Callable[[Request], None]
 ) -> Flow[Any]:
     """`params` lacks its closing brace. `abandon` gets a request that was sent, but whose caller has left."""
@@ -44,7 +40,7 @@ def ask_with_probes(
         if "result" in answer or not (needs := answer["error"]["data"].get("needs")):
             return result_of(answer)
         for need in needs:
-            reports.append((yield Asking(need["probe"])))
+            reports.append((yield ProbeStep(need["probe"])))
 
 
 def query(sidecar: Sidecar, filters: dict[str, Any], limit: int | None) -> Flow[list[dict[str, Any]]]:
@@ -53,17 +49,8 @@ def query(sidecar: Sidecar, filters: dict[str, Any], limit: int | None) -> Flow[
     cursor = None
     while limit is None or len(calls) < limit:
         rows = None if limit is None else min(limit - len(calls), 2**31)
-        page = yield from ask(sidecar, "call.query", {**filters, "limit": rows, "cursor": cursor})
+        page = yield from send(sidecar, "call.query", {**filters, "limit": rows, "cursor": cursor})
         calls += page["calls"]
         if not (cursor := page["next_cursor"]):
             break
     return calls
-
-
-def stored(what: str, value: object, *, identity: bool = False) -> Any:
-    try:
-        return encode(value, identity=identity)
-    except NoForm as cause:
-        hint = "use plain data, a dataclass or a Pydantic model"
-        hint += ", give its class a `__ledger_key__` method or, in a tool, list it in ignore_fields" if identity else ""
-        raise UnstableValue("invalid_params", f"{what} cannot be recorded: {cause}", hint) from None

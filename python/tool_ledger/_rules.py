@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
-from ._codec import NoForm, dumps, encode
+from ._codec import encode, encode_or_raise
+from ._json import NotSerializable, dumps
 from ._probes import PROBES, Probe
-from ._rpc import stored
 
 Effect = Literal["read", "idempotent", "write", "once"]
 OnInterrupt = Literal["rerun", "fail", "skip", "hold"]
@@ -21,6 +21,7 @@ class RuleOptions(TypedDict, total=False):
     ignore_fields: Sequence[str]
     secret_fields: Sequence[str]
     require: Sequence[str]
+    no_effect: str | Sequence[str]
     on_interrupt: OnInterrupt
     approval: bool
     probe: Probe
@@ -32,7 +33,7 @@ class Rule:
         self.tool = tool
         self.effect = options.get("effect")
         self.has_probe = options.get("probe") is not None
-        #: The form of each default, for calls whose arguments come from a model.
+        #: Each default, encoded, for calls whose arguments come from a model.
         self.defaults: dict[str, Any] = {}
         glob = "".join(f"[{letter}]" if letter in "*?[]" else letter for letter in tool)
         self.members: dict[str, Any] = {"tool": glob}
@@ -46,24 +47,28 @@ class Rule:
         # An effect alone needs no rule, which the sidecar would have to parse on every call.
         extra = {"rules": [self.members]} if self.members.keys() - {"tool", "effect"} else {"effect": self.effect}
         #: The members that each begin of this tool has, as JSON.
-        self.in_begin = dumps({"tool": tool, **extra})[1:-1]
+        self.begin_members = dumps({"tool": tool, **extra})[1:-1]
 
     def arguments(self, given: Mapping[str, Any]) -> str:
         """The JSON of arguments that come by name, as a model's do."""
         defaults = {name: form for name, form in self.defaults.items() if name not in given}
-        return dumps(forms_of(self.tool, given, self.members.get("ignore_fields", ()).__contains__) | defaults)
+        return dumps(encode_arguments(self.tool, given, self.members.get("ignore_fields", ()).__contains__) | defaults)
 
 
-def forms_of(tool: str, given: Mapping[str, Any], may_be_left_out: Callable[[str], bool]) -> dict[str, Any]:
-    """An argument that has no form is an error, unless it may be left out."""
+def encode_arguments(tool: str, given: Mapping[str, Any], may_be_left_out: Callable[[str], bool]) -> dict[str, Any]:
+    """An argument that cannot be encoded is an error, unless it may be left out."""
     forms = {}
     for name, value in given.items():
         try:
             forms[name] = encode(value, identity=True)
-        except NoForm:
+        except NotSerializable:
             if not may_be_left_out(name):
-                stored(f"the argument `{name}` of {tool}", value, identity=True)
+                encode_or_raise(f"the argument `{name}` of {tool}", value, identity=True)
     return forms
+
+
+def _is_list_of_str(value: object) -> bool:
+    return isinstance(value, list | tuple | set | frozenset) and all(isinstance(item, str) for item in value)
 
 
 def _checked(tool: str, name: str, value: Any) -> Any:
@@ -75,10 +80,14 @@ def _checked(tool: str, name: str, value: Any) -> Any:
         fits, expected, value = callable(value), "a function", f"python:{tool}"
     elif name == "approval":
         fits, expected = isinstance(value, bool), "True or False"
+    elif name == "no_effect":
+        value = [value] if isinstance(value, str) else value
+        fits, expected = _is_list_of_str(value), "a glob or a list of globs"
+        value = sorted(value) if fits else value
     elif name == "settle_s":
         fits, expected = isinstance(value, int | float) and value >= 0, "a number of seconds"
     else:
-        fits = isinstance(value, list | tuple | set | frozenset) and all(isinstance(item, str) for item in value)
+        fits = _is_list_of_str(value)
         value = sorted(value) if fits else value
     if not fits:
         raise ValueError(f"`{name}` of tool {tool} must be {expected}")

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import collections
-import contextlib
 import os
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar, copy_context
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from . import _signals
-from ._begin import begin
-from ._call import Call, Receipt, perform, perform_async, release, skip
-from ._codec import NoForm, decode, valid_text
-from ._flow import Flow, Latch, drive, drive_async
-from ._rpc import ask, members, stored
+from ._client import Action, Client, Decider, TranscriptFormat
+from ._codec import decode, encode_or_raise
+from ._execution import CallRequest, Execution, begin_dispatched, invoke, perform, perform_async
+from ._flow import Flow, run_flow, run_flow_async
+from ._json import NotSerializable, valid_text, without_none
+from ._observed import group_members, message_of
+from ._receipt import CallResult, Receipt
+from ._rpc import send
 from ._rules import rule_for
-from ._sidecar import Request, Sidecar
-from ._start import RunOptions, settled, start
-from .errors import Held, LedgerError, NoRun, Refused
-
-if TYPE_CHECKING:
-    from ._ledger import Action, Ledger
+from ._run_state import RunState
+from ._start import RunOptions, start, wait_for_probes
+from .errors import Held, LedgerError, Refused
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -34,15 +32,17 @@ active: ContextVar[Run | None] = ContextVar("tool_ledger.run", default=None)
 
 
 class Run:
-    """Starts when its `with` or `async with` block is entered, and ends as the block does."""
+    """Starts when its `with` or `async with` block is entered, and ends as the block does.
 
-    def __init__(self, ledger: Ledger, job: str, options: RunOptions, joins: str | None = None) -> None:
+    Each method that waits for the ledger has an async form, with `a` before its name.
+    """
+
+    def __init__(self, ledger: Client, job: str, options: RunOptions, joins: str | None = None) -> None:
         if unknown := options.keys() - RunOptions.__optional_keys__:
             raise TypeError(f"run() has no option `{min(unknown)}`")
         if joins is not None and not (joins.isascii() and joins.replace("-", "").isalnum()):
             raise ValueError(f"{joins!r} is not a run's id")
-        self.ledger, self.job = ledger, job
-        self.run_id = joins or ""
+        self.ledger = ledger
         self.previous_run_id: str | None = None
         self.provider_session_id: str | None = None
         self.retry_count = 0
@@ -51,39 +51,31 @@ class Run:
         #: The state of the checkpoint that it started from.
         self.state: Any = None
         self._options = options
-        self._connection: Sidecar | None = None
-        #: The process that started it. None for a joined run, and once it has ended.
-        self._owner: int | None = None
-        self._thread = threading.get_ident()
+        self._state = RunState(self, ledger, job, joins)
         self._outer: Run | None = None
-        self._signal: str | None = None
-        #: Begins whose callers were cancelled, and the calls that those left owed.
-        self._abandoned: collections.deque[Request] = collections.deque()
-        self._unwanted: set[str] = set()
-        #: Calls that a framework paused, and will come back to.
-        self._paused: set[str] = set()
-        self._style = "replay"
-        #: Whether earlier runs may have left calls, and those of them that other tools made.
-        self._may_inherit = joins is not None
-        self._inner_calls: dict[str | None, list[dict[str, Any]]] | None = None
-        self._origins: dict[str, str] = {}
-        self._owners: dict[str, tuple[object, object]] = {}
-        #: For the adapters: the answers that the calls of one model reply share, and each call entered.
-        self._turns: dict[object, Latch] = {}
-        self._entered: dict[object, Call | dict[str, Any]] = {}
+
+    @property
+    def job(self) -> str:
+        return self._state.job
+
+    @property
+    def run_id(self) -> str:
+        """Empty until it has started."""
+        return self._state.run_id
 
     def __enter__(self) -> Run:
-        return drive(self._enter())
+        return run_flow(self._enter())
 
     async def __aenter__(self) -> Run:
-        return await drive_async(self._enter())
+        return await run_flow_async(self._enter())
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        drive(self._exit(error))
+        run_flow(self._exit(error))
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        await drive_async(self._exit(error))
+        await run_flow_async(self._exit(error))
 
+    @overload
     def call(
         self,
         tool: str,
@@ -92,11 +84,41 @@ class Run:
         *,
         call_id: str | None = None,
         key: str | None = None,
-    ) -> T:
-        """Records `function(**args)`, for a loop that dispatches a model's calls by name."""
-        result: T = perform(self._dispatch(tool, args, call_id, key), lambda: function(**args))
-        return result
+        origin: str | None = None,
+        detailed: Literal[False] = False,
+    ) -> T: ...
+    @overload
+    def call(
+        self,
+        tool: str,
+        function: Callable[..., T],
+        args: Mapping[str, Any],
+        *,
+        call_id: str | None = None,
+        key: str | None = None,
+        origin: str | None = None,
+        detailed: Literal[True],
+    ) -> CallResult[T]: ...
+    def call(
+        self,
+        tool: str,
+        function: Callable[..., T],
+        args: Mapping[str, Any],
+        *,
+        call_id: str | None = None,
+        key: str | None = None,
+        origin: str | None = None,
+        detailed: bool = False,
+    ) -> Any:
+        """Records `function(**args)`, for a loop that dispatches a model's calls by name.
 
+        `origin` is `REPLY/CALL`: a name for the model's reply that no other reply has, and the call's id.
+        With `detailed`, it returns a `CallResult`, which says whether the value is a replay.
+        """
+        beginning = self._begin(tool, args, call_id, key, origin)
+        return perform(beginning, lambda: invoke(function, (), args), detailed)
+
+    @overload
     async def acall(
         self,
         tool: str,
@@ -105,9 +127,34 @@ class Run:
         *,
         call_id: str | None = None,
         key: str | None = None,
-    ) -> T:
-        result: T = await perform_async(self._dispatch(tool, args, call_id, key), lambda: function(**args))
-        return result
+        origin: str | None = None,
+        detailed: Literal[False] = False,
+    ) -> T: ...
+    @overload
+    async def acall(
+        self,
+        tool: str,
+        function: Callable[..., Awaitable[T]],
+        args: Mapping[str, Any],
+        *,
+        call_id: str | None = None,
+        key: str | None = None,
+        origin: str | None = None,
+        detailed: Literal[True],
+    ) -> CallResult[T]: ...
+    async def acall(
+        self,
+        tool: str,
+        function: Callable[..., Awaitable[T]],
+        args: Mapping[str, Any],
+        *,
+        call_id: str | None = None,
+        key: str | None = None,
+        origin: str | None = None,
+        detailed: bool = False,
+    ) -> Any:
+        beginning = self._begin(tool, args, call_id, key, origin)
+        return await perform_async(beginning, lambda: invoke(function, (), args), detailed)
 
     def bind(self, function: Callable[P, T]) -> Callable[P, T]:
         """`function`, with its tools in this run whichever thread calls it."""
@@ -119,179 +166,161 @@ class Run:
         self, state: object, *, label: str | None = None, outputs: Iterable[str | os.PathLike[str]] = ()
     ) -> str:
         """Stores `state`, which must reflect every call made so far. Returns the checkpoint's id."""
-        return drive(self._checkpoint(state, label, outputs))
+        return run_flow(self._checkpoint(state, label, outputs))
 
     async def acheckpoint(
         self, state: object, *, label: str | None = None, outputs: Iterable[str | os.PathLike[str]] = ()
     ) -> str:
-        return await drive_async(self._checkpoint(state, label, outputs))
+        return await run_flow_async(self._checkpoint(state, label, outputs))
 
     def update(self, *, provider_session_id: str | None = None, trace_id: str | None = None) -> None:
         """Stores ids as soon as they are known."""
-        view = drive(self._ask("run.update", provider_session_id=provider_session_id, trace_id=trace_id))
-        self.provider_session_id = view["provider_session_id"]
+        run_flow(self._update(provider_session_id, trace_id))
+
+    async def aupdate(self, *, provider_session_id: str | None = None, trace_id: str | None = None) -> None:
+        await run_flow_async(self._update(provider_session_id, trace_id))
 
     def packet(self, *, max_chars: int | None = None) -> str:
         return self.ledger.packet(self.job, max_chars=max_chars)
 
+    async def apacket(self, *, max_chars: int | None = None) -> str:
+        return await self.ledger.apacket(self.job, max_chars=max_chars)
+
     def query(self, **filters: Any) -> list[dict[str, Any]]:
         return self.ledger.query(job=self.job, **filters)
 
-    def resolve(self, idempotency_key: str, action: Action, reason: str, *, result: object = None) -> dict[str, Any]:
-        return self.ledger.resolve(idempotency_key, action, reason, result=result)
+    async def aquery(self, **filters: Any) -> list[dict[str, Any]]:
+        return await self.ledger.aquery(job=self.job, **filters)
 
-    def repair(self, messages: Sequence[Any], format: Literal["anthropic", "openai"]) -> list[Any]:
+    def resolve(
+        self, idempotency_key: str, action: Action, reason: str, *, result: object = None, by: Decider | None = None
+    ) -> dict[str, Any]:
+        return self.ledger.resolve(idempotency_key, action, reason, result=result, by=by)
+
+    async def aresolve(
+        self, idempotency_key: str, action: Action, reason: str, *, result: object = None, by: Decider | None = None
+    ) -> dict[str, Any]:
+        return await self.ledger.aresolve(idempotency_key, action, reason, result=result, by=by)
+
+    def repair(self, messages: Sequence[Any], format: TranscriptFormat) -> list[Any]:
         return self.ledger.repair(self.job, messages, format)
+
+    async def arepair(self, messages: Sequence[Any], format: TranscriptFormat) -> list[Any]:
+        return await self.ledger.arepair(self.job, messages, format)
 
     def succeed(self, summary: str | None = None, *, skip_owed: bool = False) -> None:
         """Ends the run now. It is refused, with the run still live, while a call is unfinished."""
-        drive(self._succeed(summary=summary, skip_owed=skip_owed))
+        run_flow(self._succeed(summary=summary, skip_owed=skip_owed))
+
+    async def asucceed(self, summary: str | None = None, *, skip_owed: bool = False) -> None:
+        await run_flow_async(self._succeed(summary=summary, skip_owed=skip_owed))
 
     def fail(self, message: str, *, retryable: bool | None = None) -> None:
-        drive(self._fail(message, retryable))
+        run_flow(self._fail(message, retryable))
+
+    async def afail(self, message: str, *, retryable: bool | None = None) -> None:
+        await run_flow_async(self._fail(message, retryable))
 
     def interrupt(self, reason: str | None = None, *, state: object = None) -> None:
         """Pauses the run. With `state`, that is its last checkpoint."""
-        drive(self._end("run.interrupt", reason=reason, state=stored("the state", state)))
+        run_flow(self._interrupt(reason, state))
 
-    def _is_mine(self) -> bool:
-        return self._owner == os.getpid()
+    async def ainterrupt(self, reason: str | None = None, *, state: object = None) -> None:
+        await run_flow_async(self._interrupt(reason, state))
 
-    def _sidecar(self) -> Sidecar:
-        """Its own, even once that is dead: the run died with it. A forked child needs another."""
-        if not self.run_id:
-            raise NoRun("no_run", f"the run of {self.job} has not started", "use it in a `with` block")
-        if self._connection is None or self._connection.inherited:
-            self._abandoned.clear()
-            self._connection = self.ledger._sidecar()
-        return self._connection
-
-    def _ask(self, method: str, **params: object) -> Flow[Any]:
-        return ask(self._sidecar(), method, members(run_id=self.run_id, **params))
-
-    def _dispatch(
-        self, tool: str, args: Mapping[str, Any], call_id: str | None, key: str | None
-    ) -> Flow[Call | Receipt]:
+    def _begin(
+        self, tool: str, args: Mapping[str, Any], call_id: str | None, key: str | None, origin: str | None
+    ) -> Flow[Execution | Receipt]:
         rule = rule_for(tool)
-        call = yield from begin(self, rule, rule.arguments(args), key, call_id)
-        if isinstance(call, Call):
-            call._stands_for = tool
-        return call
+        request = CallRequest(self._state, rule, rule.arguments(args), key=key, call_id=call_id, origin=origin)
+        return begin_dispatched(request)
 
     def _checkpoint(self, state: object, label: str | None, outputs: Iterable[str | os.PathLike[str]]) -> Flow[str]:
         paths = [os.path.abspath(path) for path in outputs]
-        params = {"run_id": self.run_id, "state": stored("the state", state), "label": label, "outputs": paths}
-        return str((yield from ask(self._sidecar(), "run.checkpoint", params))["checkpoint_id"])
+        params = {"run_id": self.run_id, "state": encode_or_raise("the state", state), "label": label, "outputs": paths}
+        return str((yield from send(self._state.sidecar(), "run.checkpoint", params))["checkpoint_id"])
+
+    def _update(self, provider_session_id: str | None, trace_id: str | None) -> Flow[None]:
+        view = yield from self._state.send("run.update", provider_session_id=provider_session_id, trace_id=trace_id)
+        self.provider_session_id = view["provider_session_id"]
 
     def _enter(self) -> Flow[Run]:
-        if self._connection is not None:
+        state = self._state
+        if state.connection is not None:
             raise LedgerError("invalid_params", "this run has been entered before", "call run() again for a new one")
-        if self.run_id:
-            started = yield from self._ask("run.update")
-            self.job = started["job"]
+        if state.run_id:
+            started = yield from state.send("run.update")
+            state.job = started["job"]
         else:
             sidecar = self.ledger._sidecar()
             started = yield from start(sidecar, self.job, self._options)
-            self._connection, self._owner, self.run_id = sidecar, os.getpid(), started["run_id"]
-        self.previous_run_id, self.retry_count = started["previous_run_id"], started["retry_count"]
+            state.connection = sidecar
+            state.owner_pid = os.getpid()
+            state.run_id = started["run_id"]
+        self.previous_run_id = started["previous_run_id"]
+        self.retry_count = started["retry_count"]
         self.provider_session_id = started["provider_session_id"]
-        self._style, self._may_inherit = started["style"], self.previous_run_id is not None
-        self._thread, self._outer = threading.get_ident(), active.get()
+        self._outer = active.get()
+        state.thread = threading.get_ident()
         active.set(self)
-        _signals.watch(self)
+        _signals.watch(state)
         try:
             if checkpoint := started.get("checkpoint"):
                 self.state = _state_in(checkpoint)
-            self.decisions = yield from settled(self._sidecar(), self.run_id, started.get("decisions", []))
+            self.decisions = yield from wait_for_probes(state.sidecar(), self.run_id, started.get("decisions", []))
         except BaseException as error:
             yield from self._exit(error)
             raise
         return self
 
-    def _catch_up(self) -> Flow[None]:
-        """Before a begin: gives back what was cleared to execute for callers that had left."""
-        yield from self._release_abandoned()
-        if self._signal:
-            raise Refused(
-                "run_not_live", f"the run was interrupted by {self._signal}", f"run job {self.job} again to go on"
-            )
-
-    def _release_abandoned(self) -> Flow[None]:
-        while True:
-            try:
-                request = self._abandoned.popleft()
-            except IndexError:
-                return
-            try:
-                begun = (yield request).get("result", {})
-            except BaseException:
-                self._abandoned.append(request)
-                raise
-            if begun.get("verdict") == "execute":
-                self._unwanted.add(begun["idempotency_key"])
-                yield from release(self, begun["idempotency_key"], "not started: its caller was cancelled first")
-
     def _exit(self, error: BaseException | None) -> Flow[None]:
         try:
-            if self._is_mine():
-                yield from self._conclude(error)
+            if self._state.is_owned():
+                yield from self._end_block(error)
         except LedgerError:
             # What went wrong in the block matters more than that the ledger could not be told.
             if error is None or isinstance(error, SystemExit):
                 raise
         finally:
             active.set(self._outer)
-            _signals.forget(self)
+            _signals.forget(self._state)
 
-    def _conclude(self, error: BaseException | None) -> Flow[None]:
-        finished = error is None or (isinstance(error, SystemExit) and not error.code)
-        if self._signal or (finished and self._paused):
-            yield from self._end("run.interrupt", reason=self._signal or "paused by the agent's framework")
-        elif error is None or finished:
-            try:
-                yield from self._succeed()
-            except Refused as refusal:
-                if refusal.code == "unreconciled":
-                    yield from self._end("run.interrupt", reason=refusal.message[:_MAX_REASON_CHARS])
-                raise
+    def _end_block(self, error: BaseException | None) -> Flow[None]:
+        state = self._state
+        # After a signal, even `sys.exit(0)` leaves work undone.
+        if state.stopping or (state.signal and error is not None and not isinstance(error, Exception)):
+            yield from self._interrupt(state.signal)
+        elif error is None or (isinstance(error, SystemExit) and not error.code):
+            ended = yield from self._succeed(if_unfinished="interrupt")
+            # A framework's pause is no error: the program has been told, and will come back.
+            if ended["status"] != "succeeded" and not state.paused:
+                raise Refused("unreconciled", ended["summary"])
         elif _is_pause(error):
-            reason = f"held: {error.reason}" if isinstance(error, Held) else type(error).__name__
-            yield from self._end("run.interrupt", reason=reason)
+            yield from self._interrupt(f"held: {error.reason}" if isinstance(error, Held) else type(error).__name__)
         else:
-            from ._endings import message_of
-
             yield from self._fail(f"{type(error).__name__}: {message_of(error)}", None)
 
-    def _succeed(self, **params: object) -> Flow[None]:
-        yield from self._release_abandoned()
-        while self._unwanted:
-            with contextlib.suppress(LedgerError):  # Whoever decided it first has the say.
-                yield from skip(self, self._unwanted.pop(), "never started, and the run went on without it")
-        yield from self._end("run.end", status="succeeded", **params)
+    def _succeed(self, **params: object) -> Flow[Any]:
+        return self._state.end("run.end", status="succeeded", **params)
 
-    def _fail(self, message: str, retryable: bool | None) -> Flow[None]:
-        failure = members(message=valid_text(message, _MAX_REASON_CHARS), retryable=retryable)
-        return self._end("run.end", status="failed", failure={"class": "execution", **failure})
+    def _fail(self, message: str, retryable: bool | None) -> Flow[Any]:
+        failure = without_none(message=valid_text(message, _MAX_REASON_CHARS), retryable=retryable)
+        return self._state.end("run.end", status="failed", failure={"class": "execution", **failure})
 
-    def _end(self, method: str, **params: object) -> Flow[None]:
-        try:
-            yield from self._release_abandoned()
-        finally:
-            # Also when cancelled again, as a cancel scope does on every wait: else the job would stay locked.
-            yield from self._ask(method, **params)
-        self._owner = None
+    def _interrupt(self, reason: str | None, state: object = None) -> Flow[Any]:
+        return self._state.end("run.interrupt", reason=reason, state=encode_or_raise("the state", state))
 
 
 def _is_pause(error: BaseException) -> bool:
     """A hold, a cancellation or a signal, as opposed to a failure."""
-    if type(error).__name__.endswith("ExceptionGroup"):
-        return all(map(_is_pause, getattr(error, "exceptions", ())))
+    if members := group_members(error):
+        return all(map(_is_pause, members))
     return isinstance(error, Held) or not isinstance(error, Exception | SystemExit)
 
 
 def _state_in(checkpoint: dict[str, Any]) -> Any:
     try:
         return decode(checkpoint["state"])
-    except NoForm as cause:
+    except NotSerializable as cause:
         message = f"the state of checkpoint {checkpoint['checkpoint_id']} cannot be given back: {cause}"
         raise LedgerError("inconsistent", message, 'restore its classes, or use resume_from="start"') from None

@@ -1,6 +1,6 @@
 """One `ledger rpc` process, shared by all threads and event loops.
 
-A lone caller reads its own answer, which saves a thread switch on every request. Otherwise a pump
+A lone caller reads its own answer, which saves a thread switch on every request. Otherwise a reader
 thread reads for all. A signal handler can raise, or send a request of its own, between any two
 steps here, so each step is atomic or safe to repeat.
 """
@@ -11,6 +11,7 @@ import contextlib
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -26,13 +27,13 @@ _READ_SIZE = (2**16,)
 _ID_START = len(b'{"jsonrpc":"2.0","id":')
 _EXIT_WAIT_S = 10
 # Stands for the answer of a sidecar that has ended.
-_GONE = b""
+_EOF = b""
 
 _parse = json.JSONDecoder().raw_decode
 
 _running: set[Sidecar] = set()
 #: Held while a sidecar starts, so that no fork copies pipes that are not yet in `_running`.
-starting = threading.RLock()
+spawn_lock = threading.RLock()
 
 
 def find_binary() -> str:
@@ -80,13 +81,13 @@ class Request(Latch):
 
     async def wait_async(self) -> dict[str, Any]:
         self._sidecar.send(self)
-        self._sidecar.pump()
+        self._sidecar.wake_reader()
         await super().wait_async()
         return self._answer()
 
     def _answer(self) -> dict[str, Any]:
         if not self.value:
-            raise self._sidecar.death()
+            raise self._sidecar.exit_error()
         answer: dict[str, Any] = _parse(self.value.decode())[0]
         return answer
 
@@ -102,9 +103,12 @@ class Sidecar:
         self._writing, self._reading = threading.RLock(), threading.RLock()
         self._readers = 0
         self._wakes: SimpleQueue[bool] = SimpleQueue()
-        self._pumps = itertools.count()
+        self._reader_starts = itertools.count()
         command = [find_binary(), "rpc"]
-        with starting:
+        with spawn_lock:
+            # systemd sends SIGTERM to every process of a service. The sidecar inherits this mask, so it
+            # outlives that and serves the program while it drains. It exits when its input closes.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
             try:
                 # In its own session, Ctrl-C and a signal to the group leave it alive to record them.
                 self._process = subprocess.Popen(
@@ -118,6 +122,8 @@ class Sidecar:
                 )
             except OSError as cause:
                 raise SidecarError("unavailable", f"{command[0]} could not be started: {cause}") from cause
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             assert self._process.stdin and self._process.stdout
             self._input, self._output = self._process.stdin, self._process.stdout
             _running.add(self)
@@ -140,17 +146,17 @@ class Sidecar:
                     rest = memoryview(rest)[request.written[-1] :]
         except BaseException as error:
             if request.sent:
-                self.pump()
+                self.wake_reader()
                 raise
             self._waiting.pop(request.number, None)
             if not (isinstance(error, BrokenPipeError) or self._input.closed):
                 raise
-            request.value = _GONE
+            request.value = _EOF
 
     def read_for(self, request: Request) -> bool:
-        """Reads until it is answered; or says False, if the pump will."""
+        """Reads until it is answered; or says False, if the reader thread will."""
         if not self._reading.acquire(blocking=False):
-            self.pump()
+            self.wake_reader()
             return False
         interrupted_readers = self._readers
         try:
@@ -164,11 +170,11 @@ class Sidecar:
             self._readers = interrupted_readers
             self._reading.release()
             if request.value is None:
-                self.pump()
+                self.wake_reader()
         return True
 
-    def pump(self) -> None:
-        if next(self._pumps) == 0:
+    def wake_reader(self) -> None:
+        if next(self._reader_starts) == 0:
             threading.Thread(target=self._keep_reading, name="tool-ledger", daemon=True).start()
         if self._wakes.empty():
             self._wakes.put(True)
@@ -184,9 +190,9 @@ class Sidecar:
         """Reads more, unless an interrupted reader has left whole lines, and hands them out."""
         chunks, waiting = self._chunks, self._waiting
         last = chunks[-1:]
-        if last == [_GONE] or self._output.closed:
+        if last == [_EOF] or self._output.closed:
             self.ended = True
-            self._hand_out([(request, _GONE) for request in list(waiting.values())])
+            self._deliver([(request, _EOF) for request in list(waiting.values())])
             return
         if not (last and last[0].endswith(b"\n")):
             chunks.extend(map(self._output.read, _READ_SIZE))
@@ -196,15 +202,15 @@ class Sidecar:
             for line in b"".join(chunks).splitlines():
                 if request := waiting.get(line[_ID_START : line.find(b",", _ID_START)]):
                     answers.append((request, line))
-            self._hand_out(answers)
+            self._deliver(answers)
             chunks.clear()
 
-    def _hand_out(self, answers: list[tuple[Request, bytes]]) -> None:
+    def _deliver(self, answers: list[tuple[Request, bytes]]) -> None:
         open_latches(answers)
         for request, _ in answers:
             self._waiting.pop(request.number, None)
 
-    def death(self) -> SidecarError:
+    def exit_error(self) -> SidecarError:
         how = "was closed" if self._input.closed else "has died"
         with contextlib.suppress(subprocess.TimeoutExpired):
             status = self._process.wait(1)
@@ -221,7 +227,7 @@ class Sidecar:
         # Its end closes the pipe; `wait` alone would poll.
         if self._reading.acquire(timeout=_EXIT_WAIT_S):
             try:
-                while self._chunks[-1:] != [_GONE]:
+                while self._chunks[-1:] != [_EOF]:
                     self._receive()
                 self._output.close()
                 self._receive()
@@ -231,7 +237,7 @@ class Sidecar:
         self._wakes.put(True)
         _running.discard(self)
 
-    def let_go(self) -> None:
+    def detach_after_fork(self) -> None:
         """In a forked child: the sidecar must see the end of its input when the parent dies."""
         self.ended = self.inherited = True
         self._input.close()
@@ -241,9 +247,9 @@ class Sidecar:
 
 
 def _after_fork_in_child() -> None:
-    starting._at_fork_reinit()  # type: ignore[attr-defined]
+    spawn_lock._at_fork_reinit()  # type: ignore[attr-defined]
     while _running:
-        _running.pop().let_go()
+        _running.pop().detach_after_fork()
 
 
-os.register_at_fork(before=starting.acquire, after_in_parent=starting.release, after_in_child=_after_fork_in_child)
+os.register_at_fork(before=spawn_lock.acquire, after_in_parent=spawn_lock.release, after_in_child=_after_fork_in_child)

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM interrupt the open runs, and then do what they would have done."""
+"""Ctrl-C and SIGTERM do what they would have done, and interrupt the open runs if that ends the program."""
 
 from __future__ import annotations
 
@@ -8,15 +8,14 @@ import os
 import signal
 import threading
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ._flow import run_flow
+from ._run_state import RunState
 from .errors import LedgerError
 
-if TYPE_CHECKING:
-    from ._run import Run
-
 #: The runs that are open, with those of a parent that forked.
-open_runs: list[Run] = []
+open_runs: list[RunState] = []
 
 
 class _Handler:
@@ -24,31 +23,42 @@ class _Handler:
         self.replaced = replaced
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        for run in open_runs:
-            # Only marked: a run that unwinds can still record its outcomes and a last checkpoint.
-            run._signal = run._signal or signal.Signals(number).name
-        if callable(self.replaced):
-            atexit.register(_interrupt_marked)
+        runs = list(open_runs)
+        for run in runs:
+            run.signal = run.signal or signal.Signals(number).name
+        if not callable(self.replaced):
+            _stop(runs)
+            signal.signal(number, signal.SIG_DFL)
+            _interrupt_signalled()
+            signal.raise_signal(number)
+            os._exit(128 + number)  # Process 1 of a container outlives that.
+        atexit.register(_interrupt_signalled)
+        try:
+            # A handler that returns, as a server's does, lets the work under way finish.
             self.replaced(number, frame)
-            return
-        signal.signal(number, signal.SIG_DFL)
-        _interrupt_marked()
-        signal.raise_signal(number)
-        os._exit(128 + number)  # Process 1 of a container outlives that.
+        except BaseException:
+            _stop(runs)
+            raise
 
 
-def _interrupt_marked() -> None:
+def _stop(runs: list[RunState]) -> None:
+    # Only marked: a run that unwinds can still record its outcomes and a last checkpoint.
+    for run in runs:
+        run.stopping = True
+
+
+def _interrupt_signalled() -> None:
     for run in list(open_runs):
-        if run._signal and run._is_mine():
+        if run.signal and run.is_owned():
             with contextlib.suppress(LedgerError):
-                run.interrupt(run._signal)
+                run_flow(run.end("run.interrupt", reason=run.signal))
 
 
 def _in_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
-def watch(run: Run) -> None:
+def watch(run: RunState) -> None:
     open_runs.append(run)
     if _in_main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -57,7 +67,7 @@ def watch(run: Run) -> None:
                 signal.signal(number, _Handler(handler))
 
 
-def forget(run: Run) -> None:
+def forget(run: RunState) -> None:
     with contextlib.suppress(ValueError):
         open_runs.remove(run)
     if not open_runs and _in_main_thread():

@@ -1,4 +1,4 @@
-"""The forms of values that JSON lacks: `{"$py": kind, …}`.
+"""The JSON of values that JSON lacks: `{"$py": kind, …}`.
 
 A record's fields stand beside the tag, so that `key_fields`, `secret_fields` and `require` reach them.
 """
@@ -24,19 +24,23 @@ import zoneinfo
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import _classes, _codec, _responses
-from ._codec import TAG, NoForm
+from . import _classes, _responses
+from ._json import TAG, NotSerializable
 
 CLASS = "$class"
 
+#: The codec passes its own functions in, for the values inside a tagged one.
+Encoder = Callable[[Any, bool], Any]
+Decoder = Callable[[Any, dict[str, type]], Any]
 
-def _moment(value: datetime.datetime | datetime.time) -> Any:
+
+def _encode_time(value: datetime.datetime | datetime.time) -> Any:
     zone = value.tzinfo.key if isinstance(value.tzinfo, zoneinfo.ZoneInfo) else None
     kind: Any = datetime.datetime if isinstance(value, datetime.datetime) else datetime.time
     return [kind.isoformat(value), zone, value.fold] if zone or value.fold else kind.isoformat(value)
 
 
-def _read_moment(kind: Any) -> Callable[[Any], object]:
+def _time_decoder(kind: Any) -> Callable[[Any], object]:
     def read(form: Any) -> object:
         text, zone, fold = (form, None, 0) if isinstance(form, str) else form
         moment = kind.fromisoformat(text).replace(fold=fold)
@@ -45,7 +49,7 @@ def _read_moment(kind: Any) -> Callable[[Any], object]:
     return read
 
 
-def _bytes_form(value: Any) -> str | dict[str, str]:
+def _encode_bytes(value: Any) -> str | dict[str, str]:
     """As text where they are that, so that a search finds it and its secrets are masked."""
     try:
         return {"text": bytes(value).decode()}
@@ -53,13 +57,17 @@ def _bytes_form(value: Any) -> str | dict[str, str]:
         return base64.b64encode(bytes(value)).decode()
 
 
-def _read_bytes(form: str | dict[str, str]) -> bytes:
+def _decode_bytes(form: str | dict[str, str]) -> bytes:
     return form["text"].encode() if isinstance(form, dict) else base64.b64decode(form)
 
 
-def _counting(value: collections.defaultdict[Any, Any]) -> list[Any]:
+def _encode_defaultdict(value: collections.defaultdict[Any, Any]) -> list[Any]:
     factory = value.default_factory
     return [next((name for name, kind in _FACTORIES.items() if kind is factory), None), dict(value)]
+
+
+def _decode_defaultdict(parts: list[Any]) -> object:
+    return collections.defaultdict(_FACTORIES.get(parts[0]), parts[1])
 
 
 _FACTORIES: dict[str | None, Any] = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
@@ -69,11 +77,11 @@ _KINDS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "tuple": (tuple, list, tuple),
     "set": (set, list, set),
     "frozenset": (frozenset, list, frozenset),
-    "bytes": ((bytes, memoryview), _bytes_form, _read_bytes),
-    "bytearray": (bytearray, _bytes_form, lambda form: bytearray(_read_bytes(form))),
-    "datetime": (datetime.datetime, _moment, _read_moment(datetime.datetime)),
+    "bytes": ((bytes, memoryview), _encode_bytes, _decode_bytes),
+    "bytearray": (bytearray, _encode_bytes, lambda form: bytearray(_decode_bytes(form))),
+    "datetime": (datetime.datetime, _encode_time, _time_decoder(datetime.datetime)),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
-    "time": (datetime.time, _moment, _read_moment(datetime.time)),
+    "time": (datetime.time, _encode_time, _time_decoder(datetime.time)),
     "timedelta": (datetime.timedelta, lambda v: [v.days, v.seconds, v.microseconds], lambda v: datetime.timedelta(*v)),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
     "fraction": (fractions.Fraction, lambda v: [v.numerator, v.denominator], lambda v: fractions.Fraction(*v)),
@@ -89,7 +97,11 @@ _KINDS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "deque": (collections.deque, lambda v: [list(v), v.maxlen], lambda v: collections.deque(*v)),
     "ordered": (collections.OrderedDict, lambda v: dict(v.items()), collections.OrderedDict),
     "counter": (collections.Counter, dict, collections.Counter),
-    "defaultdict": (collections.defaultdict, _counting, lambda v: collections.defaultdict(_FACTORIES.get(v[0]), v[1])),
+    "defaultdict": (
+        collections.defaultdict,
+        _encode_defaultdict,
+        _decode_defaultdict,
+    ),
     "namespace": (types.SimpleNamespace, vars, lambda v: types.SimpleNamespace(**v)),
 }
 _READERS: dict[str, Callable[[Any], Any]] = {
@@ -124,37 +136,37 @@ def _without_trailing_zeros(value: decimal.Decimal) -> decimal.Decimal:
     return value.normalize(exact) if value.is_finite() else value
 
 
-def to_json(value: Any, identity: bool) -> Any:
+def to_json(value: Any, identity: bool, encode: Encoder) -> Any:
     kind = type(value)
     if hasattr(kind, "__ledger_key__") and identity:
-        return _codec.to_json(value.__ledger_key__(), identity)
-    if (parts := _parts(value, identity)) is not None:
+        return encode(value.__ledger_key__(), identity)
+    if (parts := _parts(value, identity, encode)) is not None:
         tag, members = parts
         # A module's name depends on how the program was started, so it is no part of an identity.
         name = kind.__qualname__ if identity else _classes.name_of(kind)
-        return {TAG: tag, CLASS: name, **{field: _codec.to_json(item, identity) for field, item in members.items()}}
+        return {TAG: tag, CLASS: name, **{field: encode(item, identity) for field, item in members.items()}}
     if identity and isinstance(value, decimal.Decimal):
         value = _without_trailing_zeros(value)
     for tag, (base, simplify, _) in _KINDS.items():
         if isinstance(value, base) and not (identity and isinstance(value, dict)):
-            form = _codec.to_json(simplify(value), identity)
-            return {TAG: tag, "value": sorted(form, key=_order) if tag in ("set", "frozenset") else form}
+            form = encode(simplify(value), identity)
+            return {TAG: tag, "value": sorted(form, key=_sort_key) if tag in ("set", "frozenset") else form}
     if kind is dict:
         # A name stays a member's name, by which a secret is known.
         items = [{name: item} if type(name) is str and name != TAG else [name, item] for name, item in value.items()]
-        pairs = _codec.to_json(items, identity)
-        return {TAG: "dict", "value": sorted(pairs, key=_order) if identity else pairs}
+        pairs = encode(items, identity)
+        return {TAG: "dict", "value": sorted(pairs, key=_sort_key) if identity else pairs}
     for base, convert in _BASES.items():
         if isinstance(value, base):
-            return _codec.to_json(convert(value), identity)
-    raise NoForm(f"a {kind.__module__}.{kind.__qualname__} has no stable form")
+            return encode(convert(value), identity)
+    raise NotSerializable(f"a {kind.__module__}.{kind.__qualname__} has no stable form")
 
 
-def _order(form: Any) -> str:
+def _sort_key(form: Any) -> str:
     return json.dumps(form, sort_keys=True)
 
 
-def _parts(value: Any, identity: bool) -> tuple[str, dict[str, Any]] | None:
+def _parts(value: Any, identity: bool, encode: Encoder) -> tuple[str, dict[str, Any]] | None:
     """The tag and members of a value that needs its own class to be rebuilt."""
     kind = type(value)
     if isinstance(value, enum.Enum):
@@ -170,7 +182,10 @@ def _parts(value: Any, identity: bool) -> tuple[str, dict[str, Any]] | None:
         declared = dataclasses.fields(value) if dataclasses.is_dataclass(kind) else getattr(kind, "__attrs_attrs__", ())
         names = kind._fields if isinstance(value, tuple) else [field.name for field in declared]
         fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
-        return "record", fields if identity else {**storable(getattr(value, "__dict__", {}), fields), **fields}
+        if identity:
+            return "record", fields
+        undeclared = {name: item for name, item in getattr(value, "__dict__", {}).items() if name not in fields}
+        return "record", {**serializable_only(undeclared, encode), **fields}
     if method := _unwrapper(kind):
         inner = getattr(value, method)()
         if method == "__str__":
@@ -182,20 +197,20 @@ def _parts(value: Any, identity: bool) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
-def storable(attributes: dict[str, Any], but: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of an object's attributes that have a form."""
+def serializable_only(attributes: Mapping[str, Any], encode: Encoder) -> dict[str, Any]:
+    """Leaves out dunder names, and values that cannot be encoded."""
     kept = {}
     for name, item in attributes.items():
-        with contextlib.suppress(NoForm):
-            if name not in but and not name.startswith("__"):
-                _codec.encode(item)
+        with contextlib.suppress(Exception):
+            if not name.startswith("__"):
+                encode(item, False)
                 kept[name] = item
     return kept
 
 
-def from_json(data: dict[str, Any], classes: dict[str, type]) -> Any:
+def from_json(data: dict[str, Any], classes: dict[str, type], decode: Decoder) -> Any:
     tag = data[TAG]
-    members = {name: _codec.from_json(item, classes) for name, item in data.items() if name not in (TAG, CLASS)}
+    members = {name: decode(item, classes) for name, item in data.items() if name not in (TAG, CLASS)}
     if CLASS not in data:
         return _READERS[tag](members["value"])
     name = data[CLASS]
@@ -214,7 +229,7 @@ def from_json(data: dict[str, Any], classes: dict[str, type]) -> Any:
         return kind(*members.values())
     if tag == "response":
         return _responses.rebuild(kind, members)
-    raise NoForm(f"{name} is no longer a {tag}")
+    raise NotSerializable(f"{name} is no longer a {tag}")
 
 
 def _model(kind: Any, members: dict[str, Any]) -> object:

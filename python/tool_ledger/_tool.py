@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from ._arguments import Arguments
-from ._begin import begin
-from ._call import Call, Receipt, executing, perform, perform_async
-from ._codec import dumps
-from ._flow import Flow
-from ._ledger import current_run
-from ._owners import for_one_owner
+from ._current import current_run
+from ._execution import CallRequest, Execution, begin, executing, invoke, perform, perform_async
+from ._flow import Flow, run_flow, run_flow_async
+from ._json import dumps
+from ._owners import check_owner
+from ._receipt import Receipt
 from ._rules import RuleOptions, declare
 from .errors import LedgerError
 
@@ -66,50 +66,61 @@ class _Tool:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{name} is a generator, whose work has no one end to record; return a list")
         self._function, self._key = function, key
-        self._origin = f"{getattr(function, '__module__', '')}.{qualified}"
+        self._qualified_name = f"{getattr(function, '__module__', '')}.{qualified}"
         self._arguments = Arguments(name, function, options)
         self._rule = declare(name, options)
         self._rule.defaults = self._arguments.defaults
 
     def wrapper(self) -> Callable[..., Any]:
         function = self._function
+        name = self._rule.tool
 
         def recorded(*args: Any, **kwargs: Any) -> Any:
-            if (call := self._begun_by_dispatcher()) is None:
+            if (execution := self._begun_by_dispatcher()) is None:
                 return perform(self._begin(args, kwargs), lambda: function(*args, **kwargs))
+            if self._key:
+                with execution.delegating():
+                    return perform(self._begin(args, kwargs), lambda: function(*args, **kwargs))
+            if receipt := run_flow(execution.enter_body()):
+                return receipt.outcome()
             try:
-                return function(*args, **kwargs)
+                return invoke(function, args, kwargs)
             except BaseException as error:
-                call._body_raised(self._rule.tool, error)
+                execution.body_raised(name, error)
                 raise
 
         async def recorded_async(*args: Any, **kwargs: Any) -> Any:
-            if (call := self._begun_by_dispatcher()) is None:
+            if (execution := self._begun_by_dispatcher()) is None:
                 return await perform_async(self._begin(args, kwargs), lambda: function(*args, **kwargs))
+            if self._key:
+                with execution.delegating():
+                    return await perform_async(self._begin(args, kwargs), lambda: function(*args, **kwargs))
+            if receipt := await run_flow_async(execution.enter_body()):
+                return receipt.outcome()
             try:
-                return await function(*args, **kwargs)
+                return await invoke(function, args, kwargs)
             except BaseException as error:
-                call._body_raised(self._rule.tool, error)
+                execution.body_raised(name, error)
                 raise
 
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         return functools.wraps(function)(recorded_async if is_async else recorded)
 
-    def _begun_by_dispatcher(self) -> Call | None:
-        call = executing.get()
-        return call if call and not self._key and call._may_run_body(self._rule.tool) else None
+    def _begun_by_dispatcher(self) -> Execution | None:
+        """The call that an adapter or `run.call` has begun for this tool. Only a keyed tool needs another."""
+        execution = executing.get()
+        if execution and execution.dispatched_tool == self._rule.tool:
+            return execution
+        return None
 
-    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flow[Call | Receipt]:
+    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flow[Execution | Receipt]:
         name = self._rule.tool
-        run = current_run(name)
-        if (other := run._origins.setdefault(name, self._origin)) != self._origin:
-            message = f"{other} and {self._origin} are both named {name}, so one could get the other's receipt"
+        run = current_run(name)._state
+        if (other := run.functions.setdefault(name, self._qualified_name)) != self._qualified_name:
+            message = f"{other} and {self._qualified_name} are both named {name}, so one could get the other's receipt"
             raise LedgerError("invalid_params", message, "give one of them another name: @tool(name=…)")
-        forms, receiver = self._arguments.of(args, kwargs)
-        key = self._key(*args, **kwargs) if self._key else None
-        beginning = begin(run, self._rule, dumps(forms), key)
-        return (
-            beginning
-            if self._key
-            else for_one_owner(beginning, run, name, self._function if receiver is None else receiver)
-        )
+        encoded, receiver = self._arguments.of(args, kwargs)
+        if self._key:
+            return begin(CallRequest(run, self._rule, dumps(encoded), key=self._key(*args, **kwargs)))
+        beginning = begin(CallRequest(run, self._rule, dumps(encoded)))
+        return check_owner(beginning, run, name, self._function if receiver is None else receiver)

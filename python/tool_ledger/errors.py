@@ -45,7 +45,7 @@ class ResultUnavailable(LedgerError):
 
 
 class UnstableValue(LedgerError, TypeError):
-    """An argument, a config or a state has no form that another process would give it too."""
+    """An argument, a config or a state cannot be encoded in a way that another process would repeat."""
 
 
 class NoRun(LedgerError):
@@ -58,6 +58,13 @@ class SidecarError(LedgerError):
 
 class InDoubt(Exception):
     """Raise this from a tool that cannot tell whether it took effect."""
+
+
+class NoEffect(Exception):
+    """Raise this from a tool that knows that it changed nothing, so that the call may be made again.
+
+    It speaks only for that tool. For a recorded tool around it, it is an exception like any other.
+    """
 
 
 def from_wire(fault: dict[str, Any]) -> LedgerError:

@@ -11,18 +11,20 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+from uuid import UUID
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, ToolException
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.tools import BaseTool
 from langchain_core.tracers.context import register_configure_hook
 from langgraph import prebuilt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from ._call import Call, current_call, executing
-from ._model_call import ModelCall, with_notice
+from ._execution import Execution
+from ._model_call import ModelCall, digest, unique_name, with_notice
+from ._observed import functions_in_traceback
 
 __all__ = ["LedgerMiddleware", "ToolNode"]
 
@@ -32,67 +34,121 @@ AsyncHandler = Callable[[ToolCallRequest], Awaitable[Result]]
 
 
 class _ErrorWatch(BaseCallbackHandler):
-    """With `handle_tool_errors`, a timeout comes back as a message like any other failure's."""
+    """Sees the tool's exception, which LangGraph may turn into a message."""
 
     run_inline = True
 
-    def __init__(self) -> None:
-        self._call = current_call()
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        #: LangChain's runs of the tool and of the tools that it is invoking, outermost first.
+        self._running: list[UUID] = []
 
-    def on_tool_error(self, error: BaseException, **_: Any) -> None:
-        self._call._swallowed = error
+    def on_tool_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        self._running.append(run_id)
+
+    def on_tool_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        self._running = [other for other in self._running if other != run_id]
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if self._running[:1] == [run_id]:
+            self._report(error)
+        self.on_tool_end(run_id=run_id)
+
+    def on_handled_error(self, error: BaseException) -> None:
+        if len(self._running) == 1:
+            self._report(error)
+
+    def _report(self, error: BaseException) -> None:
+        # The body can raise a ValidationError too, so only the place shows that the arguments were rejected.
+        rejected = functions_in_traceback(error)[1:2] == ["_to_args_and_kwargs"]
+        self._execution.saw_error(error, never_started=rejected)
 
 
-_watch: ContextVar[BaseCallbackHandler | None] = ContextVar("tool_ledger.langchain", default=None)
+_watch: ContextVar[Any] = ContextVar("tool_ledger.langchain", default=None)
 register_configure_hook(_watch, inheritable=False)
 
 
 class _ErrorHandler:
-    """Stands in for a tool's `handle_tool_error`, which swallows a `ToolException` before any callback sees it."""
+    """Stands in for a tool's own error handling, which swallows the exception before any callback sees it."""
 
-    def __init__(self, handling: bool | str | Callable[[ToolException], Any]) -> None:
+    def __init__(self, handling: bool | str | Callable[[Any], Any], default: Callable[[Exception], Any]) -> None:
         self._handling = handling
+        self._default = default
 
-    def __call__(self, error: ToolException) -> Any:
-        if call := executing.get():
-            call._swallowed = error
+    def __call__(self, error: Exception) -> Any:
+        if watch := _watch.get():
+            watch.on_handled_error(error)
         if callable(self._handling):
             return self._handling(error)
-        if isinstance(self._handling, str):
-            return self._handling
-        return error.args[0] if error.args else "Tool execution error"
+        return self._handling if isinstance(self._handling, str) else self._default(error)
+
+
+#: A tool's options for handling errors, and what LangChain answers when they are `True`.
+_HANDLING_OPTIONS: dict[str, Callable[[Exception], Any]] = {
+    "handle_tool_error": lambda error: error.args[0] if error.args else "Tool execution error",
+    "handle_validation_error": lambda _: "Tool input validation error",
+}
 
 
 @contextmanager
-def _watching(tool: BaseTool | None) -> Iterator[None]:
-    # On the tool itself: a copy would lose what the tool keeps in its fields.
-    if tool and tool.handle_tool_error and not isinstance(tool.handle_tool_error, _ErrorHandler):
-        tool.handle_tool_error = _ErrorHandler(tool.handle_tool_error)
-    token = _watch.set(_ErrorWatch())
+def _watching(tool: BaseTool | None, execution: Execution) -> Iterator[None]:
+    for option, default in _HANDLING_OPTIONS.items():
+        handling = getattr(tool, option, None)
+        if handling and not isinstance(handling, _ErrorHandler):
+            # On the tool itself: a copy would lose what the tool keeps in its fields.
+            setattr(tool, option, _ErrorHandler(handling, default))
+    token = _watch.set(_ErrorWatch(execution))
     try:
         yield
     finally:
         _watch.reset(token)
 
 
+def _reply_name(request: ToolCallRequest) -> str:
+    step = request.runtime.execution_info
+    if step is None:
+        return unique_name()
+    messages = _conversation(request.state, request.tool_call["id"]) if step.thread_id else []
+    if not messages or not messages[-1].id:
+        # The step is the same when a node is retried, and new whenever the graph is invoked.
+        return digest(step.checkpoint_id)
+    # A thread can come back to a reply from another checkpoint, as it does after `update_state`.
+    subgraph = step.checkpoint_ns.rpartition("|")[0]
+    return digest(step.thread_id, subgraph, messages[-1].id, [(message.type, message.text) for message in messages])
+
+
+def _conversation(state: Any, call_id: str | None) -> list[BaseMessage]:
+    """The messages up to the latest reply, if that made this call. A graph may keep them under any key."""
+    values = state.values() if isinstance(state, dict) else getattr(state, "__dict__", {"": state}).values()
+    for value in values:
+        messages = [item for item in value if isinstance(item, BaseMessage)] if isinstance(value, list) else []
+        while messages and not isinstance(messages[-1], AIMessage):
+            messages.pop()
+        if messages and any(call["id"] == call_id for call in getattr(messages[-1], "tool_calls", ())):
+            return messages
+    return []
+
+
 class _Call(ModelCall[Result]):
     def __init__(self, request: ToolCallRequest) -> None:
-        self._asked = asked = request.tool_call
-        metadata = request.runtime.config.get("metadata", {})
-        checkpoint = getattr(request.runtime.execution_info, "checkpoint_id", None)
-        self.reenters = checkpoint is not None
-        step = (checkpoint, metadata.get("langgraph_step")) if self.reenters else object()
-        super().__init__(asked["name"], asked["args"], asked["id"], step)
+        self._tool_call = call = request.tool_call
+        self._is_unknown = request.tool is None
+        super().__init__(call["name"], call["args"], call["id"], _reply_name(request))
 
-    def stored_forms(self, result: Result) -> list[object]:
+    def values_to_store(self, result: Result) -> list[object]:
         if not isinstance(result, ToolMessage):
             return [result]
         return [result.content] if result.artifact is None else [result, result.content]
 
-    def failure_in(self, result: Result, call: Call) -> str | None:
-        return result.text if isinstance(result, ToolMessage) and result.status == "error" else None
+    def failure_in(self, result: Result, execution: Execution) -> str | None:
+        if not (isinstance(result, ToolMessage) and result.status == "error"):
+            return None
+        # A wrapper further in may have supplied the tool that the node does not know.
+        if self._is_unknown and execution.tool_error is None and "is not a valid tool" in result.text:
+            execution.never_started = True
+        return result.text
 
-    def replayed(self, notice: str, value: Any) -> Result:
+    def replayed(self, notice: str | None, value: Any) -> Result:
         parts = value if isinstance(value, list) else [value]
         if not any(isinstance(part, ToolMessage | Command) for part in parts):
             value = self._message(value if isinstance(value, str | list) else "" if value is None else str(value))
@@ -103,18 +159,17 @@ class _Call(ModelCall[Result]):
         return self._message(text, status="error")
 
     def _message(self, content: Any, **more: Any) -> ToolMessage:
-        return ToolMessage(content, name=self._asked["name"], tool_call_id=self._asked["id"], **more)
+        return ToolMessage(content, name=self._tool_call["name"], tool_call_id=self._tool_call["id"], **more)
 
-    def _readdressed(self, notice: str, value: Any) -> Any:
+    def _readdressed(self, notice: str | None, value: Any) -> Any:
         """The stored result, with its tool messages answering this call."""
         if isinstance(value, ToolMessage):
             content: Any = value.content
-            content = (
-                [{"type": "text", "text": notice}, *content]
-                if isinstance(content, list)
-                else with_notice(notice, content or None)
-            )
-            return value.model_copy(update={"content": content, "tool_call_id": self._asked["id"], "id": None})
+            if notice and isinstance(content, list):
+                content = [{"type": "text", "text": notice}, *content]
+            elif notice:
+                content = with_notice(notice, content or None)
+            return value.model_copy(update={"content": content, "tool_call_id": self._tool_call["id"], "id": None})
         if isinstance(value, Command) and value.graph is None:
             return dataclasses.replace(value, update=self._readdressed(notice, value.update))
         if isinstance(value, dict):
@@ -125,16 +180,16 @@ class _Call(ModelCall[Result]):
 
 
 def _record(request: ToolCallRequest, handler: Handler) -> Result:
-    def body() -> Result:
-        with _watching(request.tool):
+    def body(execution: Execution) -> Result:
+        with _watching(request.tool, execution):
             return handler(request)
 
     return _Call(request).perform(body)
 
 
 async def _record_async(request: ToolCallRequest, handler: AsyncHandler) -> Result:
-    async def body() -> Result:
-        with _watching(request.tool):
+    async def body(execution: Execution) -> Result:
+        with _watching(request.tool, execution):
             return await handler(request)
 
     return await _Call(request).perform_async(body)

@@ -3,7 +3,7 @@ source "$(dirname "$0")/../lib.sh"
 need_rust
 command -v git >/dev/null || apt_install git
 python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' || leave_out "the Python suite needs Python 3.10 or later"
-python_env python maturin==1.17.3 mypy==2.5.0 pytest==9.2.0 httpx==0.29.0 requests==2.34.2 tzdata \
+python_env python maturin==1.17.3 mypy==2.5.0 pytest==9.2.0 httpx==0.29.0 requests==2.34.2 uvicorn==0.58.0 tzdata \
     langchain==1.7.1 langgraph==1.3.6 langgraph-checkpoint-sqlite==3.2.0 openai-agents==0.30.0 pydantic-ai-slim==2.85.0
 unset LEDGER_BIN PYTHONPATH
 # Unoptimised and in the shared folder, so that the dependencies are compiled only once.

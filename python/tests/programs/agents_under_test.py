@@ -20,8 +20,14 @@ def send(name: str) -> str:
         return reply.read().decode()
 
 
-def new_id():
+def new_id(index):
+    """`index` is the call's place in its reply, which is all that some providers give."""
     return f"call_{uuid.uuid4().hex}"
+
+
+def calls_in(reply):
+    """The arguments and id of each. A dict stands for the whole arguments."""
+    return [(name if isinstance(name, dict) else {"name": name}, new_id(index)) for index, name in enumerate(reply)]
 
 
 def chat_model(replies):
@@ -32,7 +38,7 @@ def chat_model(replies):
         def bind_tools(self, tools, **_):
             return self
 
-    calls = [[{"name": "send", "args": {"name": name}, "id": new_id()} for name in reply] for reply in replies]
+    calls = [[{"name": "send", "args": args, "id": id} for args, id in calls_in(reply)] for reply in replies]
     return Model(messages=iter([*(AIMessage("", tool_calls=each) for each in calls), AIMessage("done")]))
 
 
@@ -82,7 +88,7 @@ def openai_agent(replies, tool=send, **options):
     from agents.testing import ScriptedModel, assistant_message, function_call
     from tool_ledger.openai_agents import with_ledger
 
-    steps = [[function_call("send", {"name": name}, call_id=new_id()) for name in reply] for reply in replies]
+    steps = [[function_call("send", args, call_id=id) for args, id in calls_in(reply)] for reply in replies]
     model = ScriptedModel([*steps, [assistant_message("done")]])
     return with_ledger(Agent(name="mailer", model=model, tools=[function_tool(tool, **options)]))
 
@@ -103,7 +109,7 @@ def pydantic_agent(replies, tool=send, **options):
     from pydantic_ai.models.function import FunctionModel
     from tool_ledger.pydantic_ai import LedgerCapability
 
-    steps = [[ToolCallPart("send", {"name": name}, new_id()) for name in reply] for reply in replies]
+    steps = [[ToolCallPart("send", args, id) for args, id in calls_in(reply)] for reply in replies]
     script = iter([*steps, [TextPart("done")]])
     model = FunctionModel(lambda *_: ModelResponse(next(script)))
     return Agent(model, tools=[tool], capabilities=[LedgerCapability()], **options)

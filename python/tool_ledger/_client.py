@@ -1,0 +1,113 @@
+"""A ledger's sidecar, and the operations that need no run."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ._codec import encode_or_raise
+from ._flow import Flow, run_flow, run_flow_async
+from ._json import without_none
+from ._rpc import query, send
+from ._sidecar import Sidecar, spawn_lock
+
+Action = Literal["adopt", "rerun", "fail", "skip", "approve", "deny", "same", "invalidate"]
+Decider = Literal["person", "model", "adapter"]
+TranscriptFormat = Literal["anthropic", "openai"]
+Location = str | os.PathLike[str]
+
+
+class Client:
+    """The part of `Ledger` that a run uses. Each method has an async form, with `a` before its name."""
+
+    def __init__(self, db: Location | None = None, *, policy: Location | None = None, token: str | None = None) -> None:
+        # In the environment, a password in a URL stays out of the process list.
+        given = without_none(LEDGER_DB=db, LEDGER_POLICY=policy, LEDGER_TOKEN=token)
+        self._environment = {**os.environ, **{name: os.fspath(value) for name, value in given.items()}}
+        self._folder = os.getcwd()
+        self._current: Sidecar | None = None
+
+    def close(self) -> None:
+        """Ends its sidecar, as the program's exit does. A run that is still open counts as crashed."""
+        if self._current:
+            self._current.close()
+
+    async def aclose(self) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.close)
+
+    def request(self, method: str, **params: Any) -> Any:
+        """Any operation, with plain JSON values."""
+        return run_flow(send(self._sidecar(), method, params))
+
+    async def arequest(self, method: str, **params: Any) -> Any:
+        return await run_flow_async(send(self._sidecar(), method, params))
+
+    def job(self, job: str) -> dict[str, Any]:
+        """Its status, runs, counts and decisions."""
+        return dict(self.request("job.get", job=job))
+
+    async def ajob(self, job: str) -> dict[str, Any]:
+        return dict(await self.arequest("job.get", job=job))
+
+    def packet(self, job: str, *, max_chars: int | None = None) -> str:
+        """Markdown that tells a model where the job stands and what to do first."""
+        return str(self.request("job.packet", job=job, max_chars=max_chars)["markdown"])
+
+    async def apacket(self, job: str, *, max_chars: int | None = None) -> str:
+        return str((await self.arequest("job.packet", job=job, max_chars=max_chars))["markdown"])
+
+    def query(self, *, limit: int | None = None, **filters: Any) -> list[dict[str, Any]]:
+        """The calls that pass the filters of `call.query`, from all its pages. Masked unless `reveal=True`."""
+        return run_flow(query(self._sidecar(), filters, limit))
+
+    async def aquery(self, *, limit: int | None = None, **filters: Any) -> list[dict[str, Any]]:
+        return await run_flow_async(query(self._sidecar(), filters, limit))
+
+    def resolve(
+        self, idempotency_key: str, action: Action, reason: str, *, result: object = None, by: Decider | None = None
+    ) -> dict[str, Any]:
+        """Records a decision about a call, by default as a person's. With `adopt`, its replay returns `result`."""
+        return run_flow(self._resolve(idempotency_key, action, reason, result, by))
+
+    async def aresolve(
+        self, idempotency_key: str, action: Action, reason: str, *, result: object = None, by: Decider | None = None
+    ) -> dict[str, Any]:
+        return await run_flow_async(self._resolve(idempotency_key, action, reason, result, by))
+
+    def repair(self, job: str, messages: Sequence[Any], format: TranscriptFormat) -> list[Any]:
+        """The messages as plain data, with one result for each tool call that a crash left without."""
+        return run_flow(self._repair(job, messages, format))
+
+    async def arepair(self, job: str, messages: Sequence[Any], format: TranscriptFormat) -> list[Any]:
+        return await run_flow_async(self._repair(job, messages, format))
+
+    def _resolve(
+        self, key: str, action: Action, reason: str, result: object, by: Decider | None
+    ) -> Flow[dict[str, Any]]:
+        encoded = encode_or_raise("the result", result)
+        params = without_none(idempotency_key=key, action=action, reason=reason, result=encoded, by=by)
+        return dict((yield from send(self._sidecar(), "call.resolve", params)))
+
+    def _repair(self, job: str, messages: Sequence[Any], format: TranscriptFormat) -> Flow[list[Any]]:
+        params = {"job": job, "format": format, "messages": _plain(messages)}
+        return list((yield from send(self._sidecar(), "transcript.repair", params))["messages"])
+
+    def _sidecar(self) -> Sidecar:
+        with spawn_lock:
+            if self._current is None or not self._current.is_alive():
+                self._current = Sidecar(self._folder, self._environment)
+                weakref.finalize(self, self._current.close)
+            return self._current
+
+
+def _plain(value: Any) -> Any:
+    """The providers' SDKs keep messages and blocks as Pydantic models."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
