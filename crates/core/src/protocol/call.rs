@@ -196,7 +196,7 @@ pub struct CallFinish {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed: Option<Observed>,
     /// Whether whoever asked for the call has this outcome. By default it has, unless the finish is late.
-    /// It may be sent again to correct that.
+    /// It may be sent again to correct that. For a stopped command, `true` says that its caller knows of the stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivered: Option<bool>,
     /// Defaults to this run's latest.

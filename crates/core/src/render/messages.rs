@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::describe;
 use super::text::{code, listed};
-use crate::model::{Call, CallState, CallStatus, CallView, FailureKind, Key, Style, Time};
+use crate::model::{Call, CallState, CallStatus, CallView, FailureKind, Key, Style, Time, is_default};
 use crate::policy::shell::quote;
 use crate::protocol::Role;
 
@@ -24,11 +24,14 @@ pub struct Audience {
     /// The tool that settles calls, for a reader who has no shell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolve_tool: Option<String>,
+    /// The reader is a model with a shell, so the commands that it may run say that a model decides.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_model: bool,
 }
 
 impl Default for Audience {
     fn default() -> Self {
-        Self { command: "ledger".to_owned(), resolve_tool: None }
+        Self { command: "ledger".to_owned(), resolve_tool: None, is_model: false }
     }
 }
 
@@ -72,7 +75,13 @@ impl Audience {
     }
 
     pub fn resolve(&self, key: &Key, action: &str) -> String {
-        format!("{} resolve {} {action} --reason 'why'", self.command, key.short())
+        format!("{} resolve {} {action}{} --reason 'why'", self.command, key.short(), self.decider_option(action))
+    }
+
+    /// What only a person may decide is spelled out for a person.
+    fn decider_option(&self, action: &str) -> &'static str {
+        let needs_a_person = action.parse().is_ok_and(|action| !Role::Agent.may_decide(action));
+        if self.is_model && !needs_a_person { " --by model" } else { "" }
     }
 
     /// The exact words that make that decision about the call.
@@ -85,8 +94,9 @@ impl Audience {
                 format!(r#"{tool} {{"idempotency_key": "{key}", "action": "{action}", "reason": "{reason}"{result}}}"#)
             }
             None => format!(
-                "{} resolve {key} {action}{} --reason '{reason}'",
+                "{} resolve {key} {action}{}{} --reason '{reason}'",
                 self.command,
+                self.decider_option(action),
                 if stdout { " --stdout ''" } else { "" }
             ),
         }

@@ -1,5 +1,6 @@
 //! Everything that people and models read: packets, summaries and messages, with text made safe.
 
+pub mod conversation;
 pub mod describe;
 pub mod mask;
 pub mod messages;

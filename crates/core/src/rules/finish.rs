@@ -1,6 +1,6 @@
 //! What a finish does to its call.
 
-use crate::model::{Action, Call, CallStatus, DecisionRule, Ending, Judgement, Proof, Ruling, RunNo};
+use crate::model::{Action, Call, CallStatus, DecisionRule, DoubtCause, Ending, Judgement, Mark, Proof, Ruling, RunNo};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Consequence {
@@ -44,6 +44,17 @@ pub fn consequence(call: &Call, report: &Report) -> Consequence {
         Ending::Failed if report.judgement == Judgement::Failed(Proof::Unproven) => Consequence::Kept,
         Ending::Failed if latest && !call.status().is_finished() => Consequence::Settles(Action::Fail),
         Ending::Failed | Ending::InDoubt => Consequence::Kept,
+    }
+}
+
+/// What a run knows of a call once its caller has the outcome.
+///
+/// A caller that knows of a stop, as of its own server in the background, needs no hold or warning to learn of it.
+pub fn marks_of_delivery(call: &Call) -> &'static [Mark] {
+    match call.state.doubt() {
+        Some(doubt) if doubt.cause == DoubtCause::Stopped => &[Mark::ToldOfStop, Mark::Warned],
+        _ if call.status().is_finished() => &[Mark::Seen],
+        _ => &[],
     }
 }
 

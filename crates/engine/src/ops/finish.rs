@@ -36,7 +36,7 @@ pub(super) fn call_finish(op: &CallFinish, tx: &mut Transaction) -> Result<Finis
         if consequence != Consequence::Nothing {
             record(op, open, &mut call, run, &report, consequence)?;
         }
-        if let Some(delivered) = op.delivered.filter(|_| attempt == call.attempt && call.status().is_finished()) {
+        if let Some(delivered) = op.delivered.filter(|_| attempt == call.attempt) {
             note_delivery(open, &mut call, delivered)?;
         }
         Ok(Finished::from(&call))
@@ -55,7 +55,10 @@ fn judgement(op: &CallFinish, open: &mut OpenJob, call: &Call) -> Result<Judgeme
 
 fn note_delivery(open: &mut OpenJob, call: &mut Call, delivered: bool) -> Result<()> {
     if delivered {
-        return open.mark(call, &[Mark::Seen]);
+        return open.mark(call, finish::marks_of_delivery(call));
+    }
+    if !call.status().is_finished() {
+        return Ok(());
     }
     call.marks.erase(Mark::Seen);
     open.store.require_sync();
