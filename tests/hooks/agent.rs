@@ -12,7 +12,9 @@ pub const PAY: &str = "pay --to ana >> payments";
 pub const MAIL: &str = "mail ana";
 pub const PACKET: &str = "# Resume packet";
 pub const DOUBT: &str = "may or may not have taken effect";
-pub const RECEIPT: &str = "replay: this call already succeeded";
+pub const STOPPED: &str = "was interrupted or timed out";
+pub const WARNING: &str = "it may repeat one that you have lost track of";
+pub const RECEIPT: &str = "replay: this call succeeded";
 
 /// As the harnesses do, it starts each hook through `sh -c`.
 const SCRIPT: &str = r#"while read -r line; do
@@ -147,6 +149,39 @@ impl Agent {
 
     pub fn succeed(&mut self, call: &Value) {
         assert_eq!(self.send(self.either("PostToolUse", "AfterTool"), call.clone()), Value::Null);
+    }
+
+    /// Codex's record of how the call ended.
+    pub fn complete_item(&self, call: &Value, item: Value) {
+        let item = merged(item, json!({ "id": call["tool_use_id"] }));
+        self.space.write("transcript", json!({ "payload": { "type": "item_completed", "item": item } }).to_string());
+    }
+
+    /// What the hook adds to the call's outcome for the model.
+    pub fn after(&mut self, name: &str, call: &Value, outcome: Value) -> Option<String> {
+        self.send(name, merged(call.clone(), outcome))["hookSpecificOutput"]["additionalContext"]
+            .as_str()
+            .map(Into::into)
+    }
+
+    pub fn exit_with(&mut self, call: &Value, code: i64, output: &str) -> Option<String> {
+        match self.harness {
+            "claude" => {
+                self.after("PostToolUseFailure", call, json!({ "error": format!("Exit code {code}\n{output}") }))
+            }
+            "codex" => {
+                self.complete_item(call, json!({ "status": "failed", "exit_code": code, "aggregated_output": output }));
+                self.after("PostToolUse", call, json!({ "tool_response": output }))
+            }
+            _ => {
+                let content = format!("Output: {output}\nExit Code: {code}\nProcess Group PGID: 5");
+                self.after(
+                    "AfterTool",
+                    call,
+                    json!({ "tool_response": { "llmContent": content, "returnDisplay": output } }),
+                )
+            }
+        }
     }
 
     #[track_caller]

@@ -25,6 +25,7 @@ fn a_write_in_doubt_is_denied_with_a_command_that_settles_it() {
         let settling = agent.begin(command);
         agent.space.sh(command).exits(0);
         agent.succeed(&settling);
+        assert_eq!(agent.column("decision")[0]["decider"], "model");
         agent.run(PAY);
         assert_eq!((agent.stop(), agent.column("attempt")), (None, vec![json!(2)]));
         agent.exit();
@@ -119,9 +120,10 @@ fn a_reworded_write_is_warned_of_once_and_another_folder_is_another_call() {
     agent.begin(PAY);
     agent.resume();
     let elsewhere = merged(agent.shell(MAIL), json!({ "cwd": agent.space.path("sub") }));
+    assert!(agent.before(&elsewhere).unwrap().contains(WARNING));
     agent.allow(elsewhere);
     assert_eq!(agent.column("args")[2]["cwd"], "sub");
-    agent.denied("pay --to=ana", "may repeat");
+    agent.denied("pay --to=ana", WARNING);
     agent.run("pay --to=ana");
 }
 
@@ -267,6 +269,7 @@ fn a_description_tells_calls_of_other_tools_apart() {
     agent.allow(first.clone());
     agent.succeed(&first);
     agent.resume();
+    assert!(agent.before(&second).unwrap().contains(WARNING));
     agent.allow(second);
     assert!(agent.before(&first).unwrap().contains(RECEIPT));
 }
@@ -278,8 +281,19 @@ fn an_exit_by_signal_during_background_work_is_a_crash() {
         let call = merged(agent.shell(PAY), json!({ "agent_id": in_subagent.then_some("a1") }));
         agent.allow(call.clone());
         agent.send(if in_subagent { "PostToolUse" } else { "PostToolUse.background" }, call);
+        agent.send("Stop", json!({ "background_tasks": [{}] }));
         agent.send("SessionEnd", json!({ "reason": "other" }));
         assert!(agent.resume().unwrap().contains(PACKET));
         agent.denied(PAY, why);
     }
+}
+
+#[test]
+fn a_build_that_was_stopped_before_a_crash_is_skipped_by_the_hook() {
+    let mut agent = Agent::start("claude");
+    agent.begin("cargo test");
+    agent.prompt();
+    assert!(!agent.resume().unwrap().contains("still owed"));
+    let decision = &agent.column("decision")[0];
+    assert_eq!((&decision["action"], &decision["decider"]), (&json!("skip"), &json!("adapter")));
 }

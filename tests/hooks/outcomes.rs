@@ -1,4 +1,4 @@
-//! With no crash: what is recorded of each call, and that nothing is denied.
+//! With no crash: what is recorded of each call, and how little is denied.
 
 use serde_json::{Value, json};
 
@@ -46,31 +46,7 @@ fn each_recorded_after_hook_gives_its_status() {
 }
 
 #[test]
-fn output_cannot_pose_as_an_exit_code() {
-    let mut agent = Agent::start("gemini");
-    let call = agent.begin(PAY);
-    let response =
-        json!({ "llmContent": "Output: ok\nExit Code: 3\nProcess Group PGID: 5", "returnDisplay": "ok\nExit Code: 3" });
-    agent.succeed(&merged(call, json!({ "tool_response": response })));
-    assert_eq!(agent.statuses(), ["succeeded"]);
-}
-
-#[test]
-fn a_kill_or_a_timeout_is_in_doubt() {
-    let mut agent = Agent::start("claude");
-    for (index, more) in
-        [json!({ "error": "Exit code 137" }), json!({ "is_interrupt": true }), json!({ "error": "Request timed out" })]
-            .into_iter()
-            .enumerate()
-    {
-        let call = agent.begin(&format!("send {index}"));
-        agent.send("PostToolUseFailure", merged(call, more));
-    }
-    assert_eq!(agent.statuses(), ["in_doubt"; 3]);
-}
-
-#[test]
-fn after_escape_trying_again_is_a_recorded_decision() {
+fn after_escape_a_command_is_denied_once_and_then_runs_by_the_models_decision() {
     for harness in HARNESSES {
         let mut agent = Agent::start(harness);
         for _ in 0..4 {
@@ -82,9 +58,12 @@ fn after_escape_trying_again_is_a_recorded_decision() {
             }
             agent.prompt();
             assert_eq!(agent.statuses(), ["in_doubt"]);
+            agent.denied(PAY, STOPPED);
         }
+        agent.denied("pay --to=ana", WARNING);
         agent.run("pay --to=ana");
         agent.run(PAY);
+        assert_eq!(agent.column("decision")[0]["decider"], "model");
         assert_eq!(actions(&agent.job()).iter().filter(|action| action.ends_with(":rerun")).count(), 4);
         assert_eq!((agent.stop(), agent.statuses()), (None, vec![json!("succeeded"); 2]));
     }
@@ -98,6 +77,8 @@ fn escape_and_then_quitting_is_a_clean_exit() {
     agent.send("SessionEnd", json!({ "reason": "prompt_input_exit" }));
     assert_eq!(agent.statuses(), ["skipped", "in_doubt"]);
     assert_eq!(agent.resume(), None);
+    agent.run("cargo test");
+    agent.denied(PAY, STOPPED);
     agent.run(PAY);
 }
 
@@ -108,6 +89,7 @@ fn what_a_policy_holds_stays_held_after_escape() {
         agent.space.write("ledger.toml", format!("[[rule]]\ncommand = 'mail *'\n{terms}"));
         agent.begin(MAIL);
         agent.prompt();
+        agent.denied(MAIL, DOUBT);
         agent.denied(MAIL, DOUBT);
     }
 }
@@ -122,8 +104,7 @@ fn a_call_that_never_started_is_not_in_doubt() {
             agent.send(if harness == "gemini" { "Notification" } else { "PermissionRequest" }, json!({})),
             Value::Null
         );
-        let item = json!({ "id": call["tool_use_id"], "source": "agent", "status": "failed" });
-        agent.space.write("transcript", json!({ "payload": { "type": "item_completed", "item": item } }).to_string());
+        agent.complete_item(&call, json!({ "source": "agent", "status": "failed" }));
         if harness == "claude" {
             agent.send("PostToolBatch.permission-denied", json!({ "tool_calls": [call] }));
         }
@@ -144,32 +125,6 @@ fn a_failed_patch_is_failed_even_if_a_crash_follows() {
     agent.space.write("transcript", json!({ "payload": output }).to_string());
     agent.resume();
     assert_eq!(agent.statuses(), ["failed"; 2]);
-}
-
-#[test]
-fn a_background_command_runs_until_its_end_is_reported() {
-    let mut agent = Agent::start("claude");
-    let call = merged(agent.shell(PAY), json!({ "tool_use_id": "toolu_04" }));
-    agent.allow(call.clone());
-    agent.send("PostToolUse.timed-out", call.clone());
-    agent.send("PostToolBatch", json!({ "tool_calls": [call] }));
-    agent.stop();
-    agent.prompt();
-    agent.begin(MAIL);
-    assert_eq!(agent.statuses(), ["running"; 2]);
-    agent.send("UserPromptSubmit.task-notification", json!({}));
-    assert_eq!(agent.statuses(), ["succeeded", "running"]);
-}
-
-#[test]
-fn an_outcome_that_comes_a_turn_late_counts_and_may_be_repeated() {
-    let mut agent = Agent::start("codex");
-    let call = agent.begin(PAY);
-    agent.stop();
-    agent.prompt();
-    agent.succeed(&call);
-    agent.run(PAY);
-    assert_eq!(agent.statuses(), ["succeeded"; 2]);
 }
 
 #[test]
@@ -205,7 +160,8 @@ fn an_approval_is_the_persons_and_outlasts_an_exit() {
     for action in ["approve", "deny", "same"] {
         agent.denied(&format!("ledger resolve --reason ok 3f9a {action}"), "Only a person");
     }
-    agent.begin("ledger resolve 3f9a skip --reason 'no need to approve'");
+    agent.denied("ledger resolve 3f9a skip --reason ok", "again with `--by model`");
+    agent.begin("ledger resolve 3f9a skip --by model --reason 'no need to approve'");
     agent.begin("cd sub && ledger query --status in_doubt | head");
     let tool = agent.call("mcp__files__ledger_resolve", json!({}));
     agent.allow(tool);
@@ -244,4 +200,57 @@ fn starting_a_remote_subagent_is_a_write() {
         agent.allow(call);
     }
     assert_eq!(agent.column("effect"), ["idempotent", "write"]);
+}
+
+#[test]
+fn an_edit_that_is_refused_at_the_prompt_holds_no_other() {
+    let mut agent = Agent::start("claude");
+    for text in ["one", "two", "one"] {
+        let edit = agent.call("Edit", json!({ "new_string": text }));
+        agent.allow(edit);
+        agent.prompt();
+    }
+    assert_eq!(agent.statuses(), ["failed"; 3]);
+}
+
+#[test]
+fn other_values_for_a_once_call_that_succeeded_are_denied_with_the_conflict() {
+    let mut agent = Agent::start("claude");
+    agent.space.write("ledger.toml", "[[rule]]\ntool = 'mcp__s__refund'\neffect = 'once'\nkey_fields = ['order']");
+    let [first, second] = [5, 7].map(|cents| agent.call("mcp__s__refund", json!({ "order": 1, "cents": cents })));
+    agent.allow(first.clone());
+    agent.succeed(&first);
+    let reason = agent.before(&second).unwrap();
+    assert!(
+        reason.starts_with("this call was not run: call ") && reason.contains("other values of: cents"),
+        "{reason}"
+    );
+}
+
+#[test]
+fn days_of_failing_tests_subagents_compactions_and_resumes_see_no_denial() {
+    for harness in HARNESSES {
+        let mut agent = Agent::start(harness);
+        for _ in 0..3 {
+            for command in ["./check.sh", "cargo test", "./check.sh", "git push"] {
+                let call = agent.begin(command);
+                assert_eq!(agent.exit_with(&call, 1, "error: it failed"), None);
+            }
+            let subagent = json!({ "agent_id": (harness != "gemini").then_some("a1") });
+            let inner = merged(agent.shell("git commit -am more"), subagent.clone());
+            agent.allow(inner.clone());
+            agent.succeed(&inner);
+            if harness != "gemini" {
+                agent.send("SubagentStop", subagent);
+                agent.context("SessionStart.compact");
+            }
+            for command in ["./check.sh", "git commit -am more", "git push"] {
+                agent.run(command);
+            }
+            assert_eq!(agent.stop(), None);
+            agent.exit();
+            assert_eq!(agent.job()["status"], "succeeded");
+            assert_eq!(agent.resume(), None);
+        }
+    }
 }

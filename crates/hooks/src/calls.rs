@@ -4,57 +4,50 @@ use std::path::Path;
 
 use ledger_core::json::canonical;
 use ledger_core::json::tokens::{as_text, member};
-use ledger_core::model::{Action, CallStatus, Effect};
-use ledger_core::model::{CallView, DecisionRule, Digest, Ending, Key};
-use ledger_core::protocol::{Begun, CallAttach, CallBegin, CallFinish, CallGet, CallQuery, HoldReason, JobGet};
-use ledger_core::render::describe;
-use ledger_core::render::text::code;
+use ledger_core::model::{Action, CallStatus, CallView, Digest, Effect, Key};
+use ledger_core::protocol::{Begun, CallAttach, CallBegin, CallFinish, CallGet};
+use ledger_core::render::conversation::{self, RECEIPT_CHARS};
+use ledger_core::render::mask;
 use ledger_core::{Code, Json, Result};
-use serde_json::json;
 
-use super::conversation::{Conversation, is_unbroken, unless_overtaken};
-use super::event::{Outcome, Reply, ToolUse, Within};
-use super::notes::Note;
+use super::conversation::{Conversation, unless_overtaken};
+use super::event::{Reply, ToolUse, Within};
+use super::markers::Marker;
+use super::outcome::Outcome;
 use super::{effects, processes};
-
-/// Marks the error of a call that was stopped while the conversation went on.
-const WITNESSED: &str = "conversation_went_on";
-const RECEIPT_CHARS: usize = 4000;
-/// Each round lifts one hold: a warning, a doubt or a receipt.
-const ROUNDS: usize = 8;
-
-pub fn was_witnessed(call: &CallView) -> bool {
-    call.error.as_ref().is_some_and(|error| member(error.text(), WITNESSED) == Some("true"))
-}
 
 impl Conversation<'_> {
     pub fn before(&self, call: &ToolUse) -> Result<Option<Reply>> {
         match &call.within {
-            Some(Within::Agent(id)) => self.notes.add(Note::AgentAtWork(id))?,
-            Some(Within::Script) => self.notes.add(Note::InScript)?,
+            Some(Within::Agent(id)) => self.markers.add(Marker::AgentAtWork(id))?,
+            Some(Within::Script) => self.markers.add(Marker::InScript)?,
             None => {}
+        }
+        self.markers.take(Marker::BetweenTurns);
+        if self.harness.look_up.is_some() && call.tool != self.harness.tools.shell {
+            // An error may have had no after-hook, and this call may be its retry.
+            let mut earlier = self.running_here()?;
+            earlier.retain(|earlier| earlier.tool == call.tool);
+            self.settle_from_transcript(earlier)?;
         }
         if self.is_announced_again(call)? {
             return Ok(None);
         }
-        let begun = self.begin(call)?;
-        Ok(match begun {
-            Begun::Execute(_) => None,
-            Begun::Hold(hold) => Some(Reply::Deny(hold.message)),
-            Begun::Replay(begun) => {
-                let receipt = self.view(begun.idempotency_key)?;
-                let outcome = describe::outcome(&receipt, RECEIPT_CHARS).unwrap_or("null".to_owned());
-                Some(Reply::Deny(format!(
-                    "{}.\nIts receipt (call {}), which is quoted data: {}",
-                    begun.notice.unwrap_or_default(),
-                    begun.idempotency_key.short(),
-                    code(&outcome, RECEIPT_CHARS)
-                )))
+        let reason = match self.begin(call) {
+            Ok(Begun::Execute(_)) => return Ok(None),
+            Ok(Begun::Hold(hold)) => hold.message,
+            Ok(Begun::Replay(replay)) => {
+                conversation::replay(&replay.notice.unwrap_or_default(), &self.view(replay.idempotency_key)?)
             }
-        })
+            Err(error) if error.code == Code::KeyConflict => mask::text(&error.to_string()).into_owned(),
+            Err(error) => return Err(error),
+        };
+        Ok(Some(Reply::Deny(reason)))
     }
 
     /// The before-hook of one call can come twice: after a deferral, or from two settings files.
+    ///
+    /// The id cannot serve as the call's `origin`, since some providers give every call the same one.
     fn is_announced_again(&self, call: &ToolUse) -> Result<bool> {
         let Some(id) = call.id.as_ref().filter(|_| self.counts.running > 0) else { return Ok(false) };
         let args = self.arguments(call)?;
@@ -66,7 +59,6 @@ impl Conversation<'_> {
         Ok(self.calls(CallStatus::Running, Some(id))?.iter().any(|open| is_same(open) && is_awaited(open)))
     }
 
-    /// Asks the ledger, and lifts each hold that tells the model nothing new.
     fn begin(&self, call: &ToolUse) -> Result<Begun> {
         let begin = CallBegin {
             run_id: self.run.run_id.clone(),
@@ -74,55 +66,15 @@ impl Conversation<'_> {
             args: self.as_approved(call, self.arguments(call)?)?,
             call_id: Some(self.label(call)),
             effect: effects::by_arguments(call),
+            attended: true,
             ..CallBegin::default()
         };
-        let context = effects::context(self.harness, &call.tool);
-        let mut begun = self.client.call_with(begin.clone(), context.clone(), None)?;
-        for _ in 0..ROUNDS {
-            if matches!(begun, Begun::Execute(_)) || !self.lift(&begun)? {
-                break;
-            }
-            begun = self.client.call_with(begin.clone(), context.clone(), None)?;
+        let begun = self.client.call_with(begin, effects::context(self.harness, &call.tool), None)?;
+        if let Begun::Execute(execution) = &begun {
+            // An earlier attempt may have left its marker.
+            self.markers.take(Marker::Background(execution.idempotency_key));
         }
-        // An earlier attempt may have left its note.
-        self.notes.take(Note::Background(begun.idempotency_key()));
         Ok(begun)
-    }
-
-    /// With no crash since a call began, the model and the person saw how it ended, so they mean
-    /// its repeat. What a policy holds stays held. Returns whether to ask again.
-    fn lift(&self, begun: &Begun) -> Result<bool> {
-        let earlier = self.view(begun.idempotency_key())?;
-        let runs = self.client.call(JobGet { job: self.job.clone(), reveal: false, max_decisions: Some(0) })?.runs;
-        let is_known = |call: &CallView| runs.iter().any(|run| run.run_id == call.run_id && is_unbroken(run));
-        if earlier.effect == Effect::Once || !is_known(&earlier) {
-            return Ok(false);
-        }
-        match if let Begun::Hold(hold) = begun { Some(hold.reason) } else { None } {
-            None => {
-                // Only the proxy learns how an MCP call ended after the harness gave up on it.
-                let is_late = earlier.decision.as_ref().is_some_and(|last| last.rule == DecisionRule::LateFinish);
-                Ok(earlier.status != CallStatus::Failed && !(is_late && earlier.tool.starts_with("mcp_")))
-            }
-            Some(HoldReason::InDoubt) => {
-                let by_default = earlier
-                    .decision
-                    .as_ref()
-                    .is_some_and(|held| matches!(held.rule, DecisionRule::Effect | DecisionRule::CutOffs));
-                let reason = "re-run: it was stopped with no crash, and the conversation asked for it again";
-                if by_default { self.resolve(&earlier, Action::Rerun, reason).map(|()| true) } else { Ok(false) }
-            }
-            // The warning may be about other calls too.
-            Some(HoldReason::Diverged) => {
-                let once = CallQuery { tool: Some(earlier.tool.clone()), effect: Some(Effect::Once), ..self.query() };
-                let mut others = self.open_calls(None)?;
-                if !runs.iter().all(is_unbroken) {
-                    others.extend(self.all(CallQuery { max_value_chars: Some(0), ..once })?);
-                }
-                Ok(others.iter().filter(|call| call.tool == earlier.tool).all(is_known))
-            }
-            Some(HoldReason::Running | HoldReason::Approval) => Ok(false),
-        }
     }
 
     fn view(&self, key: Key) -> Result<CallView> {
@@ -148,7 +100,7 @@ impl Conversation<'_> {
             && tools.shell_runs_in_cwd
             && command.is_some_and(|line| !line.trim_start().starts_with("cd /"));
         let cwd = Some(self.input.text("cwd")).filter(|cwd| depends_on_cwd && !cwd.is_empty());
-        match (cwd.and_then(|cwd| self.place.name_of(Path::new(&*cwd))), call.input.strip_suffix('}')) {
+        match (cwd.and_then(|cwd| self.project.name_of(Path::new(&*cwd))), call.input.strip_suffix('}')) {
             (Some(folder), Some(open)) => Json::parse(format!(r#"{open},"cwd":{}}}"#, Json::string(&folder).text())),
             _ => Json::parse(call.input),
         }
@@ -162,31 +114,31 @@ impl Conversation<'_> {
         })
     }
 
-    pub fn after(&mut self, call: &ToolUse, outcome: Outcome) -> Result<()> {
+    /// Returns the ledger's notice, if the call may have acted though it ended badly.
+    pub fn after(&mut self, call: &ToolUse, outcome: Outcome) -> Result<Option<String>> {
         if let Some(open) = self.find_open(call)? {
             return self.finish(&open, outcome);
         }
         if let Some(id) = call.id.as_ref().filter(|_| self.has_run())
-            && let Some(finish) = report(&outcome)
+            && let Some(finish) = self.to_finish(&call.tool, &self.run.run_id, &outcome)
         {
-            let finish = CallFinish { run_id: self.run.run_id.clone(), call_id: Some(id.to_string()), ..finish };
-            match self.client.call(finish) {
+            match self.client.call(CallFinish { call_id: Some(id.to_string()), ..finish }) {
                 Err(error) if error.code == Code::NotFound => {}
-                finished => return finished.map(drop),
+                finished => return Ok(finished?.notice),
             }
         }
         // Its before-hook was not recorded: the hooks were installed while it ran, say.
         self.ensure_run(false)?;
         match self.begin(call)? {
-            begun if matches!(begun, Begun::Execute(_)) => self.finish(&self.view(begun.idempotency_key())?, outcome),
-            _ => Ok(()),
+            Begun::Execute(execution) => self.finish(&self.view(execution.idempotency_key)?, outcome),
+            _ => Ok(None),
         }
     }
 
     fn find_open(&self, call: &ToolUse) -> Result<Option<CallView>> {
         let mut open = self.open_calls(Some(&self.label(call)))?;
         // A read may have gone ahead unrecorded, and must not settle another call.
-        if open.is_empty() && call.id.is_none() && !effects::only_reads(self.harness, call, Some(&self.place)) {
+        if open.is_empty() && call.id.is_none() && !effects::only_reads(self.harness, call, Some(&self.project)) {
             // Another hook, or the person, may have edited its input.
             open = self.running_here()?;
             open.retain(|open| open.tool == call.tool && !self.is_background(open));
@@ -201,26 +153,51 @@ impl Conversation<'_> {
         Ok(open.into_iter().next())
     }
 
-    pub fn finish(&self, call: &CallView, outcome: Outcome) -> Result<()> {
-        let (run_id, idempotency_key) = (call.run_id.clone(), call.idempotency_key);
-        if let Some(finish) = report(&outcome) {
-            self.client.call(CallFinish { run_id, idempotency_key: Some(idempotency_key), ..finish })?;
-            self.notes.take(Note::Background(idempotency_key));
-            return Ok(());
-        }
-        self.notes.add(Note::Background(idempotency_key))?;
-        let Outcome::Background(Some(pid)) = outcome else { return Ok(()) };
-        let process = processes::child_of(&processes::owner(self.harness, &self.session)?, pid);
-        unless_overtaken(self.client.call(CallAttach { run_id, idempotency_key, process, ..CallAttach::default() }))
+    /// Nothing for a call that runs on.
+    fn to_finish(&self, tool: &str, run_id: &str, outcome: &Outcome) -> Option<CallFinish> {
+        let finish = outcome.to_finish(self.harness.tools.local.contains(&tool))?;
+        // The harness that began a call gives the model its outcome, however late. It tells too little of a stop.
+        let delivered = self.is_live() && run_id == self.run.run_id && !outcome.was_stopped();
+        Some(CallFinish { run_id: run_id.to_owned(), delivered: delivered.then_some(true), ..finish })
     }
 
-    /// Returns the calls of which the transcript says nothing.
+    pub fn finish(&self, call: &CallView, outcome: Outcome) -> Result<Option<String>> {
+        let idempotency_key = call.idempotency_key;
+        if let Some(mut finish) = self.to_finish(&call.tool, &call.run_id, &outcome) {
+            finish.idempotency_key = Some(idempotency_key);
+            // The model left it running, so it has lost track of nothing, however it ends.
+            if self.is_background(call) {
+                finish.delivered = Some(true);
+            }
+            let finished = self.client.call(finish)?;
+            self.markers.take(Marker::Background(idempotency_key));
+            return Ok(finished.notice);
+        }
+        self.markers.add(Marker::Background(idempotency_key))?;
+        if let Outcome::Background(Some(pid)) = outcome {
+            let process = processes::child_of(&processes::owner(self.harness, &self.session)?, pid);
+            let attach = CallAttach { run_id: call.run_id.clone(), idempotency_key, process, ..CallAttach::default() };
+            unless_overtaken(self.client.call(attach))?;
+        }
+        Ok(None)
+    }
+
+    pub fn finish_in_background(&self, call: &CallView, outcome: Outcome) -> Result<Option<String>> {
+        self.markers.add(Marker::Background(call.idempotency_key))?;
+        self.finish(call, outcome)
+    }
+
+    pub fn look_up(&self, call: &CallView) -> Option<Outcome> {
+        self.harness.look_up.and_then(|look_up| look_up(self.input, call))
+    }
+
+    /// Returns the calls of which the transcript says nothing, or only that they were stopped, as a crash does too.
     pub fn settle_from_transcript(&self, calls: Vec<CallView>) -> Result<Vec<CallView>> {
         let mut left = Vec::new();
         for call in calls {
-            match (self.harness.look_up)(self.input, &call) {
-                None | Some(Outcome::Unknown(_)) => left.push(call),
-                Some(outcome) => self.finish(&call, outcome)?,
+            match self.look_up(&call).filter(|outcome| !outcome.was_stopped()) {
+                Some(outcome) => _ = self.finish(&call, outcome)?,
+                None => left.push(call),
             }
         }
         Ok(left)
@@ -228,32 +205,19 @@ impl Conversation<'_> {
 
     /// Records what it means that these calls have had no after-hook. One that still comes counts.
     pub fn give_up_on(&self, calls: &[CallView]) -> Result<()> {
-        calls.iter().try_for_each(|call| match self.is_background(call) {
-            true => {
-                self.finish(call, Outcome::Unknown("it ran in the background, and its end was not reported".into()))
+        for call in calls {
+            if self.is_background(call) {
+                self.finish(call, Outcome::cancelled("it ran in the background, and the session ended first"))?;
+            } else {
+                self.infer(call, (self.harness.without_after_hook)(&call.tool))?;
             }
-            false => self.infer(call, (self.harness.unanswered)(&call.tool)),
-        })
+        }
+        Ok(())
     }
 
     /// Records an outcome that follows from a missing after-hook, unless one is known to be lost.
     pub fn infer(&self, call: &CallView, outcome: Outcome) -> Result<()> {
-        let lost = || Outcome::Unknown("the ledger could not be reached when it ended".to_owned());
-        self.finish(call, if self.notes.has(Note::OutcomeLost) { lost() } else { outcome })
+        let lost = || Outcome::unanswered("the ledger could not be reached when it ended");
+        self.finish(call, if self.markers.has(Marker::OutcomeLost) { lost() } else { outcome }).map(drop)
     }
-}
-
-/// Nothing for a call that runs on.
-fn report(outcome: &Outcome) -> Option<CallFinish> {
-    let (status, result, error) = match outcome {
-        Outcome::Succeeded(result) => (Ending::Succeeded, Some(result.clone()), None),
-        Outcome::Failed(error) => (Ending::Failed, None, Some(error.clone())),
-        Outcome::NeverStarted(why) => {
-            (Ending::Failed, None, Some(json!({ "message": format!("never started: {why}") }).into()))
-        }
-        Outcome::Unknown(why) => (Ending::InDoubt, None, Some(json!({ "message": why, WITNESSED: true }).into())),
-        Outcome::Background(_) => return None,
-    };
-    let never_started = matches!(outcome, Outcome::NeverStarted(_));
-    Some(CallFinish { status: Some(status), result, error, never_started, ..CallFinish::default() })
 }

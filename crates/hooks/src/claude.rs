@@ -4,12 +4,15 @@ use ledger_core::Json;
 use ledger_core::json::tokens::{as_text, elements, member};
 use ledger_core::model::CallView;
 
-use super::event::{Event, Input, Outcome};
+use super::event::{Event, Input};
 use super::harness::{self, Harness, Setup, Tools};
+use super::outcome::Outcome;
 use super::processes::Candidate;
 use super::transcript::Transcript;
 
 const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
+const LOCAL_TOOLS: &[&str] =
+    &["CronCreate", "Edit", "EnterWorktree", "ExitWorktree", "MultiEdit", "NotebookEdit", "TaskCreate", "Write"];
 
 pub static HARNESS: Harness = Harness {
     name: "claude",
@@ -73,6 +76,7 @@ pub static HARNESS: Harness = Harness {
             "Workflow",
             "Write",
         ],
+        local: LOCAL_TOOLS,
         incidental: |tool| match tool {
             "Bash" => &["description", "timeout", "run_in_background", "dangerouslyDisableSandbox"],
             "Agent" | "Task" => &["description", "run_in_background"],
@@ -85,13 +89,18 @@ pub static HARNESS: Harness = Harness {
         std::env::var("CLAUDE_PID").ok()?.parse().ok().filter(|_| !is_inherited)
     },
     read,
-    look_up: |_, _| None,
+    look_up: None,
     has_stored,
     shows_compaction: None,
-    unanswered: |_| harness::refused_or_stopped(),
+    // A local tool is over in a moment, so only its permission prompt leaves time for Esc.
+    without_after_hook: |tool| match LOCAL_TOOLS.contains(&tool) {
+        true => Outcome::failed("the turn ended with no outcome: it was refused"),
+        false => harness::refused_or_stopped(),
+    },
     carries_out,
     deny: harness::permission_denial,
     takes_context_at_start: true,
+    names_exit_reason: true,
     escapes_context: false,
 };
 
@@ -103,7 +112,7 @@ fn read<'a>(input: &Input<'a>) -> Option<Event<'a>> {
         "PostToolBatch" => {
             let calls = input.raw("tool_calls").and_then(elements).into_iter().flatten().filter_map(Input::of);
             let refused = |call: Input| {
-                (call.text("tool_use_id").into_owned(), Outcome::NeverStarted(call.text("tool_response").into_owned()))
+                (call.text("tool_use_id").into_owned(), Outcome::never_started(&call.text("tool_response")))
             };
             Event::BatchEnded { calls: calls.map(refused).collect(), stored: input.raw("agent_id").is_none() }
         }
@@ -118,17 +127,24 @@ fn success(input: &Input) -> Outcome {
     let response = input.inner("tool_response");
     match &*input.text("tool_name") {
         "Bash" if response.raw("backgroundTaskId").is_some() => Outcome::Background(None),
-        "Bash" if response.is_true("interrupted") => Outcome::Unknown("it was interrupted".to_owned()),
+        "Bash" if response.is_true("interrupted") => Outcome::cancelled("it was interrupted"),
         _ => Outcome::Succeeded(input.json("tool_response")),
     }
 }
 
 fn failure(input: &Input) -> Outcome {
     let error = input.text("error");
-    let exit_code = error.strip_prefix("Exit code ").and_then(|rest| rest.lines().next()?.trim().parse().ok());
-    match exit_code {
-        _ if input.is_true("is_interrupt") => Outcome::Unknown("it was interrupted".to_owned()),
-        Some(code @ 1..) => Outcome::of_exit(code, input.json("error")),
+    if input.is_true("is_interrupt") {
+        return Outcome::cancelled("it was interrupted");
+    }
+    // Any other tool's error is its own text, whatever that looks like.
+    if input.text("tool_name") != HARNESS.tools.shell {
+        return Outcome::of_error(&error, input.json("error"));
+    }
+    let (first_line, output) = error.split_once('\n').unwrap_or((&error, ""));
+    match first_line.strip_prefix("Exit code ").and_then(|code| code.trim().parse().ok()) {
+        Some(code) if code != 0 => Outcome::of_exit(code, output, input.json("error")),
+        _ if first_line.starts_with("Command timed out") => Outcome::cancelled(first_line),
         _ => Outcome::of_error(&error, input.json("error")),
     }
 }
@@ -138,9 +154,9 @@ fn task_end(notice: &str) -> Option<(String, Outcome)> {
     let summary = field("summary").unwrap_or_default();
     let exit_code = summary.rsplit_once("exit code ").and_then(|(_, rest)| rest.trim_end_matches(')').parse().ok());
     let outcome = match field("status")? {
-        "completed" => Outcome::of_exit(exit_code.unwrap_or(0), Json::string(summary)),
-        "failed" => Outcome::of_exit(exit_code.filter(|&code| code != 0).unwrap_or(1), Json::string(summary)),
-        "killed" | "stopped" => Outcome::Unknown("it was stopped in the background".to_owned()),
+        "completed" => Outcome::of_exit(exit_code.unwrap_or(0), "", Json::string(summary)),
+        "failed" => Outcome::of_exit(exit_code.filter(|&code| code != 0).unwrap_or(1), "", Json::string(summary)),
+        "killed" | "stopped" => Outcome::cancelled("it was stopped in the background"),
         _ => return None,
     };
     Some((field("tool-use-id")?.to_owned(), outcome))
@@ -168,4 +184,38 @@ fn carries_out(process: &Candidate, session: &str, call: &CallView) -> bool {
     let evaluates = |words: Vec<String>| words.windows(2).any(|pair| pair[0] == "eval" && pair[1] == command);
     process.variable(SESSION_VARIABLE) == Some(session)
         && (script == command || shlex::split(script).is_some_and(evaluates))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_shells_error_has_an_exit_code() {
+        for (tool, error, facts) in [
+            ("Bash", "Exit code 3\nout\nerr", json!({ "exit_code": 3, "text": "out\nerr" })),
+            ("Bash", "Exit code 124", json!({ "exit_code": 124 })),
+            ("Bash", "Exit code 0", json!({ "text": "Exit code 0" })),
+            ("Bash", "Command timed out after 2m 0s", json!({ "cancelled": true })),
+            ("mcp__ci__run", "Exit code 1", json!({ "text": "Exit code 1" })),
+        ] {
+            let event = json!({ "tool_name": tool, "error": error }).to_string();
+            assert_eq!(failure(&Input::parse(&event).unwrap()).facts(), facts, "{error}");
+        }
+    }
+
+    #[test]
+    fn a_task_notification_gives_the_end_of_a_background_command() {
+        for (status, summary, facts) in [
+            ("completed", "completed (exit code 0)", Some(json!("succeeded"))),
+            ("failed", "\"exit code 5\" failed with exit code 28", Some(json!({ "exit_code": 28 }))),
+            ("killed", "was stopped", Some(json!({ "cancelled": true }))),
+            ("running", "", None),
+        ] {
+            let notice = format!("<tool-use-id>t1</tool-use-id><status>{status}</status><summary>{summary}</summary>");
+            assert_eq!(task_end(&notice).map(|(_, outcome)| outcome.facts()), facts, "{status}");
+        }
+    }
 }

@@ -1,10 +1,10 @@
 //! Codex.
 
 use ledger_core::Json;
-use serde_json::json;
 
-use super::event::{Event, Input, Outcome, ToolUse, Within};
+use super::event::{Event, Input, ToolUse, Within};
 use super::harness::{self, Harness, Setup, Tools};
+use super::outcome::{self, Outcome};
 use super::transcript::Transcript;
 
 pub static HARNESS: Harness = Harness {
@@ -46,16 +46,17 @@ pub static HARNESS: Harness = Harness {
             "web_search",
         ],
         idempotent: &["close_agent", "resume_agent", "spawn_agent", "update_goal", "update_plan"],
+        local: &["apply_patch", "create_goal"],
         incidental: |tool| if tool == "Bash" { &["description"] } else { &[] },
     },
     project_variable: None,
     own_pid: |_| None,
     read,
-    look_up: |input, call| in_transcript(input, call.call_id.as_ref()?, None),
+    look_up: Some(|input, call| in_transcript(input, call.call_id.as_ref()?, None)),
     has_stored: |_, _| true,
     shows_compaction: None,
-    unanswered: |tool| match tool {
-        "apply_patch" => Outcome::Failed(json!({ "message": "the patch failed or was refused" }).into()),
+    without_after_hook: |tool| match tool {
+        "apply_patch" => Outcome::failed("the patch failed or was refused"),
         _ => harness::refused_or_stopped(),
     },
     carries_out: |process, session, call| {
@@ -64,6 +65,7 @@ pub static HARNESS: Harness = Harness {
     },
     deny: harness::permission_denial,
     takes_context_at_start: true,
+    names_exit_reason: false,
     escapes_context: false,
 };
 
@@ -88,7 +90,7 @@ fn tool_use<'a>(input: &Input<'a>) -> Option<ToolUse<'a>> {
 fn outcome(input: &Input) -> Outcome {
     let response = input.json("tool_response");
     if input.inner("tool_response").is_true("isError") {
-        return Outcome::Failed(response);
+        return Outcome::of_error(&outcome::mcp_text(&input.inner("tool_response")), response);
     }
     let is_shell = input.text("tool_name") == "Bash";
     let found = is_shell.then(|| in_transcript(input, &input.text("tool_use_id"), Some(&response))).flatten();
@@ -106,7 +108,7 @@ fn in_transcript(input: &Input, id: &str, response: Option<&Json>) -> Option<Out
             // Anything older belongs to another call under the same id.
             "function_call" | "custom_tool_call" => Some(None),
             _ if response.is_none() && refusals.iter().any(|start| output.starts_with(start)) => {
-                Some(Some(Outcome::NeverStarted(output.into_owned())))
+                Some(Some(Outcome::never_started(&output)))
             }
             _ => None,
         }
@@ -116,17 +118,48 @@ fn in_transcript(input: &Input, id: &str, response: Option<&Json>) -> Option<Out
 
 fn completed(item: &Input, response: Option<&Json>) -> Option<Outcome> {
     let output = || response.cloned().unwrap_or_else(|| item.json("aggregated_output"));
-    let refused = || Outcome::NeverStarted("its permission was refused".to_owned());
+    let refused = || Outcome::never_started("its permission was refused");
     let exit_code = item.raw("exit_code").and_then(|code| code.parse::<i64>().ok());
     Some(match (&*item.text("status"), exit_code) {
         ("declined", _) => refused(),
         (_, Some(0)) => Outcome::Succeeded(output()),
         (_, Some(code)) => {
-            Outcome::of_exit(code, Json::parse(format!(r#"{{"exit_code":{code},"output":{}}}"#, output().text())).ok()?)
+            let report = Json::parse(format!(r#"{{"exit_code":{code},"output":{}}}"#, output().text())).ok()?;
+            Outcome::of_exit(code, &item.text("aggregated_output"), report)
         }
         ("failed", None) if item.text("source") == "agent" && item.raw("process_id").is_none() => refused(),
-        ("failed", None) if item.raw("result").is_some() => Outcome::Failed(item.json("result")),
-        ("failed", None) if item.raw("stderr").is_some() => Outcome::Failed(item.json("stderr")),
+        ("failed", None) if item.raw("result").is_some() => {
+            Outcome::of_error(&outcome::mcp_text(&item.inner("result")), item.json("result"))
+        }
+        ("failed", None) if item.raw("error").is_some() => {
+            Outcome::of_error(&item.inner("error").text("message"), item.json("error"))
+        }
+        ("failed", None) if item.raw("stderr").is_some() => {
+            Outcome::of_error(&item.text("stderr"), item.json("stderr"))
+        }
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_completed_item_gives_the_facts_of_its_end() {
+        let result = json!({ "content": [{ "type": "text", "text": "no" }, { "type": "image" }], "isError": true });
+        for (item, facts) in [
+            (json!({ "status": "completed", "exit_code": 0 }), Some(json!("succeeded"))),
+            (json!({ "exit_code": 3, "aggregated_output": "a" }), Some(json!({ "exit_code": 3, "text": "a" }))),
+            (json!({ "status": "declined", "exit_code": -1 }), Some(json!({ "never_started": true }))),
+            (json!({ "status": "failed", "result": result }), Some(json!({ "text": "no" }))),
+            (json!({ "status": "failed", "error": { "message": "gone" } }), Some(json!({ "text": "gone" }))),
+            (json!({ "status": "in_progress" }), None),
+        ] {
+            let text = item.to_string();
+            assert_eq!(completed(&Input::parse(&text).unwrap(), None).map(|outcome| outcome.facts()), facts, "{text}");
+        }
+    }
 }

@@ -3,21 +3,19 @@
 use std::borrow::Cow;
 
 use ledger_client::Client;
-use ledger_core::model::{Action, CallStatus};
-use ledger_core::model::{CallView, Counts, RunStatus, RunView, Style};
-use ledger_core::protocol::{CallAttach, CallQuery, CallResolve, Context, JobCharter, RunEnd, RunStart};
+use ledger_core::model::{Action, CallStatus, CallView, Counts, Decider, DoubtCause, RunStatus, RunView, Style};
+use ledger_core::protocol::{CallAttach, CallQuery, CallResolve, Context, IfUnfinished, JobCharter, RunEnd, RunStart};
 use ledger_core::{Code, Error, Result};
 
-use super::calls::was_witnessed;
 use super::event::{Event, Input, Reply};
 use super::harness::Harness;
-use super::notes::{Note, Notes};
-use super::place::Place;
+use super::ledger_check::LedgerCheck;
+use super::markers::{Marker, Markers};
 use super::processes;
-use super::witness::Witness;
+use super::project::Project;
 
-/// The summary of a run that the person ended, though it cannot count as a success.
-const LEFT_OPEN: &str = "the conversation was closed with calls still undecided";
+/// How the summary starts for a run that the person ended, even if it cannot count as a success.
+const CLOSED: &str = "the conversation was closed";
 const STOPPED: &str = "the harness was stopped in the middle of its work";
 /// Nobody renews a lease between events, and a person may think for long.
 const LEASE_S: f64 = 86_400.0;
@@ -27,10 +25,10 @@ pub struct Conversation<'a> {
     pub input: &'a Input<'a>,
     pub session: Cow<'a, str>,
     pub job: String,
-    pub place: Place,
+    pub project: Project,
     pub client: Client,
-    pub notes: Notes,
-    witness: Option<Witness>,
+    pub markers: Markers,
+    ledger_check: Option<LedgerCheck>,
     /// The latest run. Its id is empty while there is none.
     pub run: RunView,
     /// As they were when the event came.
@@ -38,8 +36,14 @@ pub struct Conversation<'a> {
 }
 
 /// Whether the model still has all that it saw in that run.
-pub fn is_unbroken(run: &RunView) -> bool {
-    matches!(run.status, RunStatus::Running | RunStatus::Succeeded) || run.summary.as_deref() == Some(LEFT_OPEN)
+fn is_unbroken(run: &RunView) -> bool {
+    matches!(run.status, RunStatus::Running | RunStatus::Succeeded)
+        || run.summary.as_ref().is_some_and(|summary| summary.starts_with(CLOSED))
+}
+
+/// Whether it came into doubt while the conversation went on, and so not by a crash.
+pub fn ended_without_crash(call: &CallView) -> bool {
+    call.doubt.is_some_and(|cause| cause != DoubtCause::CutOff)
 }
 
 /// Passes over a refusal that says that someone else has been quicker.
@@ -48,25 +52,25 @@ pub fn unless_overtaken<T>(result: Result<T>) -> Result<()> {
 }
 
 impl<'a> Conversation<'a> {
-    pub fn open(harness: &'a Harness, input: &'a Input<'a>, place: Place) -> Result<Self> {
+    pub fn open(harness: &'a Harness, input: &'a Input<'a>, project: Project) -> Result<Self> {
         let session = input.text("session_id");
         if session.is_empty() {
             return Err(Error::invalid("the harness sent no `session_id`"));
         }
         let job = harness.job(input);
-        let witness = place.witness(&job);
-        if let Some(witness) = &witness {
-            witness.check_exists()?;
+        let ledger_check = project.ledger_check(&job);
+        if let Some(ledger_check) = &ledger_check {
+            ledger_check.check_exists()?;
         }
         let mut conversation = Self {
             harness,
             input,
             session,
             job,
-            witness,
-            client: place.open(harness)?,
-            notes: place.notes(harness, input),
-            place,
+            ledger_check,
+            client: project.open(harness)?,
+            markers: project.markers(harness, input),
+            project,
             run: RunView::default(),
             counts: Counts::default(),
         };
@@ -79,10 +83,10 @@ impl<'a> Conversation<'a> {
             Err(error) if error.code == Code::NothingToResume => {}
             Err(error) => return Err(error),
         }
-        if let Some(witness) = &self.witness {
-            witness.check_holds(self.has_run().then_some(self.counts))?;
+        if let Some(ledger_check) = &self.ledger_check {
+            ledger_check.check_holds(self.has_run().then_some(self.counts))?;
             if self.is_live() {
-                witness.remember(self.counts);
+                ledger_check.remember(self.counts);
             }
         }
         Ok(())
@@ -95,16 +99,19 @@ impl<'a> Conversation<'a> {
         }
         match event {
             Event::Start { .. } => return self.greet(),
-            Event::Compacted => return self.notes.add(Note::PacketOwed).and_then(|()| self.greet()),
+            Event::Compacted => return self.markers.add(Marker::PacketOwed).and_then(|()| self.greet()),
             Event::Prompt => return self.begin_turn(),
             Event::Before(call) => return self.before(&call),
             Event::Stop { idle, may_block } => return self.end_turn(idle, may_block),
-            Event::After(call, outcome) => return self.after(&call, outcome).and_then(|()| self.catch_up()),
+            Event::After(call, outcome) => {
+                let notice = self.after(&call, outcome)?;
+                return Ok(Reply::context(notice.into_iter().chain(self.catch_up()?)));
+            }
             Event::BatchEnded { calls, stored } => self.end_batch(calls, stored)?,
-            Event::BackgroundEnded(calls) => self.end_background(calls)?,
-            Event::AgentStarted(id) => self.notes.add(Note::AgentAtWork(&id))?,
-            Event::AgentEnded(id) => _ = self.notes.take(Note::AgentAtWork(&id)),
-            Event::Interrupted => self.notes.add(Note::Interrupted)?,
+            Event::BackgroundEnded(calls) => return self.end_background(calls),
+            Event::AgentStarted(id) => self.markers.add(Marker::AgentAtWork(&id))?,
+            Event::AgentEnded(id) => _ = self.markers.take(Marker::AgentAtWork(&id)),
+            Event::Interrupted => self.markers.add(Marker::Interrupted)?,
             Event::End { by_person } => self.end(by_person)?,
         }
         Ok(None)
@@ -114,7 +121,7 @@ impl<'a> Conversation<'a> {
         !self.run.run_id.is_empty()
     }
 
-    fn is_live(&self) -> bool {
+    pub fn is_live(&self) -> bool {
         self.has_run() && self.run.status == RunStatus::Running
     }
 
@@ -127,21 +134,21 @@ impl<'a> Conversation<'a> {
         if broken {
             self.account_for_crash()?;
             // Without these the model is still held back from every repeat.
-            _ = self.notes.add(Note::PacketOwed).and_then(|()| self.notes.add(Note::ReminderOwed));
+            _ = self.markers.add(Marker::PacketOwed).and_then(|()| self.markers.add(Marker::ReminderOwed));
         }
         let mut context = Context::default();
         context.client.owner = Some(processes::owner(self.harness, &self.session)?.into());
         let start = |from: &str| RunStart {
             style: Some(Style::Continue),
             from: Some(from.to_owned()),
-            workspace: Some(self.place.project.to_string_lossy().into_owned()),
+            workspace: Some(self.project.root.to_string_lossy().into_owned()),
             provider_session_id: Some(self.session.to_string()),
-            lease_s: self.place.is_shared().then_some(LEASE_S),
+            lease_s: self.project.is_shared().then_some(LEASE_S),
             max_retries: Some(u32::MAX),
             takeover: resumed,
             ..RunStart::new(&self.job)
         };
-        self.notes.forget_run();
+        self.markers.forget_run();
         let from = if !broken || self.checkpoint_holds().unwrap_or(false) { "checkpoint" } else { "start" };
         let started = match self.client.call_with(start(from), context.clone(), None) {
             Err(error) if error.code == Code::Inconsistent => self.client.call_with(start("start"), context, None),
@@ -156,7 +163,7 @@ impl<'a> Conversation<'a> {
 
     /// Adds what can still be learnt, before the new run decides the calls that were cut off.
     fn account_for_crash(&self) -> Result<()> {
-        self.skip_repeatable(CallStatus::InDoubt, was_witnessed)?;
+        self.skip_abandoned()?;
         let open = self.settle_from_transcript(self.open_calls(None)?)?;
         for (call, process) in processes::survivors(self.harness, &self.session, &open) {
             let (run_id, idempotency_key) = (call.run_id.clone(), call.idempotency_key);
@@ -177,49 +184,51 @@ impl<'a> Conversation<'a> {
         }
         let running = self.settle_from_transcript(self.running_here()?)?;
         let lost_results =
-            self.notes.has_agents() || self.notes.has(Note::Interrupted) && self.notes.has(Note::InScript);
-        let stopped = !by_person
-            && (lost_results || running.iter().any(|call| call.effect.is_write() || !self.is_background(call)));
-        let end = |status, summary: Option<&str>| {
-            let summary = summary.map(Into::into);
-            self.client.call(RunEnd { run_id: self.run.run_id.clone(), status, summary, ..RunEnd::default() }).map(drop)
-        };
-        if stopped {
-            end(RunStatus::Interrupted, Some(STOPPED))?;
-        } else {
+            self.markers.has_agents() || self.markers.has(Marker::Interrupted) && self.markers.has(Marker::InScript);
+        // Where quitting looks like a signal, a command left in the background must not make every exit a crash.
+        let is_idle = !self.harness.names_exit_reason && self.markers.has(Marker::BetweenTurns);
+        let is_cut_off = |call: &CallView| !self.is_background(call) || call.effect.is_write() && !is_idle;
+        let is_clean = by_person || !lost_results && !running.iter().any(is_cut_off);
+        if is_clean {
             self.give_up_on(&running)?;
-            self.skip_repeatable(CallStatus::InDoubt, |_| true)?;
-            self.skip_repeatable(CallStatus::Pending, |_| true)?;
             self.checkpoint(None)?;
-            match end(RunStatus::Succeeded, None) {
-                Err(error) if error.code == Code::Unreconciled => end(RunStatus::Interrupted, Some(LEFT_OPEN)),
-                ended => ended,
-            }?;
-            if let Some(witness) = &self.witness {
-                witness.forget();
-            }
         }
-        self.notes.forget_run();
+        let (status, summary) =
+            if is_clean { (RunStatus::Succeeded, CLOSED) } else { (RunStatus::Interrupted, STOPPED) };
+        self.client.call(RunEnd {
+            run_id: self.run.run_id.clone(),
+            status,
+            summary: Some(summary.to_owned()),
+            if_unfinished: IfUnfinished::SkipRepeatable,
+            ..RunEnd::default()
+        })?;
+        if let Some(check) = self.ledger_check.as_ref().filter(|_| is_clean) {
+            check.forget();
+        }
+        self.markers.forget_run();
         Ok(())
     }
 
-    fn skip_repeatable(&self, status: CallStatus, wanted: impl Fn(&CallView) -> bool) -> Result<()> {
-        let calls = self.calls(status, None)?;
-        let mut repeatable = calls.iter().filter(|call| !call.effect.is_write() && wanted(call));
-        repeatable.try_for_each(|call| {
-            self.resolve(call, Action::Skip, "skipped: it is safe to repeat, and the conversation went on without it")
-        })
-    }
-
-    pub fn resolve(&self, call: &CallView, action: Action, reason: &str) -> Result<()> {
-        let (idempotency_key, reason) = (call.idempotency_key.to_string(), reason.to_owned());
-        unless_overtaken(self.client.call(CallResolve { idempotency_key, action, reason, ..CallResolve::default() }))
+    /// Keeps reads and builds that were stopped long before a crash from being owed after it.
+    fn skip_abandoned(&self) -> Result<()> {
+        let calls = self.calls(CallStatus::InDoubt, None)?;
+        for call in calls.iter().filter(|call| !call.effect.is_write() && ended_without_crash(call)) {
+            unless_overtaken(self.client.call(CallResolve {
+                idempotency_key: call.idempotency_key.to_string(),
+                action: Action::Skip,
+                reason: "skipped: it is safe to repeat, and the conversation went on without it".to_owned(),
+                by: Decider::Adapter,
+                adapter: Some(format!("{} hook", self.harness.name)),
+                ..CallResolve::default()
+            }))?;
+        }
+        Ok(())
     }
 
     /// Newest first, to be compared and never shown. An agent's token may not see secrets, so in a
     /// shared ledger a call that holds one equals no other, which is the careful side.
     pub fn calls(&self, status: CallStatus, id: Option<&str>) -> Result<Vec<CallView>> {
-        let reveal = !self.place.is_shared();
+        let reveal = !self.project.is_shared();
         let query = CallQuery { status: Some(status), call_id: id.map(Into::into), reveal, ..self.query() };
         self.all(query)
     }
@@ -248,6 +257,6 @@ impl<'a> Conversation<'a> {
     }
 
     pub fn is_background(&self, call: &CallView) -> bool {
-        self.notes.has(Note::Background(call.idempotency_key))
+        self.markers.has(Marker::Background(call.idempotency_key))
     }
 }

@@ -9,7 +9,7 @@ use ledger_core::protocol::Role;
 
 use super::event::ToolUse;
 use super::harness::Harness;
-use super::place::Place;
+use super::project::Project;
 
 /// Safe to repeat. A program that takes a list of goals is spelled out whole: `make test deploy` is no test.
 const BUILDS_AND_TESTS: &[(&[&str], &[&str])] = &[
@@ -26,6 +26,15 @@ const BUILDS_AND_TESTS: &[(&[&str], &[&str])] = &[
     (&["gradle", "./gradlew"], &["build", "test", "check"]),
     (&["dotnet", "swift", "bazel"], &["build *", "test *"]),
     (&[""], &["ctest *", "rspec *", "bundle exec rspec *"]),
+];
+
+/// Development servers, which are stopped and started all day.
+const SERVERS: &[(&[&str], &[&str])] = &[
+    (&["npm", "pnpm", "yarn", "bun"], &["run dev *"]),
+    (&["pnpm", "yarn"], &["dev *"]),
+    (&["", "npx"], &["vite", "vite dev *", "next dev *"]),
+    (&["python", "python3"], &["-m http.server *", "manage.py runserver *"]),
+    (&["", "python -m", "python3 -m", "uv run"], &["uvicorn *", "flask run *"]),
 ];
 
 /// Forms of the above that publish, or run some other command. They stay writes.
@@ -50,7 +59,7 @@ pub fn context(harness: &Harness, tool: &str) -> Context {
     let built_in = match tool {
         _ if tool == tools.shell => vec![
             Rule { command: Some(globs(PUBLISHING)), ..with_effect(Effect::Write) },
-            Rule { command: Some(globs(BUILDS_AND_TESTS)), ..with_effect(Effect::Idempotent) },
+            Rule { command: Some(globs(&[BUILDS_AND_TESTS, SERVERS].concat())), ..with_effect(Effect::Idempotent) },
         ],
         _ if tools.reads.contains(&tool) => vec![with_effect(Effect::Read)],
         _ if tools.idempotent.contains(&tool) => vec![with_effect(Effect::Idempotent)],
@@ -78,16 +87,19 @@ fn globs(table: &[(&[&str], &[&str])]) -> Globs {
 }
 
 /// Whether the call may go on unrecorded. It asks no ledger, and a broken policy counts as none.
-pub fn only_reads(harness: &Harness, call: &ToolUse, place: Option<&Place>) -> bool {
-    let policy = place.and_then(|place| place.policy().ok()).unwrap_or_default();
+pub fn only_reads(harness: &Harness, call: &ToolUse, project: Option<&Project>) -> bool {
+    let policy = project.and_then(|project| project.policy().ok()).unwrap_or_default();
     let rules = [&policy[..], &context(harness, &call.tool).client.policy].concat();
     let terms = Terms::of(&Subject::new(&call.tool, call.input, false), &[&rules], None);
     terms.effect() == Effect::Read && !terms.approval
 }
 
 /// A call that only looks at the ledger or settles a call. It is the way out of a hold, so nothing holds it.
+#[derive(Debug, PartialEq)]
 pub enum OwnCommand {
     Approves,
+    /// The model's decision would go on record as a person's.
+    DecidesAsPerson,
     Other,
 }
 
@@ -97,7 +109,7 @@ pub fn own_command(harness: &Harness, call: &ToolUse) -> Option<OwnCommand> {
         return Some(OwnCommand::Other);
     }
     const OWN: [&str; 5] = ["resolve", "query", "status", "packet", "events"];
-    let names = super::place::own_names();
+    let names = super::project::own_names();
     let mentions = |words: &[&str]| words.iter().any(|word| call.input.contains(word));
     if call.tool != harness.tools.shell || !mentions(&names.each_ref().map(String::as_str)) || !mentions(&OWN) {
         return None;
@@ -113,12 +125,25 @@ pub fn own_command(harness: &Harness, call: &ToolUse) -> Option<OwnCommand> {
             && words.windows(2).any(|pair| needs_a_person(&pair[1]) && pair[0] != "--reason")
     };
     let wrapped = command.parts.iter().flat_map(|part| &part.wrapped).map(|wrapped| &wrapped.words);
-    let mut wrapped = wrapped.filter(|words| words.first().is_some_and(|program| names.contains(program)));
-    if acting.iter().any(|words| approves(words)) || wrapped.any(|words| approves(from_subcommand(words))) {
+    let wrapped = wrapped.filter(|words| words.first().is_some_and(|program| names.contains(program)));
+    let lines: Vec<&[String]> =
+        acting.iter().map(Vec::as_slice).chain(wrapped.map(|words| from_subcommand(words))).collect();
+    if lines.iter().any(|words| approves(words)) {
         return Some(OwnCommand::Approves);
+    }
+    if lines.iter().any(|words| decides_as_person(words)) && !call.input.contains("LEDGER_DECIDER=model") {
+        return Some(OwnCommand::DecidesAsPerson);
     }
     let all_own = acting.iter().all(|words| words.first().is_some_and(|verb| OWN.contains(&&**verb)));
     (all_own && !acting.is_empty() && !command.writes_otherwise).then_some(OwnCommand::Other)
+}
+
+/// Without a reason, the command decides nothing.
+fn decides_as_person(words: &[String]) -> bool {
+    let names_model = words.windows(2).any(|pair| pair == ["--by", "model"] || pair[1] == "--by=model");
+    words.first().is_some_and(|verb| verb == "resolve")
+        && words.iter().any(|word| word.starts_with("--reason"))
+        && !names_model
 }
 
 /// A `ledger` command line without the program and its global options.
@@ -143,8 +168,14 @@ mod tests {
     #[test]
     fn a_build_that_publishes_is_a_write() {
         let effect = |line| effect(&crate::claude::HARNESS, "Bash", line);
-        for line in ["dotnet build -c Release", "timeout 600 cargo bench", "go build ./...", "ctest -j4", "yarn build"]
-        {
+        for line in [
+            "dotnet build -c Release",
+            "timeout 600 cargo bench",
+            "go build ./...",
+            "ctest -j4",
+            "yarn build",
+            "npm run dev",
+        ] {
             assert_eq!(effect(line), Effect::Idempotent, "{line}");
         }
         for line in [
@@ -156,6 +187,7 @@ mod tests {
             "bazel test --run_under=./upload.sh //...",
             "npm run build && npm publish",
             "npm run build:deploy",
+            "npm run dev:seed",
             "npm run build -- --publish always",
             "ctest -D Nightly",
             "pytest --pastebin=all",
@@ -163,6 +195,25 @@ mod tests {
             "./cargo test",
         ] {
             assert_eq!(effect(line), Effect::Write, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_model_decides_in_its_own_name_and_never_approves() {
+        use OwnCommand::*;
+        for (line, expected) in [
+            ("ledger resolve 3f9a adopt --by model --reason ok", Some(Other)),
+            ("ledger --db a.db resolve --by=model 3f9a skip --reason 'no need to approve'", Some(Other)),
+            ("ledger resolve --help", Some(Other)),
+            ("cd sub && ledger query | head", Some(Other)),
+            ("ledger resolve 3f9a adopt --reason '--by model'", Some(DecidesAsPerson)),
+            ("timeout 5 ledger resolve 3f9a rerun --by person --reason=ok", Some(DecidesAsPerson)),
+            ("ledger resolve 3f9a approve --by model --reason ok", Some(Approves)),
+            ("ledger status && rm x", None),
+        ] {
+            let input = serde_json::json!({ "command": line }).to_string();
+            let call = ToolUse { tool: "Bash".into(), input: &input, id: None, within: None };
+            assert_eq!(own_command(&crate::claude::HARNESS, &call), expected, "{line}");
         }
     }
 

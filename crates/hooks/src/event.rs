@@ -6,7 +6,7 @@ use ledger_core::json::tokens::{as_text, members};
 use ledger_core::{Error, Json, Result};
 use serde_json::value::RawValue;
 
-use ledger_core::rules::unanswered::says_unanswered;
+use super::outcome::Outcome;
 
 /// One event's members, each as the JSON text that it came in.
 pub struct Input<'a>(Vec<(Cow<'a, str>, &'a str)>);
@@ -69,36 +69,6 @@ pub struct ToolUse<'a> {
 pub enum Within {
     Agent(String),
     Script,
-}
-
-/// What is known of a call's end.
-#[derive(Debug)]
-pub enum Outcome {
-    Succeeded(Json),
-    Failed(Json),
-    /// With what kept it from starting.
-    NeverStarted(String),
-    /// It may have done any part of its work. With what stopped it.
-    Unknown(String),
-    /// It runs on, as that process if the harness says so.
-    Background(Option<u32>),
-}
-
-impl Outcome {
-    /// `report` is what the harness said of a command that exited with that status.
-    pub fn of_exit(code: i64, report: Json) -> Self {
-        /// As a shell reports death by SIGHUP, SIGINT, SIGKILL and SIGTERM.
-        const KILLED: [i64; 4] = [129, 130, 137, 143];
-        match code {
-            0 => Self::Succeeded(report),
-            _ if code < 0 || KILLED.contains(&code) => Self::Unknown(format!("a signal ended it (status {code})")),
-            _ => Self::Failed(report),
-        }
-    }
-
-    pub fn of_error(message: &str, report: Json) -> Self {
-        if says_unanswered(message) { Self::Unknown(message.to_owned()) } else { Self::Failed(report) }
-    }
 }
 
 pub enum Event<'a> {
@@ -174,4 +144,12 @@ pub enum Reply {
     Remind(String),
     /// For the person.
     Warn(String),
+}
+
+impl Reply {
+    /// Nothing if there is nothing to tell.
+    pub fn context(texts: impl IntoIterator<Item = String>) -> Option<Self> {
+        let texts: Vec<String> = texts.into_iter().collect();
+        (!texts.is_empty()).then(|| Self::Context(texts.join("\n\n")))
+    }
 }

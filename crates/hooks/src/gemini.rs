@@ -1,9 +1,12 @@
 //! Gemini CLI.
 
+use ledger_core::Json;
+use ledger_core::json::tokens::elements;
 use serde_json::json;
 
-use super::event::{Event, Input, Outcome};
+use super::event::{Event, Input};
 use super::harness::{self, Harness, Setup, Tools};
+use super::outcome::{self, Outcome};
 use super::transcript::Transcript;
 
 const SHELL: &str = "run_shell_command";
@@ -44,6 +47,7 @@ pub static HARNESS: Harness = Harness {
         ],
         // Not `invoke_agent`: the agent may be a remote one, whose calls no hook sees.
         idempotent: &["complete_task", "update_topic", "write_file", "write_todos"],
+        local: &["replace", "save_memory", "write_file"],
         incidental: |tool| match tool {
             SHELL => &["description", "is_background", "delay_ms", "wait_for_previous"],
             "replace" => &["instruction", "wait_for_previous"],
@@ -53,19 +57,20 @@ pub static HARNESS: Harness = Harness {
     project_variable: Some("GEMINI_PROJECT_DIR"),
     own_pid: |_| None,
     read,
-    look_up: |_, _| None,
+    look_up: None,
     has_stored: |_, _| true,
     shows_compaction: Some(shows_compaction),
     // Its own tools have an after-hook even when they fail or are cancelled.
-    unanswered: |tool| match tool.starts_with("mcp_") {
+    without_after_hook: |tool| match tool.starts_with("mcp_") {
         true => harness::refused_or_stopped(),
-        false => Outcome::NeverStarted("its permission was refused, or a hook denied it".to_owned()),
+        false => Outcome::never_started("its permission was refused, or a hook denied it"),
     },
     // Its commands carry no mark of their session.
     carries_out: |_, _, _| false,
     deny: |reason| json!({ "decision": "deny", "reason": reason }),
     // Headless, it joins such context to the prompt, and the next resume drops both.
     takes_context_at_start: false,
+    names_exit_reason: false,
     escapes_context: true,
 };
 
@@ -88,7 +93,8 @@ fn shows_compaction(transcript: &Transcript) -> bool {
 fn outcome(input: &Input) -> Outcome {
     let response = input.inner("tool_response");
     if response.raw("error").is_some() {
-        return Outcome::of_error(&response.inner("error").text("message"), response.json("error"));
+        let message = response.inner("error").text("message");
+        return Outcome::of_error(mcp_error_text(&message).as_deref().unwrap_or(&message), response.json("error"));
     }
     if input.text("tool_name") != SHELL {
         return Outcome::Succeeded(response.json("llmContent"));
@@ -96,9 +102,9 @@ fn outcome(input: &Input) -> Outcome {
     let (content, display) = (response.text("llmContent"), response.text("returnDisplay"));
     let wrapped = content.strip_prefix("<untrusted_context").and_then(|rest| rest.split_once('>'));
     let text = wrapped.map_or(&*content, |(_, rest)| rest.trim_end_matches("</untrusted_context>")).trim();
-    let report = ledger_core::Json::string(text);
+    let report = Json::string(text);
     if text.starts_with("Command was cancelled") || text.starts_with("Command was automatically cancelled") {
-        return Outcome::Unknown(text.lines().next().unwrap_or_default().to_owned());
+        return Outcome::cancelled(text.lines().next().unwrap_or_default());
     }
     if text.starts_with("Command moved to background") || text.starts_with("Command is running in background") {
         let digits = text.split_once("PID: ").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next());
@@ -110,8 +116,49 @@ fn outcome(input: &Input) -> Outcome {
     let trailer = after_output.unwrap_or(text).lines().rev();
     let trailer: Vec<&str> = trailer.take_while(|line| labels.iter().any(|label| line.starts_with(label))).collect();
     let value = |label| trailer.iter().find_map(|line| line.strip_prefix(label));
-    match value("Signal: ").filter(|signal| !matches!(*signal, "0" | "(none)")) {
-        Some(signal) => Outcome::Unknown(format!("signal {signal} ended it")),
-        None => Outcome::of_exit(value("Exit Code: ").and_then(|code| code.parse().ok()).unwrap_or(0), report),
+    if let Some(signal) = value("Signal: ").filter(|signal| !matches!(*signal, "0" | "(none)")) {
+        return signal.parse().map_or_else(|_| Outcome::cancelled(&format!("{signal} ended it")), Outcome::of_signal);
+    }
+    let output = text.strip_prefix("Output: ").unwrap_or(text).rsplitn(trailer.len() + 1, '\n').last();
+    let exit_code = value("Exit Code: ").and_then(|code| code.parse().ok()).unwrap_or(0);
+    Outcome::of_exit(exit_code, output.unwrap_or_default(), report)
+}
+
+/// What the server said, out of the message that also quotes the call.
+fn mcp_error_text(message: &str) -> Option<String> {
+    let start = message.rfind(r#"[{"functionResponse":"#)?;
+    let parts = Json::parse(&message[start..]).ok()?;
+    let part = Input::of(elements(parts.text())?.next()?)?;
+    Some(outcome::mcp_text(&part.inner("functionResponse").inner("response"))).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn facts(tool: &str, response: serde_json::Value) -> serde_json::Value {
+        let event = json!({ "tool_name": tool, "tool_response": response }).to_string();
+        outcome(&Input::parse(&event).unwrap()).facts()
+    }
+
+    #[test]
+    fn a_commands_end_is_read_from_the_lines_after_its_output() {
+        for (content, display, expected) in [
+            ("Output: a\nb\nExit Code: 3\nProcess Group PGID: 5", "a\nb", json!({ "exit_code": 3, "text": "a\nb" })),
+            ("Output: ok\nExit Code: 3\nProcess Group PGID: 5", "ok\nExit Code: 3", json!("succeeded")),
+            ("Output: (empty)\nSignal: 9", "", json!({ "signal": 9 })),
+            ("Output: (empty)\nSignal: SIGTERM", "", json!({ "cancelled": true })),
+            ("Command moved to background (PID: 66). Output hidden.", "", json!({ "background": 66 })),
+        ] {
+            assert_eq!(facts(SHELL, json!({ "llmContent": content, "returnDisplay": display })), expected, "{content}");
+        }
+    }
+
+    #[test]
+    fn an_mcp_errors_text_is_the_servers_own() {
+        let parts = json!([{ "functionResponse": { "response": { "content": [{ "text": "no funds" }] } } }]);
+        let message = format!("MCP tool 'pay' reported tool error for function call: {{}} with response: {parts}");
+        assert_eq!(facts("mcp_s_pay", json!({ "error": { "message": message } })), json!({ "text": "no funds" }));
+        assert_eq!(facts("mcp_s_pay", json!({ "error": { "message": "gone" } })), json!({ "text": "gone" }));
     }
 }

@@ -3,7 +3,8 @@
 use ledger_core::model::CallView;
 use serde_json::{Value, json};
 
-use super::event::{Event, Input, Outcome, Reply};
+use super::event::{Event, Input, Reply};
+use super::outcome::Outcome;
 use super::processes::Candidate;
 use super::transcript::Transcript;
 use super::{claude, codex, gemini};
@@ -25,6 +26,8 @@ impl Name {
     }
 }
 
+type LookUp = fn(&Input, &CallView) -> Option<Outcome>;
+
 pub struct Harness {
     pub name: &'static str,
     pub setup: Setup,
@@ -35,18 +38,20 @@ pub struct Harness {
     pub own_pid: fn(session: &str) -> Option<u32>,
     pub read: for<'a> fn(&Input<'a>) -> Option<Event<'a>>,
     /// What its transcript holds about a call that no event has settled.
-    pub look_up: fn(&Input, &CallView) -> Option<Outcome>,
+    pub look_up: Option<LookUp>,
     /// False if the result of the call with that id, which it had announced, never reached the disk.
     pub has_stored: fn(&Transcript, id: &str) -> bool,
     /// For a harness that compacts with no event.
     pub shows_compaction: Option<fn(&Transcript) -> bool>,
     /// What it means that a turn is over and a call of that tool has had no after-hook.
-    pub unanswered: fn(tool: &str) -> Outcome,
+    pub without_after_hook: fn(tool: &str) -> Outcome,
     /// Whether the process is, beyond doubt, that session's shell call.
     pub carries_out: fn(&Candidate, session: &str, &CallView) -> bool,
     pub deny: fn(reason: String) -> Value,
     /// Whether context given at a session's start is safe in its history.
     pub takes_context_at_start: bool,
+    /// Whether a session's end shows if a person asked for it, and so if it may have been a signal.
+    pub names_exit_reason: bool,
     /// Whether it turns `<` and `>` in context into HTML escapes.
     pub escapes_context: bool,
 }
@@ -73,6 +78,8 @@ pub struct Tools {
     pub reads: &'static [&'static str],
     /// With those that start subagents, whose calls are recorded one by one.
     pub idempotent: &'static [&'static str],
+    /// Those that change only files, or the harness's own state.
+    pub local: &'static [&'static str],
     /// Arguments that do not tell one call of that tool from another.
     pub incidental: fn(tool: &str) -> &'static [&'static str],
 }
@@ -109,5 +116,5 @@ pub fn fail_closed(event: &str) -> Option<(&'static str, Value)> {
 
 /// A refusal and Esc look alike, since the before-hook runs ahead of the permission prompt.
 pub fn refused_or_stopped() -> Outcome {
-    Outcome::Unknown("the turn ended with no outcome: it was refused, stopped or left running".to_owned())
+    Outcome::cancelled("the turn ended with no outcome: it was refused, stopped or left running")
 }

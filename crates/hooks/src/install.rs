@@ -15,7 +15,7 @@ use ledger_core::{Error, Result};
 use serde_json::{Value, json};
 
 use super::harness::{Harness, Name};
-use super::place::{own_names, own_path};
+use super::project::{own_names, own_path};
 use ledger_console::args::Options;
 use ledger_console::connect::{current_folder, variable};
 use ledger_console::out;

@@ -9,12 +9,13 @@ mod event;
 mod gemini;
 mod harness;
 mod install;
-mod notes;
-mod place;
+mod ledger_check;
+mod markers;
+mod outcome;
 mod processes;
+mod project;
 mod transcript;
 mod turns;
-mod witness;
 
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -27,10 +28,11 @@ use event::{Event, Input, Reply, ToolUse};
 use harness::{Harness, Name};
 use ledger_core::error::Doing;
 use ledger_core::limits::MESSAGE_BYTES;
+use ledger_core::render::conversation::{NAME_THE_DECIDER, NEEDS_A_PERSON};
 use ledger_core::render::mask;
 use ledger_core::{Code, Error, Result};
-use notes::Note;
-use place::Place;
+use markers::Marker;
+use project::Project;
 
 use ledger_console::args::Options;
 use ledger_console::out;
@@ -88,11 +90,11 @@ fn serve(harness: &Harness, options: &Options) -> Result<()> {
     let input = &Input::parse(&text)?;
     let Some(event) = (harness.read)(input) else { return Ok(()) };
     let (call, is_before) = (event.tool_use().cloned(), matches!(event, Event::Before(_)));
-    let hook = Hook { harness, input, place: Place::find(harness, input, call.is_some(), options), call, is_before };
+    let hook =
+        Hook { harness, input, project: Project::find(harness, input, call.is_some(), options), call, is_before };
     hook.say(match hook.call.as_ref().and_then(|call| effects::own_command(harness, call)) {
-        Some(OwnCommand::Approves) if is_before => Some(Reply::Deny(
-            "Only a person may decide a call that awaits approval. Ask them to run this command.".to_owned(),
-        )),
+        Some(OwnCommand::Approves) if is_before => Some(Reply::Deny(NEEDS_A_PERSON.to_owned())),
+        Some(OwnCommand::DecidesAsPerson) if is_before => Some(Reply::Deny(NAME_THE_DECIDER.to_owned())),
         Some(_) => None,
         None => hook.handle(event).unwrap_or_else(|error| hook.failed(&error)),
     });
@@ -103,7 +105,7 @@ fn serve(harness: &Harness, options: &Options) -> Result<()> {
 struct Hook<'a> {
     harness: &'a Harness,
     input: &'a Input<'a>,
-    place: Result<Place>,
+    project: Result<Project>,
     call: Option<ToolUse<'a>>,
     is_before: bool,
 }
@@ -111,15 +113,17 @@ struct Hook<'a> {
 impl Hook<'_> {
     /// Saying nothing lets a call go on to the harness's own permission check.
     fn say(&self, reply: Option<Reply>) {
-        reply.into_iter().for_each(|reply| out::json(&self.harness.render(reply, self.input)));
+        if let Some(reply) = reply {
+            out::json(&self.harness.render(reply, self.input));
+        }
     }
 
     fn is_read(&self) -> bool {
-        self.call.as_ref().is_some_and(|call| effects::only_reads(self.harness, call, self.place.as_ref().ok()))
+        self.call.as_ref().is_some_and(|call| effects::only_reads(self.harness, call, self.project.as_ref().ok()))
     }
 
     fn handle(&self, event: Event) -> Result<Option<Reply>> {
-        let work = || Conversation::open(self.harness, self.input, self.place.clone()?)?.handle(event);
+        let work = || Conversation::open(self.harness, self.input, self.project.clone()?)?.handle(event);
         std::thread::scope(|scope| {
             let (_working, done) = mpsc::channel();
             std::thread::Builder::new().spawn_scoped(scope, move || self.watch(&done)).doing("starting", "a thread")?;
@@ -143,8 +147,8 @@ impl Hook<'_> {
 
     fn failed(&self, error: &Error) -> Option<Reply> {
         out::complain(error);
-        if let (Ok(place), Some(_), false) = (&self.place, &self.call, self.is_before) {
-            _ = place.notes(self.harness, self.input).add(Note::OutcomeLost);
+        if let (Ok(project), Some(_), false) = (&self.project, &self.call, self.is_before) {
+            _ = project.markers(self.harness, self.input).add(Marker::OutcomeLost);
         }
         let cause = mask::text(&error.to_string()).into_owned();
         (!self.is_read()).then(|| match self.is_before {

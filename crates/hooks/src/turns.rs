@@ -1,25 +1,21 @@
 //! The edges of a turn: checkpoints, calls left without an outcome, the packet and the reminder.
 
-use ledger_core::model::CallStatus;
-use ledger_core::model::CallView;
+use ledger_core::model::{CallStatus, CallView};
 use ledger_core::protocol::{CallQuery, CheckpointGet, JobPacket, RunCheckpoint, RunReconcile};
-use ledger_core::render::describe;
-use ledger_core::render::messages::LISTED_CALLS;
+use ledger_core::render::conversation;
 use ledger_core::render::packet::{DEFAULT_MAX_CHARS, MIN_CHARS};
-use ledger_core::render::text::code;
 use ledger_core::{Json, Result};
 use serde::{Deserialize, Serialize};
 
-use super::calls::was_witnessed;
-use super::conversation::Conversation;
-use super::event::{Outcome, Reply};
-use super::notes::Note;
+use super::conversation::{Conversation, ended_without_crash};
+use super::event::Reply;
+use super::markers::Marker;
+use super::outcome::Outcome;
 use super::processes;
 use super::transcript::Transcript;
 
 /// Claude Code and Codex cut context at 10,000 characters and bytes.
 const PACKET_BYTES: usize = 9700;
-const CALL_CHARS: usize = 400;
 
 /// A checkpoint's state. The conversation itself is the harness's to keep.
 #[derive(Serialize, Deserialize)]
@@ -31,40 +27,47 @@ struct State {
 
 impl Conversation<'_> {
     pub fn greet(&self) -> Result<Option<Reply>> {
-        if self.harness.takes_context_at_start { self.owed_packet() } else { Ok(None) }
+        if self.harness.takes_context_at_start { self.owed_packet().map(Reply::context) } else { Ok(None) }
     }
 
     pub fn begin_turn(&self) -> Result<Option<Reply>> {
-        self.give_up_on(&self.unanswered()?)?;
+        let mut calls = self.unanswered()?;
+        // A subagent in the background works on while the person speaks.
+        if self.markers.has_agents() {
+            let survivors = processes::survivors(self.harness, &self.session, &calls);
+            let alive: Vec<_> = survivors.iter().map(|(call, _)| call.idempotency_key).collect();
+            calls.retain(|call| !alive.contains(&call.idempotency_key));
+        }
+        self.give_up_on(&calls)?;
         self.forget_turn();
         self.notice_compaction()?;
-        self.owed_packet()
+        self.owed_packet().map(Reply::context)
     }
 
     /// The packet for a model whose history was compacted in the middle of a turn, with no event.
-    pub fn catch_up(&self) -> Result<Option<Reply>> {
+    pub fn catch_up(&self) -> Result<Option<String>> {
         if self.harness.shows_compaction.is_none() {
             return Ok(None);
         }
         self.notice_compaction()?;
         // While another call runs, this one may be a subagent's.
         let is_due =
-            self.notes.has(Note::PacketOwed) && self.running_here()?.iter().all(|call| self.is_background(call));
+            self.markers.has(Marker::PacketOwed) && self.running_here()?.iter().all(|call| self.is_background(call));
         if is_due { self.owed_packet() } else { Ok(None) }
     }
 
     fn notice_compaction(&self) -> Result<()> {
         let Some(shows_compaction) = self.harness.shows_compaction else { return Ok(()) };
         let Some(mut transcript) = Transcript::of(self.input) else { return Ok(()) };
-        transcript.start = self.notes.number(Note::Searched).unwrap_or(transcript.size);
+        transcript.start = self.markers.number(Marker::Searched).unwrap_or(transcript.size);
         if shows_compaction(&transcript) {
-            self.notes.add(Note::PacketOwed)?;
+            self.markers.add(Marker::PacketOwed)?;
         }
-        self.notes.set_number(Note::Searched, transcript.size)
+        self.markers.set_number(Marker::Searched, transcript.size)
     }
 
     pub fn end_batch(&self, mut calls: Vec<(String, Outcome)>, stored: bool) -> Result<()> {
-        let (mut busy, through) = (self.notes.has_agents(), calls.last().map(|(id, _)| id.clone()));
+        let (mut busy, through) = (self.markers.has_agents(), calls.last().map(|(id, _)| id.clone()));
         for call in self.running_here()?.iter().filter(|call| !self.is_background(call)) {
             match calls.iter().position(|(id, _)| Some(id) == call.call_id.as_ref()) {
                 Some(index) => self.infer(call, calls.swap_remove(index).1)?,
@@ -75,30 +78,37 @@ impl Conversation<'_> {
         if stored && !busy { self.checkpoint(through) } else { Ok(()) }
     }
 
-    pub fn end_background(&self, calls: Vec<(String, Outcome)>) -> Result<()> {
+    pub fn end_background(&self, calls: Vec<(String, Outcome)>) -> Result<Option<Reply>> {
+        let mut notices = Vec::new();
         for (id, outcome) in calls {
             if let Some(call) = self.open_calls(Some(&id))?.first() {
-                self.finish(call, outcome)?;
+                notices.extend(self.finish_in_background(call, outcome)?);
             }
         }
-        Ok(())
+        Ok(Reply::context(notices))
     }
 
     pub fn end_turn(&self, idle: Option<bool>, may_block: bool) -> Result<Option<Reply>> {
         if idle == Some(true) {
-            self.notes.forget_agents();
+            self.markers.forget_agents();
         }
-        if !self.notes.has_agents() {
-            let mut calls = self.unanswered()?;
+        if !self.markers.has_agents() {
+            let calls = self.unanswered()?;
             for (call, _) in processes::survivors(self.harness, &self.session, &calls) {
                 self.finish(call, Outcome::Background(None))?;
             }
-            calls.retain(|call| !self.is_background(call));
-            self.give_up_on(&calls)?;
+            for call in calls.iter().filter(|call| !self.is_background(call)) {
+                // No Esc has ended this turn, so a command that was stopped with no after-hook had been left running.
+                match self.look_up(call) {
+                    Some(outcome) => _ = self.finish_in_background(call, outcome)?,
+                    None => self.infer(call, (self.harness.without_after_hook)(&call.tool))?,
+                }
+            }
             self.forget_turn();
             self.checkpoint(None)?;
+            self.markers.add(Marker::BetweenTurns)?;
         }
-        if may_block && self.notes.take(Note::ReminderOwed) { self.reminder() } else { Ok(None) }
+        if may_block && self.markers.take(Marker::ReminderOwed) { self.reminder() } else { Ok(None) }
     }
 
     fn unanswered(&self) -> Result<Vec<CallView>> {
@@ -108,7 +118,9 @@ impl Conversation<'_> {
     }
 
     fn forget_turn(&self) {
-        [Note::Interrupted, Note::InScript, Note::OutcomeLost].into_iter().for_each(|note| _ = self.notes.take(note));
+        for marker in [Marker::Interrupted, Marker::InScript, Marker::OutcomeLost] {
+            self.markers.take(marker);
+        }
     }
 
     /// Whether the harness really kept all that the latest checkpoint vouches for.
@@ -127,8 +139,8 @@ impl Conversation<'_> {
         self.client.call(RunCheckpoint { run_id: self.run.run_id.clone(), state, label, outputs: Vec::new() }).map(drop)
     }
 
-    fn owed_packet(&self) -> Result<Option<Reply>> {
-        if !self.notes.has(Note::PacketOwed) {
+    fn owed_packet(&self) -> Result<Option<String>> {
+        if !self.markers.has(Marker::PacketOwed) {
             return Ok(None);
         }
         let mut max_chars = DEFAULT_MAX_CHARS;
@@ -145,7 +157,7 @@ impl Conversation<'_> {
         if self.harness.escapes_context && text.contains(['<', '>']) {
             text += "Here &lt; and &gt; stand for the plain less-than and greater-than signs.\n";
         }
-        Ok(self.notes.take(Note::PacketOwed).then_some(Reply::Context(text)))
+        Ok(self.markers.take(Marker::PacketOwed).then_some(text))
     }
 
     fn reminder(&self) -> Result<Option<Reply>> {
@@ -155,28 +167,7 @@ impl Conversation<'_> {
         for status in [CallStatus::InDoubt, CallStatus::Pending, CallStatus::Running] {
             calls.extend(self.all(CallQuery { status: Some(status), max_value_chars: Some(600), ..self.query() })?);
         }
-        calls.retain(|call| call.run_id != self.run.run_id && call.attempt > 0 && !was_witnessed(call));
-        if calls.is_empty() {
-            return Ok(None);
-        }
-        let audience = &self.client.audience;
-        let mut text =
-            "Before you finish: a crash cut off these calls, and they are not settled. Settle each, or tell \
-                        the person that it is still open. You will not be reminded again."
-                .to_owned();
-        for call in calls.iter().take(LISTED_CALLS) {
-            let state = match call.status {
-                CallStatus::InDoubt => "may or may not have happened. Check, then record what you found.",
-                CallStatus::Pending => "is cleared to run again, and still owed.",
-                _ => "is still running. Do not start it again.",
-            };
-            let what = code(&describe::call(call, CALL_CHARS), CALL_CHARS);
-            text += &format!("\n- {what} (call {}) {state}", call.idempotency_key.short());
-            text.extend(audience.choices(call).iter().map(|(case, words)| format!("\n  {case}: {words}")));
-        }
-        if calls.len() > LISTED_CALLS {
-            text += &format!("\n- and {} more: {}", calls.len() - LISTED_CALLS, audience.about("status", &self.job));
-        }
-        Ok(Some(Reply::Remind(text)))
+        calls.retain(|call| call.run_id != self.run.run_id && call.attempt > 0 && !ended_without_crash(call));
+        Ok((!calls.is_empty()).then(|| Reply::Remind(conversation::reminder(&calls, &self.job, &self.client.audience))))
     }
 }

@@ -143,10 +143,10 @@ class Claude(Agent):
     def shell(self, command, **more):
         return Call("Bash", {"command": command, "description": f"step {next(self.model.ids)}", **more})
 
-    def add_mail_server(self, command, args):
+    def add_mail_server(self, command, args, to="ana"):
         """Returns the call of its tool, and the options with which the harness may make it."""
         config = json.dumps({"mcpServers": {"mail": {"command": command, "args": args}}})
-        return Call("mcp__mail__send", {"to": "ana"}), ["--mcp-config", config, "--allowedTools", "mcp__mail__send"]
+        return Call("mcp__mail__send", {"to": to}), ["--mcp-config", config, "--allowedTools", "mcp__mail__send"]
 
 
 class Codex(Agent):
@@ -177,7 +177,7 @@ class Codex(Agent):
     def shell(self, command, **more):
         return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000, **more})
 
-    def add_mail_server(self, command, args):
+    def add_mail_server(self, command, args, to="ana"):
         with open(self.home / ".codex/config.toml", "a") as config:
             config.write(f"""
                 [mcp_servers.mail]
@@ -187,7 +187,7 @@ class Codex(Agent):
                 startup_timeout_sec = {LIMIT_S}
                 default_tools_approval_mode = "approve"
             """)
-        return Call("exec", "await tools.mcp__mail__send({to: 'ana'})"), SCRIPTING
+        return Call("exec", f"await tools.mcp__mail__send({{to: {to!r}}})"), SCRIPTING
 
 
 class Gemini(Agent):
@@ -219,6 +219,6 @@ class Gemini(Agent):
     def shell(self, command, **more):
         return Call("run_shell_command", {"command": command, "description": f"step {next(self.model.ids)}", **more})
 
-    def add_mail_server(self, command, args):
+    def add_mail_server(self, command, args, to="ana"):
         self.add_settings(mcpServers={"mail": {"command": command, "args": args}})
-        return Call("mcp_mail_send", {"to": "ana", "wait_for_previous": True}), []
+        return Call("mcp_mail_send", {"to": to, "wait_for_previous": True}), []

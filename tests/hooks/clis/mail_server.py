@@ -1,4 +1,7 @@
-"""An MCP server with one tool, `send`, which adds a line to the file named on the command line."""
+"""An MCP server with one tool, `send`, which adds a line to the file named on the command line.
+
+A mail to `nobody` is sent too, but answered with an error.
+"""
 
 import json
 import sys
@@ -17,7 +20,9 @@ for line in sys.stdin:
         case "tools/call":
             with open(sys.argv[1], "a") as mails:
                 print("mail", file=mails)
-            answer = {"result": {"content": [{"type": "text", "text": "sent"}]}}
+            fails = request["params"]["arguments"]["to"] == "nobody"
+            text = "Error executing tool send" if fails else "sent"
+            answer = {"result": {"content": [{"type": "text", "text": text}], "isError": fails}}
         case _:
             answer = {"error": {"code": -32601, "message": "no such method"}}
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)

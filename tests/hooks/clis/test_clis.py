@@ -14,7 +14,7 @@ MAIL = "echo mail | dd of=mails oflag=append conv=notrunc"
 PAY = "echo paid | tee -a payments; sh -c 'touch waiting; while [ -e waiting ]; do sleep 0.1; done'; touch ended"
 PACKET = "# Resume packet"
 DOUBT = "may or may not have taken effect"
-RECEIPT = "replay: this call already succeeded"
+RECEIPT = "replay: this call succeeded"
 REMINDER = "Before you finish"
 SANDBOX = ["--sandbox", "workspace-write"]
 
@@ -58,6 +58,7 @@ class Scenarios:
         self.assertEqual([REMINDER in text for text in sent], [False, False, True, True])
         self.assertEqual((agent.read("mails"), agent.read("payments")), ("mail\n", "paid\n"))
         self.assertEqual((self.statuses(), agent.job()["status"]), (["succeeded"] * 2, "succeeded"))
+        self.assertEqual(agent.calls()[1]["decision"]["decider"], "model")
         again = agent.talk()
         self.assertEqual((again[0].count(PACKET), "THE-TASK" in again[0]), (1, True))
 
@@ -79,6 +80,22 @@ class Scenarios:
         agent.talk([send], [send], options=options)
         self.assertEqual((agent.read("mails"), self.statuses()), ("mail\n" * 2, ["succeeded"] * 2))
         self.assertEqual(agent.job()["counts"]["succeeded"], 2)
+
+    def test_an_mcp_tool_that_acts_and_then_errs_is_not_run_again(self):
+        agent = self.agent
+        server = [str(Path(__file__).with_name("mail_server.py")), str(agent.project / "mails")]
+        send, options = agent.add_mail_server(sys.executable, server, to="nobody")
+        sent = agent.talk([send], [send], options=options)
+        self.assertEqual((agent.read("mails"), self.statuses()), ("mail\n", ["in_doubt"]))
+        self.assertIn(DOUBT, sent[2])
+
+    def test_a_command_that_timed_out_is_denied_once(self):
+        agent = self.agent
+        slow = f"{MAIL}; timeout 0.1 sleep 9"
+        sent = agent.talk([agent.shell(slow)], [agent.shell(slow)], [agent.shell(slow)])
+        self.assertIn("is in doubt: it may have taken effect", sent[1])
+        self.assertIn("was interrupted or timed out", sent[2])
+        self.assertEqual(agent.read("mails"), "mail\n" * 2)
 
     def lose_a_result(self, *steps, repeat, **how):
         """The steps send the mail, then are killed while they pay."""

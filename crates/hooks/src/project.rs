@@ -1,4 +1,4 @@
-//! Which ledger a conversation uses, wherever its commands have wandered.
+//! A conversation's project: which ledger and policy it uses, wherever its commands have wandered.
 
 use std::path::{Path, PathBuf};
 
@@ -12,23 +12,23 @@ use ledger_engine::database::Lifespan;
 
 use super::event::Input;
 use super::harness::Harness;
-use super::notes::Notes;
-use super::witness::Witness;
+use super::ledger_check::LedgerCheck;
+use super::markers::Markers;
 use ledger_console::args::Options;
 use ledger_console::connect::{current_folder, variable};
 
 #[derive(Clone)]
-pub struct Place {
+pub struct Project {
     settings: Settings,
     /// The folder beside the home, in which most commands run.
-    pub project: PathBuf,
+    pub root: PathBuf,
     /// Where the model's next command runs.
     cwd: PathBuf,
-    /// Where the harness was started. Unlike `project`, it does not depend on where a home is found.
+    /// Where the harness was started. Unlike `root`, it does not depend on where a home is found.
     start: PathBuf,
 }
 
-impl Place {
+impl Project {
     pub fn find(harness: &Harness, input: &Input, of_tool: bool, options: &Options) -> Result<Self> {
         let cwd = PathBuf::from(&*input.text("cwd"));
         let (own, told) = (current_folder(), Some(cwd.clone()).filter(|cwd| cwd.is_absolute() && cwd.is_dir()));
@@ -41,17 +41,17 @@ impl Place {
         // A relative LEDGER_DB must not follow a `cd` either.
         std::env::set_current_dir(&folder).doing("entering", &folder)?;
         let nearest = Home::find(&folder).ok();
-        let project = nearest.as_ref().and_then(|home| home.path().parent()).unwrap_or(&folder).to_owned();
-        Ok(Self { settings: Settings { lifespan: Lifespan::Moment, ..options.settings()? }, project, cwd, start })
+        let root = nearest.as_ref().and_then(|home| home.path().parent()).unwrap_or(&folder).to_owned();
+        Ok(Self { settings: Settings { lifespan: Lifespan::Moment, ..options.settings()? }, root, cwd, start })
     }
 
-    pub fn notes(&self, harness: &Harness, input: &Input) -> Notes {
-        Notes::of(&self.settings.home, &harness.job(input))
+    pub fn markers(&self, harness: &Harness, input: &Input) -> Markers {
+        Markers::of(&self.settings.home, &harness.job(input))
     }
 
     /// Only a file can vanish unnoticed.
-    pub fn witness(&self, job: &str) -> Option<Witness> {
-        Witness::of(&self.start, job, self.settings.location().ok().filter(|_| !self.is_shared())?)
+    pub fn ledger_check(&self, job: &str) -> Option<LedgerCheck> {
+        LedgerCheck::of(&self.start, job, self.settings.location().ok().filter(|_| !self.is_shared())?)
     }
 
     pub fn policy(&self) -> Result<Policy> {
@@ -68,6 +68,7 @@ impl Place {
     pub fn open(&self, harness: &Harness) -> Result<Client> {
         let mut client = self.settings.open(Use::Recording)?;
         client.audience.command = self.command(harness)?;
+        client.audience.is_model = true;
         Ok(client)
     }
 
@@ -90,8 +91,8 @@ impl Place {
     /// How a folder is named in a call's arguments: not at all if it is the project's.
     pub fn name_of(&self, folder: &Path) -> Option<String> {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let (folder, project) = (real(folder), real(&self.project));
-        Some(folder.strip_prefix(project).unwrap_or(&folder).to_string_lossy().into_owned())
+        let (folder, root) = (real(folder), real(&self.root));
+        Some(folder.strip_prefix(root).unwrap_or(&folder).to_string_lossy().into_owned())
             .filter(|name| !name.is_empty())
     }
 }

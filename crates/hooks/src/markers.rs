@@ -1,6 +1,6 @@
-//! What one event's process leaves for the next: a file for each note, so that parallel hooks need no lock.
+//! Marker files: the state that one event's process leaves for the next. Each is a file, so parallel hooks need no lock.
 //!
-//! None of it is the record. A note that is lost costs a message, or makes the hook more careful.
+//! None of it is the record. A marker that is lost costs a message, or makes the hook more careful.
 
 use std::fs;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -15,20 +15,22 @@ const FOLDER: &str = "hook";
 const AGENT: &str = "agent-";
 
 #[derive(Clone, Copy)]
-pub enum Note<'a> {
+pub enum Marker<'a> {
     PacketOwed,
     ReminderOwed,
     /// An after-hook could not be recorded, so silence about a call proves nothing.
     OutcomeLost,
     Interrupted,
     InScript,
+    /// The model has ended its turn, and has made no call since.
+    BetweenTurns,
     /// How long the transcript was when it was last searched.
     Searched,
     AgentAtWork(&'a str),
     Background(Key),
 }
 
-impl Note<'_> {
+impl Marker<'_> {
     fn name(self) -> String {
         match self {
             Self::PacketOwed => "packet-owed".to_owned(),
@@ -36,6 +38,7 @@ impl Note<'_> {
             Self::OutcomeLost => "outcome-lost".to_owned(),
             Self::Interrupted => "interrupted".to_owned(),
             Self::Searched => "searched".to_owned(),
+            Self::BetweenTurns => "between-turns".to_owned(),
             Self::InScript => "in-script".to_owned(),
             Self::AgentAtWork(id) => format!("{AGENT}{}", Digest::of(id).short()),
             Self::Background(key) => format!("background-{}", key.short()),
@@ -43,12 +46,12 @@ impl Note<'_> {
     }
 }
 
-pub struct Notes {
+pub struct Markers {
     home: Home,
     name: String,
 }
 
-impl Notes {
+impl Markers {
     pub fn of(home: &Home, job: &str) -> Self {
         Self { home: home.clone(), name: Digest::of(job).to_string() }
     }
@@ -57,31 +60,31 @@ impl Notes {
         self.home.path().join(FOLDER).join(&self.name)
     }
 
-    pub fn has(&self, note: Note) -> bool {
-        self.folder().join(note.name()).exists()
+    pub fn has(&self, marker: Marker) -> bool {
+        self.folder().join(marker.name()).exists()
     }
 
-    pub fn add(&self, note: Note) -> Result<()> {
-        self.write(note, &[])
+    pub fn add(&self, marker: Marker) -> Result<()> {
+        self.write(marker, &[])
     }
 
-    pub fn number(&self, note: Note) -> Option<u64> {
-        Some(u64::from_le_bytes(fs::read(self.folder().join(note.name())).ok()?.try_into().ok()?))
+    pub fn number(&self, marker: Marker) -> Option<u64> {
+        Some(u64::from_le_bytes(fs::read(self.folder().join(marker.name())).ok()?.try_into().ok()?))
     }
 
-    pub fn set_number(&self, note: Note, number: u64) -> Result<()> {
-        self.write(note, &number.to_le_bytes())
+    pub fn set_number(&self, marker: Marker, number: u64) -> Result<()> {
+        self.write(marker, &number.to_le_bytes())
     }
 
-    fn write(&self, note: Note, bytes: &[u8]) -> Result<()> {
-        let path = self.home.scratch(FOLDER, &self.name)?.join(note.name());
+    fn write(&self, marker: Marker, bytes: &[u8]) -> Result<()> {
+        let path = self.home.scratch(FOLDER, &self.name)?.join(marker.name());
         let file = fs::File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
         file.and_then(|file| file.write_all_at(bytes, 0)).doing("writing", &path)
     }
 
     /// Removes it. Of two processes that try, one gets `true`.
-    pub fn take(&self, note: Note) -> bool {
-        fs::remove_file(self.folder().join(note.name())).is_ok()
+    pub fn take(&self, marker: Marker) -> bool {
+        fs::remove_file(self.folder().join(marker.name())).is_ok()
     }
 
     fn names(&self) -> impl Iterator<Item = String> {
@@ -102,11 +105,13 @@ impl Notes {
 
     /// Keeps only what the model is still owed.
     pub fn forget_run(&self) {
-        self.remove(|name| name != Note::PacketOwed.name() && name != Note::ReminderOwed.name());
+        self.remove(|name| name != Marker::PacketOwed.name() && name != Marker::ReminderOwed.name());
         _ = fs::remove_dir(self.folder());
     }
 
     fn remove(&self, doomed: impl Fn(&str) -> bool) {
-        self.names().filter(|name| doomed(name)).for_each(|name| _ = fs::remove_file(self.folder().join(name)));
+        for name in self.names().filter(|name| doomed(name)) {
+            _ = fs::remove_file(self.folder().join(name));
+        }
     }
 }

@@ -34,14 +34,14 @@ impl FileId {
     }
 }
 
-pub struct Witness {
+pub struct LedgerCheck {
     path: PathBuf,
     ledger: PathBuf,
     /// Read before the ledger is, so it is never ahead of what the ledger then says.
     last: Option<Record>,
 }
 
-impl Witness {
+impl LedgerCheck {
     /// `None` if there is no private folder to keep it in.
     pub fn of(project: &Path, job: &str, ledger: PathBuf) -> Option<Self> {
         let me = rustix::process::geteuid().as_raw();
