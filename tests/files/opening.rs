@@ -100,3 +100,12 @@ fn when_the_ledger_cannot_grow_no_tool_runs_unrecorded_and_the_job_resumes_later
     assert_eq!(space.read("log"), space.sh("seq 40").stdout);
     space.ledger(&["verify"]).exits(0);
 }
+
+#[test]
+fn a_process_stops_writing_once_a_newer_release_has_migrated_the_file() {
+    let space = Space::sqlite();
+    let mut harness = space.start(serde_json::json!({}));
+    sql(&space, "PRAGMA user_version = 99");
+    let refusal = harness.in_run("call.begin", serde_json::json!({ "tool": "send", "args": {} }));
+    assert_eq!(refusal.unwrap_err(), "newer_format");
+}

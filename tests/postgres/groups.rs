@@ -7,7 +7,7 @@ use crate::server::{Database, send};
 use crate::support::{Harness, merged};
 
 /// Sends the requests in one write, so that they arrive together. Gives each result, or its error's code.
-fn together(harness: &mut Harness, requests: &[(&str, Value)]) -> Vec<Value> {
+pub fn together(harness: &mut Harness, requests: &[(&str, Value)]) -> Vec<Value> {
     let line = |(method, params): &(&str, Value)| {
         format!("{}\n", json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }))
     };
@@ -19,16 +19,16 @@ fn together(harness: &mut Harness, requests: &[(&str, Value)]) -> Vec<Value> {
     requests.iter().map(answer).collect()
 }
 
-fn start_runs(harness: &mut Harness, count: usize) -> Vec<Value> {
-    let start = |number| json!({ "job": format!("job{number}"), "takeover": true });
+pub fn start_runs(harness: &mut Harness, count: usize) -> Vec<Value> {
+    let start = |number| json!({ "job": format!("job{number}"), "takeover": true, "lease_s": 86_400 });
     (0..count).map(|number| json!({ "run_id": harness.ask("run.start", start(number)).unwrap()["run_id"] })).collect()
 }
 
-fn begins(runs: &[Value], number: usize) -> Vec<(&'static str, Value)> {
+pub fn begins(runs: &[Value], number: usize) -> Vec<(&'static str, Value)> {
     runs.iter().map(|run| ("call.begin", merged(send(number), run.clone()))).collect()
 }
 
-fn finishes(runs: &[Value], begun: &[Value], result: impl Fn(usize) -> Value) -> Vec<(&'static str, Value)> {
+pub fn finishes(runs: &[Value], begun: &[Value], result: impl Fn(usize) -> Value) -> Vec<(&'static str, Value)> {
     let finish = |(index, (run, begun)): (usize, (&Value, &Value))| {
         let outcome =
             json!({ "idempotency_key": begun["idempotency_key"], "status": "succeeded", "result": result(index) });
@@ -106,4 +106,21 @@ fn of_one_jobs_identical_calls_that_arrive_together_one_executes() {
     let executed = pending.into_iter().map(|one| one.answer().ok()).filter(|begun| begun["verdict"] == "execute");
     assert_eq!(executed.count(), 1);
     node.space.ledger(&["verify"]).exits(0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_refused_member_leaves_none_of_the_writes_that_it_had_sent() {
+    let database = Database::new();
+    let space = database.space();
+    let mut harness = space.rpc();
+    let runs = start_runs(&mut harness, 3);
+    let pay = |cents: u32| json!({ "tool": "pay", "key": "order", "args": { "cents": cents } });
+    harness.ask("call.begin", merged(pay(1), runs[1].clone())).unwrap();
+    // Now its next begin adds the tool again, and then reads the first call, which conflicts.
+    database.sql("DELETE FROM tools");
+    let requests: Vec<_> = runs.iter().map(|run| ("call.begin", merged(pay(2), run.clone()))).collect();
+    let answers = together(&mut harness, &requests);
+    assert_eq!([&answers[0]["verdict"], &answers[1], &answers[2]["verdict"]], ["execute", "key_conflict", "execute"]);
+    assert_eq!(database.sql("SELECT job FROM tools JOIN jobs ON id = job_id ORDER BY job"), "job0\njob2");
 }

@@ -16,7 +16,7 @@ fn many_processes_create_the_tables_at_once() {
     let mut all: Vec<_> = (0..12).map(start).collect();
     assert!(all.iter_mut().all(|process| process.wait() == 0));
     assert_eq!(database.sql("SELECT count(*) FROM jobs WHERE status = 'succeeded'"), "12");
-    assert_eq!(database.sql("SELECT version FROM ledger_format"), "1");
+    assert_eq!(database.sql("SELECT version FROM ledger_format"), "2");
 }
 
 #[test]

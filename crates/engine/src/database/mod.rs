@@ -47,18 +47,19 @@ pub enum Chore {
 /// Whether work is expected to need a sync.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Weight {
+    /// It will not.
     Light,
-    /// Likely as the work before it: replays come in streaks.
+    /// Assumed to be like the work before it, since replays come in streaks.
     Unknown,
     /// It will, and it cannot be run twice.
     Heavy,
 }
 
 /// Work inside a transaction. It returns whether what it wrote must be synced.
-pub type Work<'a> = &'a mut dyn FnMut(&mut (dyn Sql + 'static)) -> Result<bool>;
+pub type Work<'a> = &'a mut dyn FnMut(&mut dyn Sql) -> Result<bool>;
 
 /// The work of several, each known by its index.
-pub type GroupWork<'a> = &'a mut dyn FnMut(usize, &mut (dyn Sql + 'static)) -> Result<bool>;
+pub type GroupWork<'a> = &'a mut dyn FnMut(usize, &mut dyn Sql) -> Result<bool>;
 
 /// Whose requests a group holds.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -72,10 +73,14 @@ pub enum Senders {
 pub trait Database: Send + Sync {
     /// Commits the work, or rolls it back on an error. Unless heavy, it may be run again after a rollback.
     fn write(&self, weight: Weight, work: Work) -> Result<()>;
-    /// Commits in one transaction those of `size` works that need not wait for a lock, nor for one another.
+    /// As `write`, for the work of one request. The driver may prefetch the reads that the request declares.
+    fn write_request(&self, _: &Envelope, weight: Weight, work: Work) -> Result<()> {
+        self.write(weight, work)
+    }
+    /// Commits in one transaction those of the requests that need not wait for a lock, nor for one another.
     /// Says how each ended: `None` if it left nothing, and is to be written alone.
-    fn write_group(&self, size: usize, _: Senders, _: GroupWork) -> Vec<Option<Result<()>>> {
-        vec![None; size]
+    fn write_group(&self, batch: &[Envelope], _: Senders, _: GroupWork) -> Vec<Option<Result<()>>> {
+        vec![None; batch.len()]
     }
     /// Runs the work once, on one snapshot, without holding up writers.
     fn read(&self, work: Work) -> Result<()>;
@@ -98,17 +103,30 @@ impl Engine {
     }
 
     /// Runs `work` in a transaction and returns its value.
-    pub fn transact<T>(&self, access: Access, mut work: impl FnMut(Store) -> Result<T>) -> Result<T> {
+    pub fn transact<T>(&self, access: Access, work: impl FnMut(Store) -> Result<T>) -> Result<T> {
+        self.transact_for(None, access, work)
+    }
+
+    fn transact_for<T>(
+        &self,
+        request: Option<&Envelope>,
+        access: Access,
+        mut work: impl FnMut(Store) -> Result<T>,
+    ) -> Result<T> {
         let mut value = None;
-        let mut wrapped = |sql: &mut (dyn Sql + 'static)| {
+        let mut wrapped = |sql: &mut dyn Sql| {
             let mut must_sync = false;
             value = Some(work(Store::new(sql, &mut must_sync))?);
             Ok(must_sync)
         };
+        let mut write = |weight| match request {
+            Some(envelope) => self.0.write_request(envelope, weight, &mut wrapped),
+            None => self.0.write(weight, &mut wrapped),
+        };
         match access {
             Access::Read | Access::ReadExact => self.0.read(&mut wrapped)?,
-            Access::WriteLightly => self.0.write(Weight::Light, &mut wrapped)?,
-            Access::Write => self.0.write(Weight::Unknown, &mut wrapped)?,
+            Access::WriteLightly => write(Weight::Light)?,
+            Access::Write => write(Weight::Unknown)?,
             Access::Administer => self.0.write(Weight::Heavy, &mut wrapped)?,
         }
         Ok(value.expect("a transaction that succeeds has run its work"))
@@ -117,7 +135,7 @@ impl Engine {
     /// One commit for the calls of several jobs. `None` for each that must be sent alone instead.
     pub fn send_group(&self, batch: &[Envelope], senders: Senders) -> Vec<Option<Result<Reply>>> {
         let mut replies = vec![None; batch.len()];
-        let ends = self.0.write_group(batch.len(), senders, &mut |index, sql| {
+        let ends = self.0.write_group(batch, senders, &mut |index, sql| {
             let mut must_sync = false;
             replies[index] = Some(crate::ops::apply(&batch[index], Store::new(sql, &mut must_sync))?);
             Ok(must_sync)
@@ -127,7 +145,9 @@ impl Engine {
     }
 
     fn send_alone(&self, envelope: &Envelope) -> Result<Reply> {
-        let reply = self.transact(envelope.request.method().access(), |store| crate::ops::apply(envelope, store))?;
+        let reply = self.transact_for(Some(envelope), envelope.request.method().access(), |store| {
+            crate::ops::apply(envelope, store)
+        })?;
         if matches!(reply, Reply::CallRedact(_)) {
             // Until then, free pages and the log still hold the erased text.
             self.0.maintain(&Chore::Compact)?;
@@ -146,7 +166,7 @@ impl Engine {
                 let reply = crate::ops::apply(envelope, Store::new(sql, &mut must_sync));
                 if let Err(error) = &reply {
                     // Some faults end the whole transaction, and the savepoint with it.
-                    sql.roll_back_to("request").map_err(|_| error.clone())?;
+                    sql.write("ROLLBACK TO request", &[]).map_err(|_| error.clone())?;
                 }
                 sql.write("RELEASE request", &[])?;
                 let stops = reply.as_ref().is_err_and(|error| error.code == Code::NeedsEvidence);

@@ -11,7 +11,6 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::wal_checkpointer::WalCheckpointer;
 use super::{Weight, Work};
-use crate::store::Sql;
 use crate::store::sqlite::Sqlite;
 use ledger_core::{Code, Error, Result};
 
@@ -98,7 +97,7 @@ impl State {
             return Ok((Ok(()), Arc::clone(&self.group.insert((1, Arc::default())).1)));
         };
         let result = self.db.run("SAVEPOINT member").and_then(|()| self.run(work));
-        let undone = if result.is_err() { self.db.roll_back_to("member") } else { Ok(()) };
+        let undone = if result.is_err() { self.db.run("ROLLBACK TO member") } else { Ok(()) };
         match undone.and_then(|()| self.db.run("RELEASE member")) {
             Ok(()) => self.group = Some((size + 1, Arc::clone(&commit))),
             // Some faults, such as a full disk, end the whole transaction.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::outputs::check_paths;
 use super::payloads::Loss;
 use super::{OpenJob, Target, Transaction, check_label, check_name, check_value};
-use ledger_core::identity::Identity;
+use ledger_core::identity::{self, Identity};
 use ledger_core::json::canonical;
 use ledger_core::model::*;
 use ledger_core::policy::{Subject, Terms};
@@ -46,13 +46,7 @@ impl<'a> Ask<'a> {
             secrets => Cow::Owned(canonical::conceal(&begin.args, secrets)),
         };
         open.follow_policy(&begin.tool)?;
-        let fingerprint = match &begin.key {
-            // A command's key alone is its identity, whichever program it runs today.
-            Some(key) => {
-                Identity::CallerKey(key).fingerprint(&open.lineage().id, if begin.exec { "" } else { &begin.tool })
-            }
-            None => open.fingerprint(&begin.tool, begin.args.text(), &terms),
-        };
+        let fingerprint = fingerprint(begin, &terms, &open.lineage().id);
         // A job that runs inside another job's call inherits a parent that is not its own.
         let parent = begin.parent.map(|key| open.store.call_by_key(open.job.id, &key)).transpose()?.flatten();
         let origin = begin.origin.as_deref();
@@ -64,7 +58,7 @@ impl<'a> Ask<'a> {
             last_occurrence: open.store.last_occurrence(open.job.id, &fingerprint.shortened())?,
             memory: open.memory(),
             parent: parent.map(|call| call.seq).filter(|&seq| seq > open.lineage().calls_before),
-            origin: origin.map(|origin| ledger_core::identity::origin(&open.lineage().id, &begin.tool, origin)),
+            origin: origin.map(|origin| identity::origin(&open.lineage().id, &begin.tool, origin)),
             reply: origin.and_then(verdict::reply_of),
             fingerprint,
             terms,
@@ -84,7 +78,15 @@ impl<'a> Ask<'a> {
     }
 }
 
-fn check(op: &CallBegin) -> Result<()> {
+pub(super) fn fingerprint(begin: &CallBegin, terms: &Terms, lineage: &str) -> Digest {
+    match &begin.key {
+        // A command's key alone is its identity, whichever program it runs today.
+        Some(key) => Identity::CallerKey(key).fingerprint(lineage, if begin.exec { "" } else { &begin.tool }),
+        None => Identity::Arguments(identity::of_arguments(begin.args.text(), terms)).fingerprint(lineage, &begin.tool),
+    }
+}
+
+pub(super) fn check(op: &CallBegin) -> Result<()> {
     check_name("tool", &op.tool)?;
     check_value("args", &op.args)?;
     check_label("key", op.key.as_ref())?;

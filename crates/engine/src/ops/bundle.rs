@@ -68,10 +68,10 @@ impl Writer<'_> {
 }
 
 /// Writes the job, as one snapshot, in constant memory.
-pub fn export(store: Store, name: &str, to: &mut dyn Write) -> Result<ChainHead> {
+pub fn export(mut store: Store, name: &str, to: &mut dyn Write) -> Result<ChainHead> {
     let context = Context::default();
     let evidence = EvidenceLookup::new(&context);
-    let mut tx = Transaction { store, context: &context, evidence: &evidence };
+    let mut tx = Transaction { store: store.reborrow(), context: &context, evidence: &evidence };
     let job = tx.find_job(Target::Job(name), false)?;
     let (store, id) = (&mut tx.store, job.id);
     let mut out = Writer { to, hasher: Sha256::new() };
@@ -148,9 +148,9 @@ fn unsound(why: impl AsRef<str>) -> Error {
 }
 
 /// Adds the bundle's job, to work in `workspace`. On an error the caller must roll back.
-pub fn import(store: Store, context: &Context, workspace: &str, from: &mut dyn BufRead) -> Result<ChainHead> {
+pub fn import(mut store: Store, context: &Context, workspace: &str, from: &mut dyn BufRead) -> Result<ChainHead> {
     let evidence = EvidenceLookup::new(context);
-    let mut tx = Transaction { store, context, evidence: &evidence };
+    let mut tx = Transaction { store: store.reborrow(), context, evidence: &evidence };
     let result = load(&mut tx, workspace, &mut Reader { from, hasher: Sha256::new(), number: 0 });
     result.map_err(|error| match error.code {
         Code::Damaged | Code::InvalidParams | Code::TooLarge => {

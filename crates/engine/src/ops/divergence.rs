@@ -14,6 +14,8 @@ use ledger_core::rules::retry;
 
 /// Among how many earlier writes the nearest is sought.
 pub(super) const CANDIDATES: usize = 200;
+/// The name of the search for the earlier runs' writes that this run has not asked for.
+pub(super) const UNCLAIMED: &str = "unclaimed";
 /// More fields than this are not worth naming one by one.
 const MAX_FIELDS: usize = 64;
 
@@ -100,7 +102,7 @@ impl OpenJob<'_> {
         }
         let unclaimed = |call: &Call| divergence::is_unclaimed(call, &ask.memory);
         let calls =
-            self.relatives(("unclaimed", ask.style), &ask.family(), self.run.calls_before, CANDIDATES, unclaimed)?;
+            self.relatives((UNCLAIMED, ask.style), &ask.family(), self.run.calls_before, CANDIDATES, unclaimed)?;
         Ok(self.nearest(ask, calls)?.map(|(call, fields)| {
             let fields = if fields.len() > MAX_FIELDS { vec!["*".to_owned()] } else { fields };
             Divergence { from: call.seq, fields }

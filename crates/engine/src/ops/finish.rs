@@ -47,7 +47,7 @@ fn judgement(op: &CallFinish, open: &mut OpenJob, call: &Call) -> Result<Judgeme
     match (op.status, &op.observed) {
         (Some(status), None) => Ok(judge::of_status(call, status, op.never_started)),
         (None, Some(seen)) if judge::is_success(seen) => Ok(Judgement::Succeeded),
-        (None, Some(seen)) => Ok(judge::judge(call, &open.value(call.args_event)?.unwrap_or_default(), seen)),
+        (None, Some(seen)) => Ok(judge::judge(call, &open.args_of(call)?.unwrap_or_default(), seen)),
         _ => Err(Error::invalid("call.finish needs either `status` or `observed`")
             .hint("send `observed` for an error, so that the ledger can judge whether the tool may have acted")),
     }

@@ -2,7 +2,7 @@
 
 use super::OpenJob;
 use super::begin::Ask;
-use super::scan::{SCANS, Scan};
+use super::scan::{self, SCANS, Scan};
 use crate::store::{CallFilter, Origin, Store};
 use ledger_core::Result;
 use ledger_core::identity::{self, Identity};
@@ -195,7 +195,7 @@ impl OpenJob<'_> {
             return Ok(twins);
         }
         let scan = Scan {
-            name: Digest::of_parts(&[&fingerprint.0, &[ask.is_write().into(), ask.style as u8]]).shortened(),
+            name: scan::name_for_twins(&fingerprint, ask.is_write(), ask.style),
             style: ask.style,
             fetch: |store: &mut Store, after, limit| store.finished_twins(job, &fingerprint, after, limit),
             settled: |call: &Call| !verdict::answers_again(call, ask.terms.effect(), ask.style, &ask.memory),

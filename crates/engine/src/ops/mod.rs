@@ -16,6 +16,8 @@ mod outputs;
 mod paging;
 mod payloads;
 mod query;
+#[cfg(feature = "postgres")]
+pub(crate) mod reads;
 mod reconcile;
 mod replay;
 mod reports;
@@ -39,12 +41,13 @@ use ledger_core::protocol::{Envelope, Reply, Request};
 use ledger_core::{Code, Error, Json, Result};
 
 /// Runs the operation. On an error the caller must roll back.
-pub fn apply(envelope: &Envelope, store: Store) -> Result<Reply> {
+pub fn apply(envelope: &Envelope, mut store: Store) -> Result<Reply> {
     let context = &envelope.context;
     check_name_if_given("request_id", context.request_id.as_ref())?;
     check_label("client.actor", context.client.actor.as_ref())?;
     let evidence = EvidenceLookup::new(context);
-    let result = dispatch(&envelope.request, &mut Transaction { store, context, evidence: &evidence });
+    let result =
+        dispatch(&envelope.request, &mut Transaction { store: store.reborrow(), context, evidence: &evidence });
     evidence.into_needs().map_or(result, Err)
 }
 

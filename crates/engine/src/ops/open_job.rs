@@ -8,7 +8,7 @@ use super::sought;
 use crate::store::format::{CallRecord, RunRecord};
 use crate::store::{CallFilter, Store};
 use ledger_core::model::*;
-use ledger_core::protocol::{Context, Op};
+use ledger_core::protocol::{Context, Method, Op};
 use ledger_core::render::messages::Audience;
 use ledger_core::render::text::one_line;
 use ledger_core::rules::transition::{Change, Moment, transition};
@@ -44,6 +44,11 @@ pub struct OpenJob<'a> {
     pub(super) header_changed: bool,
     /// Of the params of a request that has an id.
     params_digest: Option<ShortDigest>,
+}
+
+/// What the answer to a request with that id is stored under.
+pub(super) fn answer_id(request_id: &str, method: Method) -> String {
+    format!("{request_id} {method}")
 }
 
 impl Transaction<'_> {
@@ -403,7 +408,7 @@ impl OpenJob<'_> {
     fn request<O: Op>(&mut self, op: &O) -> Option<(String, ShortDigest)> {
         let id = self.context.request_id.as_ref()?;
         let params = *self.params_digest.get_or_insert_with(|| Digest::of(Json::plain(op).text()).shortened());
-        Some((format!("{id} {}", O::METHOD), params))
+        Some((answer_id(id, O::METHOD), params))
     }
 
     pub fn first_answer<O: Op, T: DeserializeOwned>(&mut self, op: &O) -> Result<Option<T>> {

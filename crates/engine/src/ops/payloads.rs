@@ -3,7 +3,7 @@
 use super::OpenJob;
 use crate::store::Store;
 use ledger_core::limits::PREVIEW_BYTES;
-use ledger_core::model::{Call, CommandResult, Digest, EventNo, Outcome, Payload};
+use ledger_core::model::{Call, CommandResult, Digest, Event, EventNo, Outcome, Payload};
 use ledger_core::{Json, Result};
 
 /// Why a stored value cannot be given back.
@@ -72,7 +72,18 @@ impl OpenJob<'_> {
 
     /// The value that an event brought.
     pub fn value(&mut self, event: EventNo) -> Result<Stored<String>> {
-        match self.store.event(self.job.id, event)?.and_then(|event| event.payload) {
+        let event = self.store.event(self.job.id, event)?;
+        self.value_in(event)
+    }
+
+    /// The stored arguments of a call, by a read that a finish can declare.
+    pub(super) fn args_of(&mut self, call: &Call) -> Result<Stored<String>> {
+        let event = self.store.args_event(self.job.id, &call.key)?;
+        self.value_in(event)
+    }
+
+    fn value_in(&mut self, event: Option<Event>) -> Result<Stored<String>> {
+        match event.and_then(|event| event.payload) {
             Some(payload) => load(&mut self.store, payload),
             None => Ok(Err(Loss::Corrupt)),
         }

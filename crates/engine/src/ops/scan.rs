@@ -4,11 +4,12 @@ use super::OpenJob;
 use crate::store::{CallFilter, Store};
 use ledger_core::Result;
 use ledger_core::limits::PAGE_ROWS;
-use ledger_core::model::{Call, CallNo, Digest, ShortDigest, Style};
+use ledger_core::model::{Call, CallNo, Digest, Lineage, Run, ShortDigest, Style};
 use ledger_core::rules::divergence::Family;
 
 /// The bookmarks that assume that no finished call turns up unseen behind them.
 pub(super) const SCANS: &str = "scan";
+pub(super) const FIRST_BATCH: usize = 4;
 
 pub(super) struct Scan<F, S> {
     pub name: ShortDigest,
@@ -21,6 +22,24 @@ pub(super) struct Scan<F, S> {
     pub end: CallNo,
 }
 
+pub(super) fn name_for_twins(fingerprint: &ShortDigest, is_write: bool, style: Style) -> ShortDigest {
+    Digest::of_parts(&[&fingerprint.0, &[is_write.into(), style as u8]]).shortened()
+}
+
+pub(super) fn name_for_relatives(purpose: &str, family: &Family, style: Style) -> ShortDigest {
+    Digest::of_parts(&[purpose.as_bytes(), &family.digest().0, &[style as u8]]).shortened()
+}
+
+/// Closed calls can be passed over, except by a turn that may get its own outcomes back from among them.
+pub(super) fn start(lineage: &Lineage, run: &Run, style: Style) -> CallNo {
+    let has_succeeded = lineage.succeeded_turns.contains(run.turn.runs.first());
+    if run.opens_turn() || style == Style::Continue && !has_succeeded {
+        lineage.closed_through.max(lineage.calls_before)
+    } else {
+        lineage.calls_before
+    }
+}
+
 impl OpenJob<'_> {
     /// Hands each call that is not settled to `visit`, oldest first, until that returns `false`.
     pub(super) fn scan(
@@ -28,10 +47,9 @@ impl OpenJob<'_> {
         scan: Scan<impl Fn(&mut Store, CallNo, usize) -> Result<Vec<Call>>, impl Fn(&Call) -> bool>,
         mut visit: impl FnMut(&mut Self, Call) -> Result<bool>,
     ) -> Result<()> {
-        const FIRST_BATCH: usize = 4;
         const CHEAP_WALK: u32 = 64;
         let bookmark = self.store.bookmark(self.job.id, SCANS, &scan.name)?;
-        let start = bookmark.map_or(self.scan_start(scan.style), CallNo);
+        let start = bookmark.map_or(start(self.lineage(), &self.run, scan.style), CallNo);
         let (mut after, mut settled_through, mut skipped, mut batch) = (start, start, 0, FIRST_BATCH);
         'search: loop {
             let calls = (scan.fetch)(&mut self.store, after, batch)?;
@@ -59,17 +77,6 @@ impl OpenJob<'_> {
         Ok(())
     }
 
-    /// Closed calls can be passed over, except by a turn that may get its own outcomes back from among them.
-    fn scan_start(&self, style: Style) -> CallNo {
-        let lineage = self.lineage();
-        let has_succeeded = lineage.succeeded_turns.contains(self.run.turn.runs.first());
-        if self.run.opens_turn() || style == Style::Continue && !has_succeeded {
-            lineage.closed_through.max(lineage.calls_before)
-        } else {
-            lineage.calls_before
-        }
-    }
-
     /// Up to `limit` of the family's calls, through position `end`, for which `wanted` holds.
     /// `purpose` tells apart the searches whose `wanted` differs.
     pub(super) fn relatives(
@@ -83,7 +90,7 @@ impl OpenJob<'_> {
         let (job, mut found) = (self.job.id, Vec::new());
         let filter = CallFilter { tool: Some(family.tool), writes: true, through: Some(end), ..CallFilter::default() };
         let scan = Scan {
-            name: Digest::of_parts(&[purpose.as_bytes(), &family.digest().0, &[style as u8]]).shortened(),
+            name: name_for_relatives(purpose, family, style),
             style,
             fetch: |store: &mut Store, after, limit| store.calls(job, &CallFilter { after, ..filter.clone() }, limit),
             settled: |call: &Call| !(family.compares(call) && wanted(call)),

@@ -14,6 +14,8 @@ use ledger_core::rules::warning::{self, Told};
 
 /// The bookmarks that say what a caller has been told.
 pub(super) const WARNINGS: &str = "warning";
+/// The name of the search for the writes whose outcomes the caller has not seen.
+pub(super) const UNSEEN: &str = "unseen";
 
 /// What one of those bookmarks is about.
 #[derive(Clone, Copy)]
@@ -122,8 +124,7 @@ impl OpenJob<'_> {
         }
         let is_due = |call: &Call, parent| warning::is_due(call, ask.style, parent, &ask.memory);
         let unseen = |call: &Call| call.status().is_finished() && is_due(call, None);
-        let mut calls =
-            self.relatives(("unseen", ask.style), &ask.family(), self.job.state.calls, usize::MAX, unseen)?;
+        let mut calls = self.relatives((UNSEEN, ask.style), &ask.family(), self.job.state.calls, usize::MAX, unseen)?;
         calls.retain(|call| is_due(call, ask.parent));
         calls.reverse();
         Ok(calls)

@@ -1,6 +1,6 @@
 //! Large values and chunks, each stored once and kept while some event uses it.
 
-use super::{LOCK_ROWS, Store, last_id, params, position, row_id};
+use super::{Store, last_id, params, position, row_id};
 use ledger_core::Result;
 use ledger_core::model::*;
 
@@ -34,8 +34,7 @@ impl Store<'_> {
     /// Removes the blob if nothing uses it, and says whether it is gone.
     pub fn drop_unused_blob(&mut self, digest: &Digest) -> Result<bool> {
         // Locked first, so that the check sees the use that another job is adding just now.
-        let lock = ["SELECT sha256 FROM blobs WHERE sha256 = ?1", LOCK_ROWS].concat();
-        self.one(&lock, params![digest], |_| Ok(()))?;
+        self.one_locked("SELECT sha256 FROM blobs WHERE sha256 = ?1", params![digest], |_| Ok(()))?;
         let sql = "DELETE FROM blobs WHERE sha256 = ?1 AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE sha256 = ?1)";
         self.sql.write(sql, params![digest])?;
         Ok(self.blob_size(digest)?.is_none())

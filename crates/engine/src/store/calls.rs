@@ -1,5 +1,6 @@
 use super::format::{CallRecord, UnsealedCallFields};
-use super::{Row, Store, Value, last_id, params, position, row_id};
+use super::statement::{lookup, statements};
+use super::{Lookup, Row, Statement, Store, Value, last_id, params, position, row_id};
 use ledger_core::Result;
 use ledger_core::model::*;
 
@@ -11,6 +12,70 @@ macro_rules! select {
             $rest
         )
     };
+}
+
+/// In the order of `save_call`'s values: the id, then what an update writes, then what only an insert does.
+const COLUMNS: [&str; 23] = [
+    "id",
+    "run_id",
+    "run",
+    "status",
+    "effect",
+    "attempt",
+    "call_id",
+    "started_at",
+    "finished_at",
+    "args_event",
+    "begin_event",
+    "outcome_event",
+    "last_event",
+    "facts",
+    "notes",
+    "job_partition",
+    "unproven",
+    "fingerprint",
+    "parent",
+    "idempotency_key",
+    "key_prefix",
+    "tool",
+    "occurrence",
+];
+const END_OF_UPDATED: usize = 17;
+
+statements! {
+    BY_KEY = Statement::select(select!("WHERE key_prefix = ?1 AND idempotency_key = ?2 AND id >> 32 = ?3"));
+    LAST_OCCURRENCES = Statement::select(
+        "SELECT (SELECT occurrence FROM tool_calls WHERE job_partition = ?1 AND fingerprint = ?3
+                 ORDER BY id DESC LIMIT 1) AS finished,
+                (SELECT occurrence FROM tool_calls WHERE job_partition = ?2 AND fingerprint = ?3
+                 ORDER BY id DESC LIMIT 1) AS unfinished",
+    );
+    UNFINISHED_TWINS = Statement::select(select!(
+        "WHERE job_partition = ?1 AND fingerprint = ?2 AND NOT (status = 'running' AND run = ?3) ORDER BY id"
+    ));
+    FINISHED_TWINS =
+        Statement::select(select!("WHERE job_partition = ?1 AND fingerprint = ?2 AND id > ?3 ORDER BY id LIMIT ?4"));
+    INSERT = Statement::insert("tool_calls", &COLUMNS);
+    UPDATE = Statement::update("tool_calls", &COLUMNS[1..END_OF_UPDATED]);
+    UPDATE_NOTES = Statement::update("tool_calls", &["notes"]);
+}
+
+impl<'a> Lookup<'a> {
+    pub fn call_by_key(job: JobId, key: &Key) -> Self {
+        lookup!(BY_KEY, key.prefix(), key.to_string(), job)
+    }
+
+    pub fn last_occurrence(job: JobId, fingerprint: &'a ShortDigest) -> Self {
+        lookup!(LAST_OCCURRENCES, job_partition(job, true), job_partition(job, false), fingerprint)
+    }
+
+    pub fn unfinished_twins(job: JobId, fingerprint: &'a ShortDigest, except_run: RunNo) -> Self {
+        lookup!(UNFINISHED_TWINS, job_partition(job, false), fingerprint, except_run)
+    }
+
+    pub fn finished_twins(job: JobId, fingerprint: &'a ShortDigest, after: CallNo, limit: usize) -> Self {
+        lookup!(FINISHED_TWINS, job_partition(job, true), fingerprint, row_id(job, after), limit)
+    }
 }
 
 fn decode(row: &mut Row) -> Result<Call> {
@@ -93,11 +158,7 @@ impl Store<'_> {
     }
 
     pub fn call_by_key(&mut self, job: JobId, key: &Key) -> Result<Option<Call>> {
-        if let Some(call) = self.recall(|recent| &mut recent.new_calls, &(job, *key)) {
-            return Ok(Some(call.into()));
-        }
-        let sql = select!("WHERE key_prefix = ?1 AND idempotency_key = ?2 AND id >> 32 = ?3");
-        self.one(sql, params![key.prefix(), key.to_string(), job], decode)
+        self.look_up(Lookup::call_by_key(job, key), decode)
     }
 
     /// The job and key of up to `limit` calls whose keys lie between these two.
@@ -110,10 +171,8 @@ impl Store<'_> {
 
     /// The highest occurrence number among the newest calls with that fingerprint, if there is any.
     pub fn last_occurrence(&mut self, job: JobId, fingerprint: &ShortDigest) -> Result<Option<u32>> {
-        let sql = "SELECT (SELECT occurrence FROM tool_calls WHERE job_partition = ?1 AND fingerprint = ?3 ORDER BY id DESC LIMIT 1),
-                          (SELECT occurrence FROM tool_calls WHERE job_partition = ?2 AND fingerprint = ?3 ORDER BY id DESC LIMIT 1)";
         let highest = |row: &mut Row| Ok(row.take::<Option<u32>>()?.max(row.take()?));
-        Ok(self.one(sql, params![job_partition(job, true), job_partition(job, false), fingerprint], highest)?.flatten())
+        Ok(self.look_up(Lookup::last_occurrence(job, fingerprint), highest)?.flatten())
     }
 
     /// The position of the latest call with that fingerprint that succeeded.
@@ -134,10 +193,7 @@ impl Store<'_> {
 
     /// Unfinished calls with that fingerprint, but for those that `except_run` is executing.
     pub fn unfinished_twins(&mut self, job: JobId, fingerprint: &ShortDigest, except_run: RunNo) -> Result<Vec<Call>> {
-        let sql = select!(
-            "WHERE job_partition = ?1 AND fingerprint = ?2 AND NOT (status = 'running' AND run = ?3) ORDER BY id"
-        );
-        self.all(sql, params![job_partition(job, false), fingerprint, except_run], decode)
+        self.look_up_all(Lookup::unfinished_twins(job, fingerprint, except_run), decode)
     }
 
     pub fn finished_twins(
@@ -147,11 +203,13 @@ impl Store<'_> {
         after: CallNo,
         limit: usize,
     ) -> Result<Vec<Call>> {
-        let sql = select!("WHERE job_partition = ?1 AND fingerprint = ?2 AND id > ?3 ORDER BY id LIMIT ?4");
-        self.all(sql, params![job_partition(job, true), fingerprint, row_id(job, after), limit], decode)
+        self.look_up_all(Lookup::finished_twins(job, fingerprint, after, limit), decode)
     }
 
     pub fn calls(&mut self, job: JobId, filter: &CallFilter, limit: usize) -> Result<Vec<Call>> {
+        if filter.through.is_some_and(|through| through <= filter.after) {
+            return Ok(Vec::new());
+        }
         let mut values =
             vec![Value::from(row_id(job, filter.after)), row_id(job, filter.through.unwrap_or(CallNo::MAX)).into()];
         // Adding zero keeps the planner from walking the whole job in id order when an index knows better.
@@ -245,45 +303,24 @@ impl Store<'_> {
             &call.tool,
             call.occurrence,
         ];
-        if !is_new {
-            self.forget(|recent| &mut recent.new_calls, &(job, call.key));
-            let sql =
-                "UPDATE tool_calls SET run_id = ?2, run = ?3, status = ?4, effect = ?5, attempt = ?6, call_id = ?7,
-                       started_at = ?8, finished_at = ?9, args_event = ?10, begin_event = ?11, outcome_event = ?12,
-                       last_event = ?13, facts = ?14, notes = ?15, job_partition = ?16, unproven = ?17 WHERE id = ?1";
-            return self.sql.write(sql, &values[..17]);
-        }
-        self.remember(|recent| &mut recent.new_calls, (job, call.key), call);
-        let sql = "INSERT INTO tool_calls (id, run_id, run, status, effect, attempt, call_id, started_at, finished_at,
-                   args_event, begin_event, outcome_event, last_event, facts, notes, job_partition, unproven, fingerprint,
-                   parent, idempotency_key, key_prefix, tool, occurrence)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21,
-                   ?22, ?23)";
-        self.sql.write(sql, values)
+        if is_new { self.sql.execute(&INSERT, values) } else { self.sql.execute(&UPDATE, &values[..END_OF_UPDATED]) }
     }
 
     /// Saves what changes without an event.
     pub fn save_working_state(&mut self, job: JobId, call: &Call) -> Result<()> {
-        self.forget(|recent| &mut recent.new_calls, &(job, call.key));
-        self.sql.write(
-            "UPDATE tool_calls SET notes = ?2 WHERE id = ?1",
-            params![row_id(job, call.seq), Value::json(&UnsealedCallFields::from(call))],
-        )
+        self.sql.execute(&UPDATE_NOTES, params![row_id(job, call.seq), Value::json(&UnsealedCallFields::from(call))])
     }
 
     pub fn save_fingerprint(&mut self, job: JobId, seq: CallNo, fingerprint: &ShortDigest) -> Result<()> {
-        self.forget_all(|recent| &mut recent.new_calls);
         self.sql.write("UPDATE tool_calls SET fingerprint = ?2 WHERE id = ?1", params![row_id(job, seq), fingerprint])
     }
 
     pub fn save_parent(&mut self, job: JobId, seq: CallNo, parent: Option<CallNo>) -> Result<()> {
-        self.forget_all(|recent| &mut recent.new_calls);
         let parent = parent.map(|parent| row_id(job, parent));
         self.sql.write("UPDATE tool_calls SET parent = ?2 WHERE id = ?1", params![row_id(job, seq), parent])
     }
 
     pub fn remove_call(&mut self, job: JobId, seq: CallNo) -> Result<()> {
-        self.forget_all(|recent| &mut recent.new_calls);
         self.sql.write("DELETE FROM tool_calls WHERE id = ?1", params![row_id(job, seq)])
     }
 }

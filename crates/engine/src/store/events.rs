@@ -1,4 +1,5 @@
-use super::{Row, Store, last_id, params, position, row_id};
+use super::statement::{lookup, statements};
+use super::{Lookup, Row, Statement, Store, last_id, params, position, row_id};
 use ledger_core::Result;
 use ledger_core::limits::PAGE_BYTES;
 use ledger_core::model::*;
@@ -10,6 +11,23 @@ macro_rules! select {
             $rest
         )
     };
+}
+
+statements! {
+    ARGS_OF_CALL = Statement::select(select!(
+        "WHERE id = (SELECT ((id >> 32) << 32) + args_event FROM tool_calls
+                     WHERE key_prefix = ?1 AND idempotency_key = ?2 AND id >> 32 = ?3 LIMIT 1)"
+    ));
+    INSERT = Statement::insert("events", &[
+        "id", "type", "at", "run", "call", "caused_by", "detail", "seal", "hash", "payload_sha256", "payload_bytes",
+        "payload",
+    ]);
+}
+
+impl Lookup<'_> {
+    pub fn args_event(job: JobId, key: &Key) -> Self {
+        lookup!(ARGS_OF_CALL, key.prefix(), key.to_string(), job)
+    }
 }
 
 fn decode(row: &mut Row) -> Result<Event> {
@@ -33,6 +51,11 @@ fn decode(row: &mut Row) -> Result<Event> {
 impl Store<'_> {
     pub fn event(&mut self, job: JobId, seq: EventNo) -> Result<Option<Event>> {
         self.one(select!("WHERE id = ?1"), params![row_id(job, seq)], decode)
+    }
+
+    /// The event that holds a call's arguments. It goes by the key, which a finish knows before it has read the call.
+    pub fn args_event(&mut self, job: JobId, key: &Key) -> Result<Option<Event>> {
+        self.look_up(Lookup::args_event(job, key), decode)
     }
 
     /// At most `limit` events, and fewer when they are large.
@@ -91,9 +114,8 @@ impl Store<'_> {
     pub fn add_event(&mut self, job: JobId, event: &Event) -> Result<()> {
         self.require_sync();
         let payload = event.payload.as_ref();
-        self.sql.write(
-            "INSERT INTO events (id, type, at, run, call, caused_by, detail, seal, hash, payload_sha256, payload_bytes, payload)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
+        self.sql.execute(
+            &INSERT,
             params![
                 row_id(job, event.seq),
                 event.kind,

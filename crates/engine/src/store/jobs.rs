@@ -1,5 +1,6 @@
 use super::format::JobStateRecord;
-use super::{LOCK_ROWS, Order, Row, Store, Value, params};
+use super::statement::{lookup, statements};
+use super::{Lookup, Order, Row, Statement, Store, Value, params};
 use ledger_core::Result;
 use ledger_core::model::*;
 
@@ -9,7 +10,20 @@ macro_rules! select {
     };
 }
 
-fn decode(row: &mut Row) -> Result<Job> {
+const OF_RUN: &str = select!("WHERE id = (SELECT id >> 32 FROM runs WHERE run_id = ?1)");
+
+statements! {
+    LOCK_OF_RUN = Statement::lock(OF_RUN);
+    UPDATE = Statement::update("jobs", &["status", "updated_at", "state"]);
+}
+
+impl<'a> Lookup<'a> {
+    pub fn locked_job_of_run(run_id: &'a str) -> Self {
+        lookup!(LOCK_OF_RUN, run_id)
+    }
+}
+
+pub fn decode(row: &mut Row) -> Result<Job> {
     Ok(Job {
         id: row.take()?,
         name: row.take()?,
@@ -21,7 +35,7 @@ fn decode(row: &mut Row) -> Result<Job> {
 
 impl Store<'_> {
     fn job_where(&mut self, sql: &str, params: &[Value], lock: bool) -> Result<Option<Job>> {
-        self.one(&[sql, if lock { LOCK_ROWS } else { "" }].concat(), params, decode)
+        if lock { self.one_locked(sql, params, decode) } else { self.one(sql, params, decode) }
     }
 
     pub fn job_named(&mut self, name: &str, lock: bool) -> Result<Option<Job>> {
@@ -29,18 +43,15 @@ impl Store<'_> {
     }
 
     pub fn job_of_run(&mut self, run_id: &str, lock: bool) -> Result<Option<Job>> {
-        let run_id = run_id.to_owned();
-        if let Some(id) = self.recall(|recent| &mut recent.job_of_run, &run_id) {
-            return self.job_by_id(id, lock);
+        if lock {
+            self.look_up(Lookup::locked_job_of_run(run_id), decode)
+        } else {
+            self.one(OF_RUN, params![run_id], decode)
         }
-        let sql = select!("WHERE id = (SELECT id >> 32 FROM runs WHERE run_id = ?1)");
-        let job = self.job_where(sql, params![&run_id], lock)?;
-        Ok(job.inspect(|job| self.remember(|recent| &mut recent.job_of_run, run_id, &job.id)))
     }
 
     pub fn job_by_id(&mut self, id: JobId, lock: bool) -> Result<Option<Job>> {
-        let load = |store: &mut Self| store.job_where(select!("WHERE id = ?1"), params![id], lock);
-        self.recall_or_load(|recent| &mut recent.jobs, id, load)
+        self.job_where(select!("WHERE id = ?1"), params![id], lock)
     }
 
     /// Jobs in that order of creation, starting at `from`. With `open`, only those whose run has not ended.
@@ -72,10 +83,8 @@ impl Store<'_> {
     }
 
     pub fn save_job(&mut self, job: &Job) -> Result<()> {
-        self.remember(|recent| &mut recent.jobs, job.id, job);
-        let sql = "UPDATE jobs SET status = ?2, updated_at = ?3, state = ?4 WHERE id = ?1";
-        self.sql.write(
-            sql,
+        self.sql.execute(
+            &UPDATE,
             params![job.id, job.status, job.updated_at, Value::json(&JobStateRecord::from(job.state.clone()))],
         )
     }

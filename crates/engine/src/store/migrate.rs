@@ -36,10 +36,21 @@ pub fn is_current(version: usize) -> bool {
     version == MIGRATIONS.len()
 }
 
+pub fn require_current(connection: &Connection) -> Result<()> {
+    let mut statement = connection.prepare_cached("PRAGMA user_version").map_err(translate)?;
+    let found: i64 = statement.query_one([], |row| row.get(0)).map_err(translate)?;
+    if usize::try_from(found).is_ok_and(is_current) {
+        return Ok(());
+    }
+    version(connection)?;
+    Err(Error::damaged(format_args!("its format version went back to {found}")))
+}
+
 pub fn apply(connection: &mut Connection) -> Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(translate)?;
     // Read again under the lock: another process may have migrated since.
-    for migration in &MIGRATIONS[version(&transaction)?..] {
+    let found = version(&transaction)?;
+    for migration in &MIGRATIONS[found..] {
         transaction.execute_batch(migration).map_err(translate)?;
     }
     transaction

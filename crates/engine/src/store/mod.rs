@@ -9,56 +9,65 @@ mod jobs;
 mod migrate;
 mod ofd_locks;
 mod origins;
-mod recent;
 mod runs;
 mod scratch;
 pub mod sqlite;
+mod statement;
 pub mod tokens;
 mod value;
 
 pub use calls::{CallFilter, Order};
 pub use origins::Origin;
-pub use recent::Recent;
+pub use statement::{Lookup, Shape, Statement};
 pub(crate) use value::params;
 pub use value::{Column, Row, Value};
+#[cfg(feature = "postgres")]
+pub(crate) use {jobs::decode as decode_job, runs::decode as decode_run};
 
 use ledger_core::Result;
 use ledger_core::model::{JobId, Time};
 
-/// One connection to a database.
-///
-/// Statements number their parameters `?1`, `?2`. One that ends in [`LOCK_ROWS`] must keep the
-/// rows that it selects from other writers until the transaction ends.
+/// Takes one row, and says whether more are wanted.
+pub type EachRow<'a> = &'a mut dyn FnMut(&mut Row) -> Result<bool>;
+
+/// One connection to a database. Statements number their parameters `?1`, `?2`.
 pub trait Sql: Send {
     /// Runs a statement. A driver may hold it back until the next read or the commit.
     fn write(&mut self, sql: &str, params: &[Value]) -> Result<()>;
-    /// Hands each row to `each`, until that returns `false`.
-    fn read(&mut self, sql: &str, params: &[Value], each: &mut dyn FnMut(&mut Row) -> Result<bool>) -> Result<()>;
+    fn read(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()>;
     /// The time by the clock that all users of this database share.
     fn now(&mut self) -> Result<Time>;
-    /// Present only while the driver knows that nobody else has changed these rows.
-    fn recent(&mut self) -> Option<&mut Recent> {
-        None
+
+    /// As `read`, and keeps other writers from the selected rows until the transaction ends.
+    /// The default suits a driver whose write transaction locks the whole database.
+    fn read_locking(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
+        self.read(sql, params, each)
     }
-    /// Undoes all that followed the savepoint of that name.
-    fn roll_back_to(&mut self, savepoint: &str) -> Result<()> {
-        self.recent().map(std::mem::take);
-        self.write(&format!("ROLLBACK TO {savepoint}"), &[])
+
+    /// A write that the driver may batch with those of other jobs.
+    fn execute(&mut self, statement: &'static Statement, params: &[Value]) -> Result<()> {
+        self.write(&statement.sql, params)
+    }
+
+    /// A read that the driver may have prefetched.
+    fn look_up(&mut self, lookup: &Lookup, each: EachRow) -> Result<()> {
+        let Lookup { statement, params } = lookup;
+        match statement.shape {
+            Shape::Lock => self.read_locking(&statement.sql, params, each),
+            _ => self.read(&statement.sql, params, each),
+        }
     }
 }
 
-/// See [`Sql`].
-pub const LOCK_ROWS: &str = " /* lock */";
-
 /// The store, inside one transaction.
 pub struct Store<'a> {
-    sql: &'a mut (dyn Sql + 'static),
+    sql: &'a mut dyn Sql,
     must_sync: &'a mut bool,
 }
 
 impl<'a> Store<'a> {
     /// `must_sync` is set once something is saved that must be on disk before it is acknowledged.
-    pub fn new(sql: &'a mut (dyn Sql + 'static), must_sync: &'a mut bool) -> Self {
+    pub fn new(sql: &'a mut dyn Sql, must_sync: &'a mut bool) -> Self {
         Self { sql, must_sync }
     }
 
@@ -75,17 +84,47 @@ impl<'a> Store<'a> {
     }
 
     fn all<T>(&mut self, sql: &str, params: &[Value], decode: impl Fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
-        let mut rows = Vec::new();
-        self.sql.read(sql, params, &mut |row| {
-            rows.push(decode(row)?);
-            Ok(true)
-        })?;
-        Ok(rows)
+        all_rows(decode, |each| self.sql.read(sql, params, each))
     }
 
     fn one<T>(&mut self, sql: &str, params: &[Value], decode: impl Fn(&mut Row) -> Result<T>) -> Result<Option<T>> {
-        Ok(self.all(sql, params, decode)?.pop())
+        last_row(decode, |each| self.sql.read(sql, params, each))
     }
+
+    fn one_locked<T>(
+        &mut self,
+        sql: &str,
+        params: &[Value],
+        decode: impl Fn(&mut Row) -> Result<T>,
+    ) -> Result<Option<T>> {
+        last_row(decode, |each| self.sql.read_locking(sql, params, each))
+    }
+
+    fn look_up<T>(&mut self, lookup: Lookup, decode: impl Fn(&mut Row) -> Result<T>) -> Result<Option<T>> {
+        last_row(decode, |each| self.sql.look_up(&lookup, each))
+    }
+
+    fn look_up_all<T>(&mut self, lookup: Lookup, decode: impl Fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+        all_rows(decode, |each| self.sql.look_up(&lookup, each))
+    }
+}
+
+fn all_rows<T>(decode: impl Fn(&mut Row) -> Result<T>, read: impl FnOnce(EachRow) -> Result<()>) -> Result<Vec<T>> {
+    let mut rows = Vec::new();
+    read(&mut |row| {
+        rows.push(decode(row)?);
+        Ok(true)
+    })?;
+    Ok(rows)
+}
+
+fn last_row<T>(decode: impl Fn(&mut Row) -> Result<T>, read: impl FnOnce(EachRow) -> Result<()>) -> Result<Option<T>> {
+    let mut last = None;
+    read(&mut |row| {
+        last = Some(decode(row)?);
+        Ok(true)
+    })?;
+    Ok(last)
 }
 
 /// The id of a job's nth run, call or event.

@@ -5,7 +5,8 @@ use ledger_core::model::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Row, Store, params};
+use super::statement::{lookup, statements};
+use super::{Lookup, Row, Statement, Store, params};
 
 /// One row of `origins`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,15 +21,30 @@ pub struct Origin {
     pub is_own: bool,
 }
 
+statements! {
+    BY_ORIGIN = Statement::select(
+        "SELECT origin, call, asked_after, is_own FROM origins WHERE job_id = ?1 AND origin = ?2 ORDER BY call",
+    );
+    SAVE = Statement::upsert(
+        "origins",
+        &["job_id", "origin", "call", "asked_after", "is_own"],
+        "ON CONFLICT (job_id, origin, call) DO UPDATE SET is_own = excluded.is_own",
+    );
+}
+
+impl<'a> Lookup<'a> {
+    pub fn origins(job: JobId, origin: &'a ShortDigest) -> Self {
+        lookup!(BY_ORIGIN, job, origin)
+    }
+}
+
 fn decode(row: &mut Row) -> Result<Origin> {
     Ok(Origin { origin: row.take()?, call: row.take()?, asked_after: row.take()?, is_own: row.take()? })
 }
 
 impl Store<'_> {
     pub fn origins(&mut self, job: JobId, origin: &ShortDigest) -> Result<Vec<Origin>> {
-        let sql =
-            "SELECT origin, call, asked_after, is_own FROM origins WHERE job_id = ?1 AND origin = ?2 ORDER BY call";
-        self.all(sql, params![job, origin], decode)
+        self.look_up_all(Lookup::origins(job, origin), decode)
     }
 
     pub fn each_origin(&mut self, job: JobId, mut each: impl FnMut(Origin) -> Result<()>) -> Result<()> {
@@ -38,8 +54,6 @@ impl Store<'_> {
 
     pub fn save_origin(&mut self, job: JobId, origin: &Origin) -> Result<()> {
         self.require_sync();
-        let sql = "INSERT INTO origins (job_id, origin, call, asked_after, is_own) VALUES (?1, ?2, ?3, ?4, ?5)
-                   ON CONFLICT (job_id, origin, call) DO UPDATE SET is_own = ?5";
-        self.sql.write(sql, params![job, &origin.origin, origin.call, origin.asked_after, origin.is_own])
+        self.sql.execute(&SAVE, params![job, &origin.origin, origin.call, origin.asked_after, origin.is_own])
     }
 }

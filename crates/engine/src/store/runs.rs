@@ -1,5 +1,6 @@
 use super::format::RunRecord;
-use super::{Row, Store, Value, params, position, row_id};
+use super::statement::{lookup, statements};
+use super::{Lookup, Row, Statement, Store, Value, params, position, row_id};
 use ledger_core::Result;
 use ledger_core::model::*;
 
@@ -9,7 +10,28 @@ macro_rules! select {
     };
 }
 
-fn decode(row: &mut Row) -> Result<Run> {
+statements! {
+    BY_POSITION = Statement::select(select!("WHERE id = ?1"));
+    BY_ID = Statement::select(select!("WHERE run_id = ?1"));
+    SAVE = Statement::upsert(
+        "runs",
+        &["id", "run_id", "job", "status", "started_at", "ended_at", "last_event", "facts", "notes", "turn"],
+        "ON CONFLICT (id) DO UPDATE SET status = excluded.status, ended_at = excluded.ended_at,
+         last_event = excluded.last_event, facts = excluded.facts, notes = excluded.notes",
+    );
+}
+
+impl<'a> Lookup<'a> {
+    pub fn run(job: JobId, no: RunNo) -> Self {
+        lookup!(BY_POSITION, row_id(job, no))
+    }
+
+    pub fn run_by_id(run_id: &'a str) -> Self {
+        lookup!(BY_ID, run_id)
+    }
+}
+
+pub fn decode(row: &mut Row) -> Result<Run> {
     decode_record(row).map(Run::from)
 }
 
@@ -28,16 +50,11 @@ fn decode_record(row: &mut Row) -> Result<RunRecord> {
 
 impl Store<'_> {
     pub fn run(&mut self, job: JobId, no: RunNo) -> Result<Option<Run>> {
-        let id = row_id(job, no);
-        self.recall_or_load(
-            |recent| &mut recent.runs,
-            id,
-            |store| store.one(select!("WHERE id = ?1"), params![id], decode),
-        )
+        self.look_up(Lookup::run(job, no), decode)
     }
 
     pub fn run_by_id(&mut self, run_id: &str) -> Result<Option<Run>> {
-        self.one(select!("WHERE run_id = ?1"), params![run_id], decode)
+        self.look_up(Lookup::run_by_id(run_id), decode)
     }
 
     /// The latest run of that turn, from the run `first` on.
@@ -67,11 +84,8 @@ impl Store<'_> {
     }
 
     pub fn save_run(&mut self, job: &Job, run: &RunRecord) -> Result<()> {
-        self.forget(|recent| &mut recent.runs, &row_id(job.id, run.no));
-        self.sql.write(
-            "INSERT INTO runs (id, run_id, job, status, started_at, ended_at, last_event, facts, notes, turn)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
-             ON CONFLICT (id) DO UPDATE SET status = ?4, ended_at = ?6, last_event = ?7, facts = ?8, notes = ?9",
+        self.sql.execute(
+            &SAVE,
             params![
                 row_id(job.id, run.no),
                 &run.run_id,

@@ -1,15 +1,45 @@
 //! What the operations keep for their own use: tools, bookmarks and answers already given.
 
-use super::{Store, params};
+use super::statement::{lookup, statements};
+use super::{Lookup, Statement, Store, params};
 use ledger_core::Result;
 use ledger_core::model::*;
+
+statements! {
+    NARROWING = Statement::select("SELECT narrowing FROM tools WHERE job_id = ?1 AND tool = ?2");
+    SAVE_NARROWING = Statement::upsert(
+        "tools",
+        &["job_id", "tool", "narrowing"],
+        "ON CONFLICT (job_id, tool) DO UPDATE SET narrowing = excluded.narrowing",
+    );
+    BOOKMARK = Statement::select("SELECT position FROM bookmarks WHERE job_id = ?1 AND kind = ?2 AND name = ?3");
+    SAVE_BOOKMARK = Statement::upsert(
+        "bookmarks",
+        &["job_id", "kind", "name", "position"],
+        "ON CONFLICT (job_id, kind, name) DO UPDATE SET position = excluded.position",
+    );
+    ANSWER = Statement::select("SELECT params, answer FROM requests WHERE job_id = ?1 AND request_id = ?2");
+    ADD_ANSWER = Statement::insert("requests", &["job_id", "request_id", "params", "answer"]);
+}
+
+impl<'a> Lookup<'a> {
+    pub fn narrowing(job: JobId, tool: &'a str) -> Self {
+        lookup!(NARROWING, job, tool)
+    }
+
+    pub fn bookmark(job: JobId, kind: &'a str, name: &'a ShortDigest) -> Self {
+        lookup!(BOOKMARK, job, kind, name)
+    }
+
+    pub fn answer(job: JobId, request_id: &'a str) -> Self {
+        lookup!(ANSWER, job, request_id)
+    }
+}
 
 impl Store<'_> {
     /// Absent if the job never used the tool.
     pub fn narrowing(&mut self, job: JobId, tool: &str) -> Result<Option<i64>> {
-        let sql = "SELECT narrowing FROM tools WHERE job_id = ?1 AND tool = ?2";
-        let load = |store: &mut Self| store.one(sql, params![job, tool], |row| row.take());
-        self.recall_or_load(|recent| &mut recent.narrowings, (job, tool.to_owned()), load)
+        self.look_up(Lookup::narrowing(job, tool), |row| row.take())
     }
 
     pub fn narrowings(&mut self, job: JobId) -> Result<Vec<(String, i64)>> {
@@ -18,21 +48,15 @@ impl Store<'_> {
     }
 
     pub fn save_narrowing(&mut self, job: JobId, tool: &str, narrowing: i64) -> Result<()> {
-        self.forget(|recent| &mut recent.narrowings, &(job, tool.to_owned()));
-        let sql = "INSERT INTO tools (job_id, tool, narrowing) VALUES (?1, ?2, ?3)
-                   ON CONFLICT (job_id, tool) DO UPDATE SET narrowing = ?3";
-        self.sql.write(sql, params![job, tool, narrowing])
+        self.sql.execute(&SAVE_NARROWING, params![job, tool, narrowing])
     }
 
     pub fn bookmark(&mut self, job: JobId, kind: &str, name: &ShortDigest) -> Result<Option<u32>> {
-        let sql = "SELECT position FROM bookmarks WHERE job_id = ?1 AND kind = ?2 AND name = ?3";
-        self.one(sql, params![job, kind, name], |row| row.take())
+        self.look_up(Lookup::bookmark(job, kind, name), |row| row.take())
     }
 
     pub fn save_bookmark(&mut self, job: JobId, kind: &str, name: &ShortDigest, position: u32) -> Result<()> {
-        let sql = "INSERT INTO bookmarks (job_id, kind, name, position) VALUES (?1, ?2, ?3, ?4)
-                   ON CONFLICT (job_id, kind, name) DO UPDATE SET position = ?4";
-        self.sql.write(sql, params![job, kind, name, position])
+        self.sql.execute(&SAVE_BOOKMARK, params![job, kind, name, position])
     }
 
     pub fn remove_bookmarks(&mut self, job: JobId, kind: &str) -> Result<()> {
@@ -41,18 +65,17 @@ impl Store<'_> {
 
     /// The digest of the request's params, and its answer.
     pub fn answer(&mut self, job: JobId, request_id: &str) -> Result<Option<(ShortDigest, String)>> {
-        let sql = "SELECT params, answer FROM requests WHERE job_id = ?1 AND request_id = ?2";
-        self.one(sql, params![job, request_id], |row| Ok((row.take()?, row.take()?)))
+        self.look_up(Lookup::answer(job, request_id), |row| Ok((row.take()?, row.take()?)))
     }
 
     pub fn job_of_answer(&mut self, request_id: &str) -> Result<Option<JobId>> {
-        let sql = "SELECT job_id FROM requests WHERE job_id IN (SELECT id FROM jobs) AND request_id = ?1 LIMIT 1";
+        let sql =
+            "SELECT job_id FROM requests WHERE job_id IN (SELECT id FROM jobs) AND request_id = ?1 LIMIT 1";
         self.one(sql, params![request_id], |row| row.take())
     }
 
     pub fn add_answer(&mut self, job: JobId, request_id: &str, asked: &ShortDigest, answer: &str) -> Result<()> {
-        let sql = "INSERT INTO requests (job_id, request_id, params, answer) VALUES (?1, ?2, ?3, ?4)";
-        self.sql.write(sql, params![job, request_id, asked, answer])
+        self.sql.execute(&ADD_ANSWER, params![job, request_id, asked, answer])
     }
 
     pub fn remove_hold_answers(&mut self, job: JobId) -> Result<()> {

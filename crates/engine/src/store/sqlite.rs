@@ -10,7 +10,7 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::ofd_locks::Registration;
-use super::{Recent, Row, Sql, Value, migrate};
+use super::{EachRow, Row, Sql, Value, migrate};
 use ledger_core::error::Doing;
 use ledger_core::model::Time;
 use ledger_core::{Code, Error, Result};
@@ -25,23 +25,11 @@ pub struct Sqlite {
     _ofd_locks: Option<Registration>,
     /// Commits wait for the disk.
     synced: bool,
-    recent: Recent,
-    /// SQLite's count of other connections' commits, in the write transaction that is open.
-    version: Option<i64>,
-    /// The same, if the last write transaction was committed.
-    committed_version: Option<i64>,
 }
 
 impl Sqlite {
     fn new(connection: Connection) -> Self {
-        Self {
-            connection,
-            _ofd_locks: None,
-            synced: true,
-            recent: Recent::default(),
-            version: None,
-            committed_version: None,
-        }
+        Self { connection, _ofd_locks: None, synced: true }
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -112,25 +100,16 @@ impl Sqlite {
             self.synced = synced;
         }
         self.run("BEGIN IMMEDIATE")?;
-        let version =
-            self.connection.prepare_cached("PRAGMA data_version").and_then(|mut it| it.query_one([], |row| row.get(0)));
-        self.version = version.ok();
-        if self.committed_version.take().is_none_or(|committed| Some(committed) != self.version) {
-            self.recent = Recent::default();
-        }
-        Ok(())
+        // A newer release may have migrated the file since it was opened.
+        migrate::require_current(&self.connection).inspect_err(|_| self.roll_back())
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        let version = self.version.take();
-        self.run("COMMIT")?;
-        self.committed_version = version;
-        Ok(())
+        self.run("COMMIT")
     }
 
     /// Ends the transaction, if one is open. If even that fails, the next one says so.
     pub fn roll_back(&mut self) {
-        self.version = None;
         if self.in_transaction() {
             _ = self.run("ROLLBACK");
         }
@@ -174,7 +153,7 @@ impl Sqlite {
 
     /// Writes a consistent copy into the empty file at `path`.
     pub fn copy_into(&mut self, path: &Path) -> Result<()> {
-        self.write("VACUUM INTO CAST(?1 AS TEXT)", &[Value::Bytes(path.as_os_str().as_encoded_bytes())])
+        self.write("VACUUM INTO CAST(?1 AS TEXT)", &[path.as_os_str().as_encoded_bytes().into()])
     }
 
     /// What SQLite itself finds wrong with the file's pages and indexes.
@@ -270,7 +249,7 @@ impl Sql for Sqlite {
         Ok(())
     }
 
-    fn read(&mut self, sql: &str, params: &[Value], each: &mut dyn FnMut(&mut Row) -> Result<bool>) -> Result<()> {
+    fn read(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
         let mut statement = self.connection.prepare_cached(sql).map_err(translate)?;
         let mut rows = statement.query(rusqlite::params_from_iter(params)).map_err(translate)?;
         while let Some(row) = rows.next().map_err(translate)? {
@@ -279,8 +258,8 @@ impl Sql for Sqlite {
                     ValueRef::Null => Value::Null,
                     ValueRef::Integer(number) => Value::Integer(number),
                     ValueRef::Real(number) => number.to_string().into(),
-                    ValueRef::Text(bytes) => str::from_utf8(bytes).map_or(Value::Bytes(bytes), Value::from),
-                    ValueRef::Blob(bytes) => Value::Bytes(bytes),
+                    ValueRef::Text(bytes) => str::from_utf8(bytes).map_or(bytes.into(), Value::from),
+                    ValueRef::Blob(bytes) => bytes.into(),
                 })
             };
             if !each(&mut Row::new(&cell))? {
@@ -292,10 +271,6 @@ impl Sql for Sqlite {
 
     fn now(&mut self) -> Result<Time> {
         Ok(crate::clock::now())
-    }
-
-    fn recent(&mut self) -> Option<&mut Recent> {
-        self.version.map(|_| &mut self.recent)
     }
 }
 

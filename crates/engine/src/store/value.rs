@@ -13,7 +13,7 @@ pub enum Value<'a> {
     Null,
     Integer(i64),
     Text(Cow<'a, str>),
-    Bytes(&'a [u8]),
+    Bytes(Cow<'a, [u8]>),
 }
 
 macro_rules! params {
@@ -24,6 +24,23 @@ pub(crate) use params;
 impl Value<'_> {
     pub fn json(value: &impl Serialize) -> Self {
         Self::Text(serde_json::to_string(value).expect("plain data has a JSON form").into())
+    }
+
+    pub fn to_static(&self) -> Value<'static> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Integer(number) => Value::Integer(*number),
+            Self::Text(text) => Value::Text(text.to_string().into()),
+            Self::Bytes(bytes) => Value::Bytes(bytes.to_vec().into()),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Null | Self::Integer(_) => size_of::<i64>(),
+            Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+        }
     }
 }
 
@@ -50,9 +67,9 @@ into_value! {
     &'a str: |text| Self::Text(text.into());
     &'a String: |text| Self::Text(text.into());
     String: |text| Self::Text(text.into());
-    &'a [u8]: |bytes| Self::Bytes(bytes);
-    &'a Digest: |digest| Self::Bytes(&digest.0);
-    &'a ShortDigest: |half| Self::Bytes(&half.0);
+    &'a [u8]: |bytes| Self::Bytes(bytes.into());
+    &'a Digest: |digest| digest.0.as_slice().into();
+    &'a ShortDigest: |digest| digest.0.as_slice().into();
 }
 
 impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
@@ -118,13 +135,13 @@ column! {
     EventNo: Value::Integer(number) => number.try_into().ok().map(EventNo);
     bool: Value::Integer(number) => Some(number != 0);
     Time: Value::Integer(number) => Some(Time(number));
-    ShortDigest: Value::Bytes(bytes) => bytes.try_into().ok().map(ShortDigest);
+    ShortDigest: Value::Bytes(bytes) => (*bytes).try_into().ok().map(ShortDigest);
 }
 
 impl Column for Digest {
     fn decode(value: Value) -> Option<Self> {
         match value {
-            Value::Bytes(bytes) => bytes.try_into().ok().map(Self),
+            Value::Bytes(bytes) => (*bytes).try_into().ok().map(Self),
             Value::Text(text) => text.parse().ok(),
             _ => None,
         }
@@ -134,7 +151,7 @@ impl Column for Digest {
 impl Column for Vec<u8> {
     fn decode(value: Value) -> Option<Self> {
         match value {
-            Value::Bytes(bytes) => Some(bytes.to_vec()),
+            Value::Bytes(bytes) => Some(bytes.into_owned()),
             Value::Text(text) => Some(text.into_owned().into_bytes()),
             _ => None,
         }
@@ -146,7 +163,7 @@ impl Column for String {
     fn decode(value: Value) -> Option<Self> {
         match value {
             Value::Text(text) => Some(text.into_owned()),
-            Value::Bytes(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
+            Value::Bytes(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
             _ => None,
         }
     }

@@ -1,108 +1,138 @@
-//! Takes operations through one transaction in step: one round trip for all their reads, one for all their writes.
+//! Runs requests on their prefetched rows, and buffers their writes so that they leave with the commit.
+//!
+//! Each operation runs once. A read that it did not declare goes to the server, after the writes so far.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::mem::take;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::draft::{Draft, Drafted, Guesses};
+use super::prefetch::Prefetched;
 use super::session::Session;
-use super::statements::{Form, Query, Rows};
-use crate::database::{GroupWork, Senders};
+use super::statements::{Write, visit_row};
+use crate::database::{GroupWork, Senders, Work};
+use crate::store::{EachRow, Lookup, Sql, Statement, Value};
+use ledger_core::model::Time;
 use ledger_core::{Code, Result};
 
-/// A replay takes three. What takes more is better off talking to the server as it goes.
-const MAX_ROUNDS: usize = 5;
-
-#[derive(Default)]
-struct Member {
-    fetched: Arc<Vec<(Query, Rows)>>,
-    stage: Stage,
+/// Runs a request that has the transaction to itself. On an error the caller rolls back.
+pub fn run_alone(session: &mut Session, prefetched: Prefetched, work: Work) -> Result<()> {
+    let mut member = Member { session, prefetched, writes: Vec::new(), group: None };
+    work(&mut member)?;
+    member.flush()
 }
 
-#[derive(Default)]
-enum Stage {
-    #[default]
-    LacksRows,
-    LeftOut,
-    /// Its writes, or its refusal.
-    Done(Result<Vec<Query>>),
-}
-
-impl Member {
-    fn lacks_rows(&self) -> bool {
-        matches!(self.stage, Stage::LacksRows)
-    }
-
-    fn lets_others_follow(&self) -> bool {
-        match &self.stage {
-            Stage::Done(Ok(_)) => true,
-            Stage::Done(Err(refusal)) => refusal.code != Code::NeedsEvidence,
-            Stage::LacksRows | Stage::LeftOut => false,
-        }
-    }
-}
-
-/// Queues the writes of those members that it completes, and says how each ended: `None` if it is still to be run.
-///
-/// In [`Form::Set`] it waits for no job's lock, and leaves out a member whose job is locked.
-pub fn run(
+/// Runs the requests in order, and says how each ended: `None` if it left nothing, and must be run alone.
+pub fn run_together(
     session: &mut Session,
-    guesses: &Guesses,
-    form: Form,
+    batch: Vec<Option<Prefetched>>,
     senders: Senders,
-    size: usize,
     work: GroupWork,
 ) -> Result<Vec<Option<Result<()>>>> {
-    let mut members: Vec<Member> = std::iter::repeat_with(Member::default).take(size).collect();
-    for round in 0..=MAX_ROUNDS {
-        let mut lacking = Vec::new();
-        for (index, member) in members.iter_mut().enumerate().filter(|(_, member)| member.lacks_rows()) {
-            match Draft::run(&member.fetched, guesses, |sql| work(index, sql)) {
-                Drafted::Lacks(queries) if round < MAX_ROUNDS => {
-                    lacking.extend(queries.into_iter().map(|query| (index, query)));
-                }
-                Drafted::Lacks(_) | Drafted::Unfit => member.stage = Stage::LeftOut,
-                Drafted::Done(result) => member.stage = Stage::Done(result),
-            }
-            // Had the guesses been right, one round would have brought all.
-            if !member.lacks_rows() && round > 1 {
-                member.fetched.iter().for_each(|(query, rows)| guesses.note(query, rows));
-            }
+    let mut ends = vec![None; batch.len()];
+    let mut group = Group::default();
+    for (index, prefetched) in batch.into_iter().enumerate() {
+        if let Some(prefetched) = prefetched {
+            let mut member = Member { session, prefetched, writes: Vec::new(), group: Some(&mut group) };
+            // A request that panics is run again alone, where the panic fails no other.
+            let end = catch_unwind(AssertUnwindSafe(|| work(index, &mut member).map(drop))).ok();
+            let writes = member.writes;
+            group.end_member(session, matches!(end, Some(Ok(()))).then_some(writes))?;
+            ends[index] = end;
         }
-        if lacking.is_empty() {
+        let is_answered = match &ends[index] {
+            Some(Ok(())) => true,
+            Some(Err(refusal)) => refusal.code != Code::NeedsEvidence,
+            None => false,
+        };
+        if senders == Senders::One && !is_answered {
             break;
         }
-        let found = session.fetch_all(form, &lacking.iter().map(|(_, query)| query).collect::<Vec<_>>())?;
-        for ((index, query), rows) in lacking.into_iter().zip(found) {
-            Arc::make_mut(&mut members[index].fetched).push((query, rows));
-        }
-        if round == 0 && form == Form::Set {
-            leave_out_those_without_a_lock(&mut members);
-        }
     }
-    if senders == Senders::One {
-        let after_a_stop = members.iter_mut().skip_while(|member| member.lets_others_follow()).skip(1);
-        after_a_stop.for_each(|member| member.stage = Stage::LeftOut);
-    }
-    let mut writes = Vec::new();
-    let keep = |member: Member| match member.stage {
-        Stage::Done(result) => Some(result.map(|own| writes.push(own.into_iter()))),
-        Stage::LacksRows | Stage::LeftOut => None,
-    };
-    let ends = members.into_iter().map(keep).collect();
-    // Each member's writes keep their order.
-    while let wave @ [_, ..] = &mut writes.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>()[..] {
-        session.queue_all(form, wave)?;
-    }
+    session.queue_all(group.writes)?;
     Ok(ends)
 }
 
-/// Of two members with one job, the second would not see what the first writes.
-fn leave_out_those_without_a_lock(members: &mut [Member]) {
-    let mut taken = HashSet::new();
-    for member in members.iter_mut().filter(|member| member.lacks_rows()) {
-        let job = member.fetched.first().and_then(|(_, rows)| rows.first()?.try_get::<_, i64>(0).ok());
-        if !job.is_some_and(|job| taken.insert(job)) {
-            member.stage = Stage::LeftOut;
+#[derive(Default)]
+struct Group {
+    /// The buffered writes of each member that has succeeded.
+    writes: Vec<Vec<Write>>,
+    /// The member that is running has sent writes, after a savepoint.
+    has_savepoint: bool,
+}
+
+impl Group {
+    /// Keeps the member's writes; with `None`, undoes those that it has sent.
+    fn end_member(&mut self, session: &mut Session, writes: Option<Vec<Write>>) -> Result<()> {
+        if take(&mut self.has_savepoint) {
+            session.queue_script(match writes {
+                Some(_) => "RELEASE member",
+                None => "ROLLBACK TO member; RELEASE member",
+            })?;
         }
+        self.writes.extend(writes);
+        Ok(())
+    }
+}
+
+/// One request's view of the transaction.
+struct Member<'a> {
+    session: &'a mut Session,
+    prefetched: Prefetched,
+    writes: Vec<Write>,
+    group: Option<&'a mut Group>,
+}
+
+impl Member<'_> {
+    /// Queues every buffered write, so that the next read sees it.
+    fn flush(&mut self) -> Result<()> {
+        if let Some(group) = &mut self.group {
+            self.session.queue_all(take(&mut group.writes))?;
+            if !self.writes.is_empty() && !group.has_savepoint {
+                self.session.queue_script("SAVEPOINT member")?;
+                group.has_savepoint = true;
+            }
+        }
+        self.session.queue_all(vec![take(&mut self.writes)])
+    }
+}
+
+impl Sql for Member<'_> {
+    fn write(&mut self, sql: &str, params: &[Value]) -> Result<()> {
+        // It may change any table.
+        self.prefetched.clear();
+        self.writes.push(Write::Plain(sql.to_owned(), params.iter().map(Value::to_static).collect()));
+        Ok(())
+    }
+
+    fn execute(&mut self, statement: &'static Statement, params: &[Value]) -> Result<()> {
+        self.prefetched.retain(|(lookup, _)| !statement.may_change(lookup.statement));
+        self.writes.push(Write::Batchable(statement, params.iter().map(Value::to_static).collect()));
+        Ok(())
+    }
+
+    fn read(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
+        self.flush()?;
+        self.session.read(sql, params, each)
+    }
+
+    fn read_locking(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
+        self.flush()?;
+        self.session.read_locking(sql, params, each)
+    }
+
+    fn look_up(&mut self, lookup: &Lookup, each: EachRow) -> Result<()> {
+        let Some((_, rows)) = self.prefetched.iter().find(|(declared, _)| declared == lookup) else {
+            self.flush()?;
+            return self.session.look_up(lookup, each);
+        };
+        for row in rows {
+            if !visit_row(row, each)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn now(&mut self) -> Result<Time> {
+        self.session.now()
     }
 }

@@ -1,13 +1,13 @@
 //! Transactions on PostgreSQL. A writer locks the row of its job, and nothing wider.
 
 mod address;
+mod batch;
 mod chores;
-mod dialect;
-mod draft;
 mod errors;
 mod group;
 mod link;
 mod pool;
+mod prefetch;
 mod schema;
 mod session;
 mod statements;
@@ -17,12 +17,13 @@ mod values;
 use std::time::{Duration, Instant};
 
 use address::Address;
-use draft::Guesses;
 use pool::Pool;
+use prefetch::{Scopes, prefetch};
 use session::{Purpose, Session};
-use statements::Form;
+use statements::OnLocked;
 
 use super::{Chore, Database, Engine, GroupWork, Lifespan, Senders, Weight, Work};
+use ledger_core::protocol::Envelope;
 use ledger_core::{Code, Error, Result};
 
 const READERS: u32 = 4;
@@ -43,14 +44,14 @@ struct PostgresDatabase {
     /// Apart too, so that requests which wait for one locked job never hold up the calls of others.
     groups: Option<Pool>,
     patience: Duration,
-    guesses: Guesses,
+    scopes: Scopes,
 }
 
 /// Opens the ledger at a `postgres://` address, migrating its tables as needed. `None` if there is none, and none may be created.
 pub fn open(url: &str, lifespan: Lifespan, may_create: bool) -> Result<Option<Engine>> {
     let address = Address::parse(url)?;
-    let connect = || Session::connect(&address).map_err(|error| Failure::passing_if(Code::Unavailable, error));
-    let first = persist(PATIENCE_AT_OPEN, connect)
+    let connect = || Session::connect(&address).map_err(|error| Failure::transient_if(Code::Unavailable, error));
+    let first = retry(PATIENCE_AT_OPEN, connect)
         .and_then(|mut session| schema::migrate(&mut session, may_create).map(|exists| exists.then_some(session)))
         .map_err(|error| address.blame(error))?;
     let Some(first) = first else { return Ok(None) };
@@ -62,29 +63,29 @@ pub fn open(url: &str, lifespan: Lifespan, may_create: bool) -> Result<Option<En
     })?;
     let [readers, groups] = [READERS, GROUPS_AT_ONCE].map(|size| pooled.then(|| Pool::shared(size)));
     let patience = if lifespan == Lifespan::Service { PATIENCE_OF_SERVICE } else { PATIENCE };
-    Ok(Some(Engine::new(PostgresDatabase { address, writers, readers, groups, patience, guesses: Guesses::default() })))
+    Ok(Some(Engine::new(PostgresDatabase { address, writers, readers, groups, patience, scopes: Scopes::default() })))
 }
 
 enum Failure {
     /// Nothing was committed, and another try may succeed.
-    Passing(Error),
+    Transient(Error),
     Final(Error),
 }
 
 impl Failure {
-    fn passing_if(code: Code, error: Error) -> Self {
-        if error.code == code { Self::Passing(error) } else { Self::Final(error) }
+    fn transient_if(code: Code, error: Error) -> Self {
+        if error.code == code { Self::Transient(error) } else { Self::Final(error) }
     }
 }
 
 /// Tries until a failure is final, or `patience` has gone by since the first.
-fn persist<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+fn retry<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
     let mut failing_since = None;
     loop {
         match attempt() {
             Ok(value) => return Ok(value),
             Err(Failure::Final(error)) => return Err(error),
-            Err(Failure::Passing(error)) => {
+            Err(Failure::Transient(error)) => {
                 let waited = failing_since.get_or_insert_with(Instant::now).elapsed();
                 if waited >= patience {
                     return Err(error);
@@ -101,12 +102,12 @@ impl PostgresDatabase {
     fn reconnect(&self) -> Result<Session, Failure> {
         Session::connect(&self.address)
             .and_then(|mut session| schema::require_current(&mut session).map(|()| session))
-            .map_err(|error| Failure::passing_if(Code::Unavailable, self.address.blame(error)))
+            .map_err(|error| Failure::transient_if(Code::Unavailable, self.address.blame(error)))
     }
 
     fn with_session<T>(&self, pool: &Pool, mut attempt: impl FnMut(&mut Session) -> Result<T, Failure>) -> Result<T> {
         pool.with_slot(|slot| {
-            persist(self.patience, || {
+            retry(self.patience, || {
                 // Out of its slot meanwhile, so that a panic closes it and ends its transaction.
                 let mut session = slot.take().map_or_else(|| self.reconnect(), Ok)?;
                 let result = attempt(&mut session);
@@ -124,8 +125,9 @@ impl PostgresDatabase {
     ) -> Result<T> {
         self.with_session(pool, |session| {
             let result = session.begin(purpose).and_then(|()| work(session));
-            result
-                .map_err(|error| if session.may_try_again() { Failure::Passing(error) } else { Failure::Final(error) })
+            result.map_err(
+                |error| if session.may_try_again() { Failure::Transient(error) } else { Failure::Final(error) },
+            )
         })
     }
 
@@ -133,7 +135,7 @@ impl PostgresDatabase {
     fn run_once<T>(&self, purpose: Purpose, mut work: impl FnMut(&mut Session) -> Result<T>) -> Result<T> {
         let pool = self.readers.as_ref().filter(|_| purpose != Purpose::HeavyWrite).unwrap_or(&self.writers);
         self.with_session(pool, |session| {
-            session.begin(purpose).map_err(|error| Failure::passing_if(Code::Unavailable, error))?;
+            session.begin(purpose).map_err(|error| Failure::transient_if(Code::Unavailable, error))?;
             work(session).map_err(Failure::Final)
         })
     }
@@ -144,20 +146,25 @@ impl Database for PostgresDatabase {
         if weight == Weight::Heavy {
             return self.run_once(Purpose::HeavyWrite, |session| work(session).and_then(|_| session.commit()));
         }
+        self.run_repeatably(&self.writers, Purpose::Write, |session| work(session).and_then(|_| session.commit()))
+    }
+
+    fn write_request(&self, envelope: &Envelope, _: Weight, work: Work) -> Result<()> {
         self.run_repeatably(&self.writers, Purpose::Write, |session| {
-            let drafted =
-                group::run(session, &self.guesses, Form::Single, Senders::One, 1, &mut |_, sql| work(sql))?.remove(0);
-            drafted.unwrap_or_else(|| work(session).map(drop)).and_then(|()| session.commit())
+            let prefetched = prefetch(session, &self.scopes, std::slice::from_ref(envelope), OnLocked::Wait)?;
+            group::run_alone(session, prefetched.into_iter().flatten().flatten().collect(), work)?;
+            session.commit()
         })
     }
 
-    fn write_group(&self, size: usize, senders: Senders, work: GroupWork) -> Vec<Option<Result<()>>> {
+    fn write_group(&self, batch: &[Envelope], senders: Senders, work: GroupWork) -> Vec<Option<Result<()>>> {
         let ends = self.run_repeatably(self.groups.as_ref().unwrap_or(&self.writers), Purpose::GroupWrite, |session| {
-            let ends = group::run(session, &self.guesses, Form::Set, senders, size, work)?;
+            let prefetched = prefetch(session, &self.scopes, batch, OnLocked::Skip)?;
+            let ends = group::run_together(session, prefetched, senders, work)?;
             session.commit().map(|()| ends)
         });
-        // Any other fault was reported by the server, which rolled back. Alone, it meets only the one at fault.
-        ends.unwrap_or_else(|error| vec![(error.code == Code::Unavailable).then_some(Err(error)); size])
+        // After any other error the server has rolled back. Run alone, only the request that caused it fails.
+        ends.unwrap_or_else(|error| vec![(error.code == Code::Unavailable).then_some(Err(error)); batch.len()])
     }
 
     fn read(&self, work: Work) -> Result<()> {

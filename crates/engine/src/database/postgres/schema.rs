@@ -27,14 +27,16 @@ fn version(session: &mut Session) -> Result<usize> {
         _ => {}
     }
     match session.script("SELECT version FROM ledger_format")?.pop().and_then(|text| text.parse().ok()) {
-        Some(version) if version > MIGRATIONS.len() => Err(Error::new(
-            Code::NewerFormat,
-            format!("it has format {version}, from a newer release; this one reads up to format {}", MIGRATIONS.len()),
-        )
-        .hint("upgrade tool-ledger; the database was left untouched")),
+        Some(version) if version > MIGRATIONS.len() => Err(newer_format(version)),
         Some(version @ 1..) => Ok(version),
         _ => Err(Error::damaged("the table ledger_format holds no version")),
     }
+}
+
+pub fn newer_format(version: usize) -> Error {
+    let message =
+        format!("it has format {version}, from a newer release; this one reads up to format {}", MIGRATIONS.len());
+    Error::new(Code::NewerFormat, message).hint("upgrade tool-ledger; the database was left untouched")
 }
 
 pub fn require_current(session: &mut Session) -> Result<()> {
@@ -51,7 +53,8 @@ pub fn migrate(session: &mut Session, may_create: bool) -> Result<bool> {
     session.begin(Purpose::HeavyWrite)?;
     session.script(&format!("SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))?;
     // Read again under the lock: another process may have migrated since.
-    for (done, migration) in MIGRATIONS.iter().enumerate().skip(version(session)?) {
+    let found = version(session)?;
+    for (done, migration) in MIGRATIONS.iter().enumerate().skip(found) {
         session.script(&format!("{migration}; UPDATE ledger_format SET version = {}", done + 1))?;
     }
     session.commit().map(|()| true)

@@ -42,7 +42,7 @@ pub enum Purpose {
     Vacuum,
 }
 
-type Request<T> = BoxFuture<'static, Answer<T>>;
+pub type Request<T> = BoxFuture<'static, Answer<T>>;
 
 pub struct Session {
     // In this order: the link closes politely only after the client and all that shares it.
@@ -155,7 +155,7 @@ impl Session {
         Ok(*self.now.insert(Time(now)))
     }
 
-    fn queue_script(&mut self, sql: &'static str) -> Result<()> {
+    pub fn queue_script(&mut self, sql: &'static str) -> Result<()> {
         let client = Arc::clone(&self.client);
         self.queue(0, async move { client.batch_execute(sql).await }.boxed())
     }

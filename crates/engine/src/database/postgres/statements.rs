@@ -1,179 +1,239 @@
-//! Sends the shared statements: one at a time, or many together.
+//! Sends statements: one at a time, or many in one round trip.
 
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
-use tokio_postgres::Statement;
-use tokio_postgres::types::Type;
+use tokio_postgres::types::ToSql;
 
-use super::dialect;
-use super::session::Session;
-use super::values::Owned;
-use crate::store::{LOCK_ROWS, Row, Sql, Value};
+use super::batch;
+use super::schema::{MIGRATIONS, newer_format};
+use super::session::{CLOCK, Request, Session};
+use crate::store::{EachRow, Lookup, Row, Sql, Statement, Value};
 use ledger_core::model::Time;
 use ledger_core::{Error, Result};
 
-pub type Each<'a, 'b> = &'a mut (dyn FnMut(&mut Row) -> Result<bool> + 'b);
+type Params = Vec<Value<'static>>;
 pub type Rows = Vec<tokio_postgres::Row>;
 
-#[derive(Clone, Default, Hash)]
-pub struct Query {
-    pub sql: String,
-    params: Vec<Owned>,
+/// A write that is not sent yet.
+pub enum Write {
+    Batchable(&'static Statement, Params),
+    Plain(String, Params),
 }
 
-impl Query {
-    pub fn new(sql: &str, params: &[Value]) -> Self {
-        Self { sql: sql.to_owned(), params: params.iter().map(Owned::of).collect() }
-    }
-
-    pub fn is(&self, sql: &str, params: &[Value]) -> bool {
-        self.sql == sql && self.params.iter().map(Owned::value).eq(params.iter().cloned())
-    }
-}
-
-/// See [`dialect`].
+/// What to do about a job that another transaction has locked.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
-    Single,
-    Set,
+pub enum OnLocked {
+    Wait,
+    Skip,
+}
+
+/// The text that is prepared for a statement. Both kinds of lock also return the stored format and the time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Form {
+    Plain,
+    Locking,
+    /// See [`batch`].
+    Batch,
 }
 
 #[derive(Default)]
-pub struct Prepared {
-    singles: HashMap<String, Statement>,
-    sets: HashMap<String, Option<Statement>>,
-}
+pub struct Prepared(HashMap<Form, HashMap<String, tokio_postgres::Statement>>);
 
-/// One message to the server, for the queries at those places.
-struct Sending {
-    statement: Statement,
-    form: Form,
-    places: Vec<usize>,
-}
-
-impl Sending {
-    fn params(&self, mut of: impl FnMut(usize) -> Vec<Owned>) -> Vec<Owned> {
-        if self.form == Form::Single {
-            return of(self.places[0]);
-        }
-        let mut columns = vec![Vec::new(); self.statement.params().len()];
-        for &place in &self.places {
-            columns.iter_mut().zip(of(place)).for_each(|(column, value)| column.push(value));
-        }
-        columns.into_iter().map(Owned::Array).collect()
+impl Prepared {
+    fn get(&self, sql: &str, form: Form) -> Option<tokio_postgres::Statement> {
+        self.0.get(&form)?.get(sql).cloned()
     }
+}
+
+/// Adds the columns that [`Session::after_lock`] reads. The outer query runs once the lock is held.
+fn with_format_and_time(locking: &str) -> String {
+    format!("SELECT locked.*, (SELECT version FROM ledger_format), {CLOCK} FROM ({locking}) AS locked")
 }
 
 /// Returns whether more rows are wanted.
-pub fn hand_over(row: &tokio_postgres::Row, each: Each) -> Result<bool> {
+pub fn visit_row(row: &tokio_postgres::Row, each: EachRow) -> Result<bool> {
     each(&mut Row::new(&|index| row.try_get(index).map_err(Error::damaged)))
 }
 
-pub fn time_of_lock(row: &tokio_postgres::Row) -> Option<Time> {
-    row.try_get(row.len() - 1).ok().map(Time)
+/// One array for each parameter, from one list of parameters for each row.
+fn transpose(rows: impl IntoIterator<Item = Params>) -> Vec<Params> {
+    let mut columns = Vec::new();
+    for row in rows {
+        columns.resize_with(row.len(), Vec::new);
+        for (column, value) in columns.iter_mut().zip(row) {
+            column.push(value);
+        }
+    }
+    columns
+}
+
+/// Groups the items by their statement, in order of first appearance.
+fn by_statement<T>(items: impl IntoIterator<Item = (&'static Statement, T)>) -> Vec<(&'static Statement, Vec<T>)> {
+    let mut groups: Vec<(_, Vec<T>)> = Vec::new();
+    for (statement, item) in items {
+        match groups.iter_mut().find(|(other, _)| *other == statement) {
+            Some((_, group)) => group.push(item),
+            None => groups.push((statement, vec![item])),
+        }
+    }
+    groups
 }
 
 impl Session {
-    fn statement(&mut self, sql: &str) -> Result<Statement> {
-        if let Some(statement) = self.prepared.singles.get(sql) {
-            return Ok(statement.clone());
+    /// `form` is `Plain` or `Locking`.
+    fn prepare(&mut self, sql: &str, form: Form) -> Result<tokio_postgres::Statement> {
+        if let Some(prepared) = self.prepared.get(sql, form) {
+            return Ok(prepared);
         }
+        // SQLite's `?1` is `$1` here.
+        let text = sql.replace('?', "$");
+        let text = if form == Form::Locking { with_format_and_time(&format!("{text} FOR UPDATE")) } else { text };
+        self.prepare_anew(sql, form, &text)
+    }
+
+    fn prepare_batch(&mut self, statement: &Statement) -> Result<tokio_postgres::Statement> {
+        if let Some(prepared) = self.prepared.get(&statement.sql, Form::Batch) {
+            return Ok(prepared);
+        }
+        let text = batch::sql(statement, self.prepare(&statement.sql, Form::Plain)?.params());
+        let text = if statement.locks() { with_format_and_time(&text) } else { text };
+        self.prepare_anew(&statement.sql, Form::Batch, &text)
+    }
+
+    fn prepare_anew(&mut self, sql: &str, form: Form, text: &str) -> Result<tokio_postgres::Statement> {
         let client = Arc::clone(&self.client);
-        let statement = self.ask(client.prepare(&dialect::single(sql)))?;
-        self.prepared.singles.insert(sql.to_owned(), statement.clone());
-        Ok(statement)
+        let prepared = self.ask(client.prepare(text))?;
+        self.prepared.0.entry(form).or_default().insert(sql.to_owned(), prepared.clone());
+        Ok(prepared)
     }
 
-    fn statement_for_set(&mut self, sql: &str) -> Result<Option<Statement>> {
-        if let Some(statement) = self.prepared.sets.get(sql) {
-            return Ok(statement.clone());
-        }
-        let (single, client) = (self.statement(sql)?, Arc::clone(&self.client));
-        let text = dialect::for_set(sql, &single.params().iter().map(Type::name).collect::<Vec<_>>());
-        let statement = text.map(|text| self.ask(client.prepare(&text))).transpose()?;
-        self.prepared.sets.insert(sql.to_owned(), statement.clone());
-        Ok(statement)
+    fn query<P: ToSql + Send + 'static>(&self, prepared: tokio_postgres::Statement, params: Vec<P>) -> Request<Rows> {
+        let client = Arc::clone(&self.client);
+        async move { client.query_raw(&prepared, params).await?.try_collect().await }.boxed()
     }
 
-    /// Locks come first, so that every other read sees what the last holder wrote.
-    fn sendings(&mut self, form: Form, texts: &[&str]) -> Result<Vec<Sending>> {
-        let mut order: Vec<usize> = (0..texts.len()).collect();
-        order.sort_by_key(|&place| (!texts[place].ends_with(LOCK_ROWS), texts[place]));
-        let mut sendings = Vec::new();
-        for places in order.chunk_by(|&one, &other| texts[one] == texts[other]) {
-            let sql = texts[places[0]];
-            // Only in the form for a set does a lock not wait.
-            let as_set = form == Form::Set && (places.len() > 1 || sql.ends_with(LOCK_ROWS));
-            if let Some(statement) = as_set.then(|| self.statement_for_set(sql)).transpose()?.flatten() {
-                sendings.push(Sending { statement, form, places: places.to_vec() });
+    /// The rows of each lookup, in one round trip.
+    pub fn fetch_all(&mut self, lookups: &[&Lookup<'static>], on_locked: OnLocked) -> Result<Vec<Rows>> {
+        let mut groups = by_statement(lookups.iter().enumerate().map(|(index, lookup)| (lookup.statement, index)));
+        // Locks go first, so that every other read sees what the last holder wrote.
+        groups.sort_by_key(|(statement, _)| !statement.locks());
+        let mut queries = Vec::new();
+        // For each query: whether it locks, and the lookups that it answers.
+        let mut answered = Vec::new();
+        for (statement, indexes) in groups {
+            let locks = statement.locks();
+            // Only the batch form of a lock skips.
+            let wants_batch = if locks { on_locked == OnLocked::Skip } else { indexes.len() > 1 };
+            if wants_batch {
+                let prepared = self.prepare_batch(statement)?;
+                let params = transpose(indexes.iter().map(|&index| lookups[index].params.clone()));
+                queries.push(self.query(prepared, params));
+                answered.push((locks, indexes));
                 continue;
             }
-            let statement = self.statement(sql)?;
-            let alone = |&place| Sending { statement: statement.clone(), form: Form::Single, places: vec![place] };
-            sendings.extend(places.iter().map(alone));
+            let prepared = self.prepare(&statement.sql, if locks { Form::Locking } else { Form::Plain })?;
+            for index in indexes {
+                queries.push(self.query(prepared.clone(), lookups[index].params.clone()));
+                answered.push((locks, vec![index]));
+            }
         }
-        Ok(sendings)
-    }
-
-    /// The rows of each query, in one round trip.
-    pub fn fetch_all(&mut self, form: Form, queries: &[&Query]) -> Result<Vec<Rows>> {
-        let sendings = self.sendings(form, &queries.iter().map(|query| &*query.sql).collect::<Vec<_>>())?;
-        let request = |sending: &Sending| {
-            let (client, statement) = (Arc::clone(&self.client), sending.statement.clone());
-            let params = sending.params(|place| queries[place].params.clone());
-            async move { client.query_raw(&statement, params).await?.try_collect::<Rows>().await }.boxed()
-        };
-        let requests = sendings.iter().map(request).collect();
-        let mut found = vec![Rows::new(); queries.len()];
-        for (sending, rows) in sendings.iter().zip(self.ask_all(requests)?) {
+        let mut found = vec![Rows::new(); lookups.len()];
+        for ((locks, indexes), rows) in answered.into_iter().zip(self.ask_all(queries)?) {
             for row in rows {
-                let place = match sending.form {
-                    Form::Single => 1,
-                    Form::Set => row.try_get::<_, i64>("place").map_err(Error::damaged)?,
-                };
-                found[sending.places[place as usize - 1]].push(row);
+                if locks {
+                    self.after_lock(&row)?;
+                }
+                let ordinal: i64 =
+                    if indexes.len() == 1 { 1 } else { row.try_get("ordinal").map_err(Error::damaged)? };
+                found[indexes[ordinal as usize - 1]].push(row);
             }
         }
         Ok(found)
     }
 
-    /// Queues writes whose order does not matter, and empties them.
-    pub fn queue_all(&mut self, form: Form, writes: &mut [Query]) -> Result<()> {
-        for sending in self.sendings(form, &writes.iter().map(|write| &*write.sql).collect::<Vec<_>>())? {
-            let params = sending.params(|place| std::mem::take(&mut writes[place].params));
-            self.queue_write(sending.statement, params)?;
+    /// Queues the writes of several jobs. Each job's writes keep their order, and equal statements of different jobs are batched.
+    pub fn queue_all(&mut self, jobs: Vec<Vec<Write>>) -> Result<()> {
+        let mut jobs: Vec<_> = jobs.into_iter().map(Vec::into_iter).collect();
+        while jobs.iter().any(|writes| writes.len() > 0) {
+            let mut batchable = Vec::new();
+            for write in jobs.iter_mut().filter_map(Iterator::next) {
+                match write {
+                    Write::Batchable(statement, params) => batchable.push((statement, params)),
+                    Write::Plain(sql, params) => self.write(&sql, &params)?,
+                }
+            }
+            for (statement, rows) in by_statement(batchable) {
+                let bytes = rows.iter().map(|params| size(params)).sum();
+                match <[Params; 1]>::try_from(rows) {
+                    Ok([params]) => {
+                        let prepared = self.prepare(&statement.sql, Form::Plain)?;
+                        self.queue_write(prepared, bytes, params)?;
+                    }
+                    Err(rows) => {
+                        let prepared = self.prepare_batch(statement)?;
+                        self.queue_write(prepared, bytes, transpose(rows))?;
+                    }
+                }
+            }
         }
         Ok(())
     }
 
-    fn queue_write(&mut self, statement: Statement, params: Vec<Owned>) -> Result<()> {
-        let (client, bytes) = (Arc::clone(&self.client), params.iter().map(Owned::size).sum());
-        self.queue(bytes, async move { client.execute_raw(&statement, params).map_ok(drop).await }.boxed())
-    }
-}
-
-impl Sql for Session {
-    fn write(&mut self, sql: &str, params: &[Value]) -> Result<()> {
-        let statement = self.statement(sql)?;
-        self.queue_write(statement, params.iter().map(Owned::of).collect())
+    fn queue_write<P: ToSql + Send + 'static>(
+        &mut self,
+        prepared: tokio_postgres::Statement,
+        bytes: usize,
+        params: Vec<P>,
+    ) -> Result<()> {
+        let client = Arc::clone(&self.client);
+        self.queue(bytes, async move { client.execute_raw(&prepared, params).map_ok(drop).await }.boxed())
     }
 
-    fn read(&mut self, sql: &str, params: &[Value], each: Each) -> Result<()> {
-        let (statement, client) = (self.statement(sql)?, Arc::clone(&self.client));
-        let params: Vec<Owned> = params.iter().map(Owned::of).collect();
+    fn stream(&mut self, sql: &str, form: Form, params: &[Value], each: EachRow) -> Result<()> {
+        let statement = self.prepare(sql, form)?;
+        let client = Arc::clone(&self.client);
         let mut rows = pin!(self.ask(client.query_raw(&statement, params))?);
         while let Some(row) = self.wait(rows.try_next())? {
-            if sql.ends_with(LOCK_ROWS) {
-                self.now = time_of_lock(&row);
+            if form == Form::Locking {
+                self.after_lock(&row)?;
             }
-            if !hand_over(&row, each)? {
+            if !visit_row(&row, each)? {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Notes the time at which the lock was won, and refuses if a newer release has migrated the database.
+    fn after_lock(&mut self, row: &tokio_postgres::Row) -> Result<()> {
+        let format = row.try_get::<_, i64>(row.len() - 2).map_err(Error::damaged)? as usize;
+        if format > MIGRATIONS.len() {
+            return Err(newer_format(format));
+        }
+        self.now = row.try_get(row.len() - 1).ok().map(Time);
+        Ok(())
+    }
+}
+
+fn size(params: &[Value]) -> usize {
+    params.iter().map(Value::size).sum()
+}
+
+impl Sql for Session {
+    fn write(&mut self, sql: &str, params: &[Value]) -> Result<()> {
+        let prepared = self.prepare(sql, Form::Plain)?;
+        self.queue_write(prepared, size(params), params.iter().map(Value::to_static).collect())
+    }
+
+    fn read(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
+        self.stream(sql, Form::Plain, params, each)
+    }
+
+    fn read_locking(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
+        self.stream(sql, Form::Locking, params, each)
     }
 
     fn now(&mut self) -> Result<Time> {

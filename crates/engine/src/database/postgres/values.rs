@@ -9,54 +9,13 @@ use crate::store::Value;
 
 type Coded<T> = Result<T, Box<dyn Error + Sync + Send>>;
 
-/// A value that outlives the call that brought it.
-#[derive(Debug, Clone, PartialEq, Hash)]
-pub enum Owned {
-    Null,
-    Integer(i64),
-    Text(String),
-    Bytes(Vec<u8>),
-    /// One parameter of a statement that is sent for a set of rows.
-    Array(Vec<Self>),
-}
-
-impl Owned {
-    pub fn of(value: &Value) -> Self {
-        match value {
-            Value::Null => Self::Null,
-            Value::Integer(number) => Self::Integer(*number),
-            Value::Text(text) => Self::Text(text.to_string()),
-            Value::Bytes(bytes) => Self::Bytes(bytes.to_vec()),
-        }
-    }
-
-    pub fn value(&self) -> Value<'_> {
-        match self {
-            Self::Null | Self::Array(_) => Value::Null,
-            Self::Integer(number) => Value::Integer(*number),
-            Self::Text(text) => text.into(),
-            Self::Bytes(bytes) => Value::Bytes(bytes),
-        }
-    }
-
-    pub fn size(&self) -> usize {
-        match self {
-            Self::Null | Self::Integer(_) => size_of::<i64>(),
-            Self::Text(text) => text.len(),
-            Self::Bytes(bytes) => bytes.len(),
-            Self::Array(values) => values.iter().map(Self::size).sum(),
-        }
-    }
-}
-
-impl ToSql for Owned {
+impl ToSql for Value<'_> {
     fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Coded<IsNull> {
         match self {
             Self::Null => Ok(IsNull::Yes),
             Self::Integer(number) => number.to_sql_checked(kind, out),
             Self::Text(text) => text.to_sql_checked(kind, out),
             Self::Bytes(bytes) => bytes.to_sql_checked(kind, out),
-            Self::Array(values) => values.to_sql_checked(kind, out),
         }
     }
 
@@ -72,8 +31,8 @@ impl<'a> FromSql<'a> for Value<'a> {
         Ok(match *kind {
             Type::INT8 => Self::Integer(i64::from_sql(kind, raw)?),
             Type::INT4 => Self::Integer(i32::from_sql(kind, raw)?.into()),
-            Type::TEXT => str::from_utf8(raw).map_or(Self::Bytes(raw), Self::from),
-            _ => Self::Bytes(raw),
+            Type::TEXT => str::from_utf8(raw).map_or(raw.into(), Self::from),
+            _ => raw.into(),
         })
     }
 
