@@ -1,5 +1,7 @@
 -- The changes of migrations/sqlite/0002_format_2.sql, which explains them.
 
+ALTER TABLE jobs RENAME TO job_headers;
+
 ALTER TABLE tool_calls RENAME COLUMN shelf TO job_partition;
 
 ALTER TABLE tool_calls ADD COLUMN unproven BIGINT NOT NULL DEFAULT 0;
@@ -25,5 +27,5 @@ FROM (SELECT child.id AS child_id, outer_call.id AS parent_id
       FROM tool_calls child JOIN tool_calls outer_call ON outer_call.idempotency_key = substr(child.call_id, 13)
       WHERE child.call_id LIKE 'inside call %' AND outer_call.id >> 32 = child.id >> 32) AS named
 WHERE tool_calls.id = named.child_id;
-UPDATE jobs SET state = replace(state, '"lineage":{', '"lineage":{"has_children":true,')
+UPDATE job_headers SET state = replace(state, '"lineage":{', '"lineage":{"has_children":true,')
 WHERE id IN (SELECT parent >> 32 FROM tool_calls WHERE parent IS NOT NULL);

@@ -1,3 +1,6 @@
+-- The old name is left to crates/engine/src/store/fence.rs, which stops processes of format 1 with it.
+ALTER TABLE jobs RENAME TO job_headers;
+
 ALTER TABLE tool_calls RENAME COLUMN shelf TO job_partition;
 
 -- 1 for a failure that may have acted.
@@ -30,5 +33,5 @@ FROM (SELECT child.id AS child_id, outer_call.id AS parent_id
       FROM tool_calls child JOIN tool_calls outer_call ON outer_call.idempotency_key = substr(child.call_id, 13)
       WHERE child.call_id LIKE 'inside call %' AND outer_call.id >> 32 = child.id >> 32) AS named
 WHERE tool_calls.id = named.child_id;
-UPDATE jobs SET state = replace(state, '"lineage":{', '"lineage":{"has_children":true,')
+UPDATE job_headers SET state = replace(state, '"lineage":{', '"lineage":{"has_children":true,')
 WHERE id IN (SELECT parent >> 32 FROM tool_calls WHERE parent IS NOT NULL);

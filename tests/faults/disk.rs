@@ -66,7 +66,15 @@ impl Disk {
         install();
         let folder = tempfile::tempdir().unwrap();
         drop(tool_ledger::Ledger::open(folder.path()).unwrap());
-        let disk = Self { start: std::fs::read(folder.path().join(NAMES[0])).unwrap(), folder };
+        Self::with_file(std::fs::read(folder.path().join(NAMES[0])).unwrap())
+    }
+
+    /// With that ledger in place of a new one.
+    pub fn with_file(start: Vec<u8>) -> Self {
+        install();
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(NAMES[0]), &start).unwrap();
+        let disk = Self { start, folder };
         STATE.lock().unwrap().homes.insert(disk.home(), Recording { journal: Vec::new(), failing: (usize::MAX, 0) });
         disk
     }

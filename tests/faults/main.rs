@@ -5,6 +5,9 @@ mod clock;
 #[path = "../support/dice.rs"]
 mod dice;
 mod disk;
+#[path = "../support/format_1.rs"]
+mod format_1;
+mod migration;
 
 use std::path::Path;
 

@@ -24,8 +24,11 @@ fn verify_names_each_kind_of_tampering() {
         ("UPDATE runs SET job = 'other'".into(), "names another job"),
         ("DELETE FROM runs WHERE id % 4294967296 = 1".into(), "run number 1"),
         (format!("DELETE FROM runs WHERE id = {}", last("runs")), "lacks its run"),
-        ("DELETE FROM jobs".into(), "own row was removed"),
-        ("UPDATE jobs SET state = replace(state, '\"failed\":1', '\"failed\":0')".into(), "own row does not match"),
+        ("DELETE FROM job_headers".into(), "own row was removed"),
+        (
+            "UPDATE job_headers SET state = replace(state, '\"failed\":1', '\"failed\":0')".into(),
+            "own row does not match",
+        ),
         ("UPDATE blobs SET bytes = 'x' WHERE length(bytes) > 1000".into(), "the stored output of call"),
         ("DELETE FROM blobs WHERE length(bytes) < 1000".into(), "output file out.txt"),
         ("UPDATE events SET payload = replace(payload, 'two', 'ten')".into(), "its state does not match"),

@@ -82,7 +82,7 @@ fn requests_that_wait_for_one_job_hold_up_no_write_of_another() {
     let database = Database::new();
     let node = node(&database, "?pool_size=2");
     let [locked, free] = ["locked", "free"].map(|job| node.in_new_run(&node.operator, json!({ "job": job }), send(1)));
-    let held = database.hold("SELECT FROM jobs WHERE job = 'locked' FOR UPDATE");
+    let held = database.hold("SELECT FROM job_headers WHERE job = 'locked' FOR UPDATE");
     let waiting = [(); 4].map(|()| node.begin_post(&node.operator, "call.begin", &locked));
     node.until_queued(4);
     database.await_waiters(1);
@@ -122,5 +122,5 @@ fn a_refused_member_leaves_none_of_the_writes_that_it_had_sent() {
     let requests: Vec<_> = runs.iter().map(|run| ("call.begin", merged(pay(2), run.clone()))).collect();
     let answers = together(&mut harness, &requests);
     assert_eq!([&answers[0]["verdict"], &answers[1], &answers[2]["verdict"]], ["execute", "key_conflict", "execute"]);
-    assert_eq!(database.sql("SELECT job FROM tools JOIN jobs ON id = job_id ORDER BY job"), "job0\njob2");
+    assert_eq!(database.sql("SELECT job FROM tools JOIN job_headers ON id = job_id ORDER BY job"), "job0\njob2");
 }

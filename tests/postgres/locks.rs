@@ -8,7 +8,7 @@ use tool_ledger::model::Time;
 use crate::server::{Database, send};
 
 fn lock(job: &str) -> String {
-    format!("SELECT FROM jobs WHERE job = '{job}' FOR UPDATE")
+    format!("SELECT FROM job_headers WHERE job = '{job}' FOR UPDATE")
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn of_processes_that_start_a_new_job_at_once_one_wins() {
     let space = database.space();
     space.start(json!({ "job": "first" }));
     let mut harnesses: Vec<_> = (0..6).map(|_| space.rpc()).collect();
-    let (held, start) = (database.hold("LOCK jobs"), json!({ "job": space.job }));
+    let (held, start) = (database.hold("LOCK job_headers"), json!({ "job": space.job }));
     let mut refusals: Vec<_> = scope(|threads| {
         let asking = harnesses.iter_mut().map(|harness| threads.spawn(|| harness.ask("run.start", start.clone())));
         let asking: Vec<_> = asking.collect();

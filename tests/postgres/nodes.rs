@@ -35,7 +35,7 @@ fn of_two_nodes_that_resume_one_job_one_wins() {
     until("the lease to lapse", || nodes[1].ask("job.get", json!({ "job": "race" }))["status"] == "crashed");
 
     // Both requests are inside the database before either can act.
-    let held = database.hold("SELECT FROM jobs FOR UPDATE");
+    let held = database.hold("SELECT FROM job_headers FOR UPDATE");
     let resume = json!({ "job": "race", "lease_s": 600 });
     let pending = nodes.each_ref().map(|node| node.begin_post(&node.operator, "run.start", &resume));
     database.await_waiters(2);

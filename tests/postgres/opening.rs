@@ -15,7 +15,7 @@ fn many_processes_create_the_tables_at_once() {
         |number| space.spawn(space.command(&["run", &format!("job-{number}"), "--", "true"]).stderr(Stdio::inherit()));
     let mut all: Vec<_> = (0..12).map(start).collect();
     assert!(all.iter_mut().all(|process| process.wait() == 0));
-    assert_eq!(database.sql("SELECT count(*) FROM jobs WHERE status = 'succeeded'"), "12");
+    assert_eq!(database.sql("SELECT count(*) FROM job_headers WHERE status = 'succeeded'"), "12");
     assert_eq!(database.sql("SELECT version FROM ledger_format"), "2");
 }
 
@@ -68,7 +68,7 @@ fn a_resume_uses_up_no_job_id_and_the_last_id_works() {
     let database = Database::new();
     let space = database.space();
     space.start(json!({})).crash();
-    database.sql("ALTER TABLE jobs ALTER id RESTART WITH 2147483647");
+    database.sql("ALTER TABLE job_headers ALTER id RESTART WITH 2147483647");
     space.start(json!({})).crash();
 
     let last = database.space();

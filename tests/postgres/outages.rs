@@ -18,7 +18,7 @@ fn a_connection_that_was_cut_while_idle_or_waiting_is_replaced() {
     database.cut_connections();
     assert_eq!(harness.ask("job.get", json!({ "job": space.job })).unwrap()["status"], "running");
 
-    let held = database.hold("SELECT FROM jobs FOR UPDATE");
+    let held = database.hold("SELECT FROM job_headers FOR UPDATE");
     scope(|threads| {
         threads.spawn(|| harness.finish(&begun, "succeeded", json!({})));
         database.await_waiters(1);

@@ -79,8 +79,12 @@ impl Database {
 
     /// With the ledger that the first release wrote.
     pub fn of_format_1() -> Self {
+        Self::of_fixture("postgres.sql")
+    }
+
+    pub fn of_fixture(name: &str) -> Self {
         let database = Self::new();
-        Done::of(psql(&database.url).arg("-f").arg(crate::format_1::fixture("postgres.sql"))).exits(0);
+        Done::of(psql(&database.url).arg("-f").arg(crate::format_1::fixture(name))).exits(0);
         database
     }
 
@@ -90,7 +94,11 @@ impl Database {
 
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
-        Done::of(psql(&self.url).args(["-c", sql])).exits(0).stdout.trim().to_owned()
+        self.try_sql(sql).exits(0).stdout.trim().to_owned()
+    }
+
+    pub fn try_sql(&self, sql: &str) -> Done {
+        Done::of(psql(&self.url).args(["-c", sql]))
     }
 
     /// Runs the statements in a transaction that stays open.

@@ -36,15 +36,15 @@ pub const POSTGRES: Pins = Pins {
     next_key: "9cf0fc819a06569d6e1f44c5556e80f5f93302007b6e13ac39175112e0e3a2ab",
 };
 
-fn verify(ledger: &Ledger, pins: &Pins) {
-    let heads = vec![pins.head.parse().unwrap()];
+fn verify(ledger: &Ledger, head: &str) {
+    let heads = vec![head.parse().unwrap()];
     let verified = ledger.request(LedgerVerify { heads: heads.clone(), ..LedgerVerify::default() }).unwrap();
     assert!(verified.faults.is_empty(), "{verified:?}");
     assert_eq!(verified.found, heads, "the old head is in the chain");
 }
 
 pub fn verify_and_resume(ledger: &Ledger, workspace: &Path, pins: &Pins) {
-    verify(ledger, pins);
+    verify(ledger, pins.head);
     let start = RunStart {
         from: Some("checkpoint".into()),
         workspace: workspace.to_str().map(Into::into),
@@ -69,5 +69,33 @@ pub fn verify_and_resume(ledger: &Ledger, workspace: &Path, pins: &Pins) {
     assert_eq!(charge().unwrap(), pins.charge_key);
     assert_eq!(run.call("tick", &json!({}), |call| Ok(call.idempotency_key.to_string())).unwrap(), pins.next_key);
     run.succeed().unwrap();
-    verify(ledger, pins);
+    verify(ledger, pins.head);
 }
+
+/// The head of `nested.db` and of `nested.bundle.jsonl`.
+pub const NESTED_IN_SQLITE: &str = "20073a3cad56960bd6b67f5322f3e1e4c6e671e30c309eda15ad732ecc6527ae";
+/// The head of `nested.sql`.
+pub const NESTED_IN_POSTGRES: &str = "1f09d67fb253e630b3ec217af374905906736c28fad137f6c10d8c49f9ebf99c";
+
+/// The released Python client wrote this job: `order` called `mail` and `reserve`, which called `log`.
+pub fn verify_and_resume_nested(ledger: &Ledger, workspace: &Path, head: &str) {
+    verify(ledger, head);
+    let run =
+        ledger.start(RunStart { workspace: workspace.to_str().map(Into::into), ..RunStart::new("nested") }).unwrap();
+    let order = run.call::<Vec<String>>("order", &json!({ "item": "lamp" }), |_| unreachable!());
+    assert_eq!(order.unwrap(), ["reserved", "mailed inside"]);
+    // The replay has accounted for the inner calls. So an equal call gets no receipt of theirs, and another no hold.
+    for (tool, args) in [("mail", json!({ "to": "ana" })), ("log", json!({ "line": "done" }))] {
+        assert_eq!(run.call(tool, &args, |_| Ok("executed".to_owned())).unwrap(), "executed");
+    }
+    run.succeed().unwrap();
+    verify(ledger, head);
+}
+
+/// The statements with which the first release starts an operation.
+pub const FIRST_STATEMENTS: [&str; 3] = [
+    "SELECT id, job, status, updated_at, state FROM jobs WHERE job = 'pinned'",
+    "SELECT id, job, status, updated_at, state FROM jobs WHERE id = (SELECT id >> 32 FROM runs WHERE run_id = 'none')",
+    "INSERT INTO jobs (job, status, updated_at, state) SELECT CAST('new' AS TEXT), 'running', 0, '{}'
+     WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE job = 'new') ON CONFLICT (job) DO NOTHING",
+];

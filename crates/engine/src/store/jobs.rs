@@ -6,7 +6,7 @@ use ledger_core::model::*;
 
 macro_rules! select {
     ($rest:literal) => {
-        concat!("SELECT id, job, status, updated_at, state FROM jobs ", $rest)
+        concat!("SELECT id, job, status, updated_at, state FROM job_headers ", $rest)
     };
 }
 
@@ -14,7 +14,7 @@ const OF_RUN: &str = select!("WHERE id = (SELECT id >> 32 FROM runs WHERE run_id
 
 statements! {
     LOCK_OF_RUN = Statement::lock(OF_RUN);
-    UPDATE = Statement::update("jobs", &["status", "updated_at", "state"]);
+    UPDATE = Statement::update("job_headers", &["status", "updated_at", "state"]);
 }
 
 impl<'a> Lookup<'a> {
@@ -64,21 +64,21 @@ impl Store<'_> {
 
     /// The id and name of the next job, even if the rest of its row is unreadable.
     pub fn job_name_from(&mut self, from: JobId) -> Result<Option<(JobId, String)>> {
-        let sql = "SELECT id, job FROM jobs WHERE id >= ?1 ORDER BY id LIMIT 1";
+        let sql = "SELECT id, job FROM job_headers WHERE id >= ?1 ORDER BY id LIMIT 1";
         self.one(sql, params![from], |row| Ok((row.take()?, row.take()?)))
     }
 
     /// The jobs that have runs but no row of their own.
     pub fn jobs_without_header(&mut self) -> Result<Vec<String>> {
-        let sql = "SELECT DISTINCT job FROM runs WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = runs.id >> 32)";
+        let sql = "SELECT DISTINCT job FROM runs WHERE NOT EXISTS (SELECT 1 FROM job_headers WHERE job_headers.id = runs.id >> 32)";
         self.all(sql, &[], |row| row.take())
     }
 
     /// Adds an empty job unless one of that name exists, or is being added by another writer.
     pub fn add_job(&mut self, name: &str) -> Result<()> {
         // Looking first keeps a resume from using up an id.
-        let sql = "INSERT INTO jobs (job, status, updated_at, state) SELECT CAST(?1 AS TEXT), 'running', 0, '{}'
-                   WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE job = ?1) ON CONFLICT (job) DO NOTHING";
+        let sql = "INSERT INTO job_headers (job, status, updated_at, state) SELECT CAST(?1 AS TEXT), 'running', 0, '{}'
+                   WHERE NOT EXISTS (SELECT 1 FROM job_headers WHERE job = ?1) ON CONFLICT (job) DO NOTHING";
         self.sql.write(sql, params![name])
     }
 

@@ -53,6 +53,9 @@ pub fn apply(connection: &mut Connection) -> Result<()> {
     for migration in &MIGRATIONS[found..] {
         transaction.execute_batch(migration).map_err(translate)?;
     }
+    if found == 1 {
+        transaction.execute_batch(&super::fence::for_sqlite()).map_err(translate)?;
+    }
     transaction
         .execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {}", MIGRATIONS.len()))
         .map_err(translate)?;

@@ -4,6 +4,7 @@ mod blobs;
 mod calls;
 mod checkpoints;
 mod events;
+pub(crate) mod fence;
 pub mod format;
 mod jobs;
 mod migrate;

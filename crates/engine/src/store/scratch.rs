@@ -70,7 +70,7 @@ impl Store<'_> {
 
     pub fn job_of_answer(&mut self, request_id: &str) -> Result<Option<JobId>> {
         let sql =
-            "SELECT job_id FROM requests WHERE job_id IN (SELECT id FROM jobs) AND request_id = ?1 LIMIT 1";
+            "SELECT job_id FROM requests WHERE job_id IN (SELECT id FROM job_headers) AND request_id = ?1 LIMIT 1";
         self.one(sql, params![request_id], |row| row.take())
     }
 

@@ -8,17 +8,32 @@ use crate::store::sqlite::Sqlite;
 use crate::store::{Sql, params};
 use ledger_core::Result;
 
-/// The names of what the migrations create, of one kind.
-fn created(kind: &str) -> Vec<&'static str> {
+/// The ledger's tables, which are the same on both stores.
+fn tables(sqlite: &mut Sqlite) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    sqlite.read(
+        "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'",
+        &[],
+        &mut |row| {
+            names.push(row.take()?);
+            Ok(true)
+        },
+    )?;
+    Ok(names)
+}
+
+fn indexes() -> impl Iterator<Item = &'static str> {
     let lines = MIGRATIONS.iter().flat_map(|migration| migration.lines());
-    lines.filter_map(|line| line.strip_prefix("CREATE ")?.strip_prefix(kind)?.split_whitespace().next()).collect()
+    lines.filter_map(|line| line.strip_prefix("CREATE INDEX")?.split_whitespace().next())
 }
 
 /// Tables and indexes that were dropped, or made unable to survive a crash.
 pub fn missing_parts(session: &mut Session) -> Result<Vec<String>> {
     let sql = "SELECT count(*) FROM pg_class WHERE oid = to_regclass(?1) AND relpersistence = 'p'";
     let mut faults = Vec::new();
-    for name in [created("TABLE"), created("INDEX")].concat() {
+    let mut names = tables(&mut Sqlite::in_memory()?)?;
+    names.extend(indexes().chain(["ledger_format"]).map(str::to_owned));
+    for name in &names {
         session.read(sql, params![name], &mut |row| {
             faults.extend((row.take::<i64>()? == 0).then(|| format!("{name} is missing or unlogged")));
             Ok(true)
@@ -36,7 +51,7 @@ pub fn vacuum(session: &mut Session) -> Result<()> {
 pub fn copy_into(session: &mut Session, path: &Path) -> Result<()> {
     let mut file = Sqlite::open(path)?;
     file.run("BEGIN IMMEDIATE")?;
-    for table in created("TABLE").into_iter().filter(|&table| table != "ledger_format") {
+    for table in &tables(&mut file)? {
         let mut columns = Vec::new();
         file.read("SELECT name FROM pragma_table_info(?1)", params![table], &mut |row| {
             columns.push(row.take::<String>()?);

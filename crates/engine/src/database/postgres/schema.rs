@@ -54,8 +54,15 @@ pub fn migrate(session: &mut Session, may_create: bool) -> Result<bool> {
     session.script(&format!("SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))?;
     // Read again under the lock: another process may have migrated since.
     let found = version(session)?;
+    if found == 1 {
+        // Every write starts by locking a job, so this waits for those under way and cannot deadlock with one.
+        session.script("LOCK jobs")?;
+    }
     for (done, migration) in MIGRATIONS.iter().enumerate().skip(found) {
         session.script(&format!("{migration}; UPDATE ledger_format SET version = {}", done + 1))?;
+    }
+    if found == 1 {
+        session.script(&crate::store::fence::for_postgres())?;
     }
     session.commit().map(|()| true)
 }
