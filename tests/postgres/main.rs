@@ -15,6 +15,7 @@ mod locks;
 mod nodes;
 mod opening;
 mod outages;
+mod plans;
 mod released;
 mod round_trips;
 mod server;
