@@ -25,6 +25,11 @@ pub fn of_arguments(args: &str, terms: &Terms) -> Digest {
     }
 }
 
+/// Equal for two requests that would mean the same call, in any job.
+pub fn of_request(tool: &str, args: &str, terms: &Terms) -> Digest {
+    Digest::of_parts(&[tool.as_bytes(), &of_arguments(args, terms).0])
+}
+
 fn key_values<'a>(args: &'a str, terms: &Terms) -> Option<Vec<&'a str>> {
     let values = terms.key_fields.iter().map(|path| member_at(args, path));
     values.collect::<Option<Vec<_>>>().filter(|values| !values.is_empty())

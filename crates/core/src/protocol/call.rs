@@ -181,6 +181,36 @@ impl Hold {
     }
 }
 
+/// Finds the earlier write that a model's begin would mean, where one piece of work is spread over several jobs.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallFind {
+    pub tool: String,
+    pub args: Json,
+    /// The effect if no rule names one.
+    pub default_effect: Option<Effect>,
+    /// Where to look. Of two calls that count alike, the one in the job named first is found.
+    #[serde(default)]
+    pub jobs: Vec<String>,
+    /// The caller's own live runs of those jobs.
+    #[serde(default)]
+    pub own_runs: Vec<String>,
+    /// With `if_done`: how the caller would start a job that has no live run.
+    pub from: Option<String>,
+    pub if_done: Option<IfDone>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Found {
+    /// Equal for requests that would mean the same call. It is for comparing, and is not stored.
+    pub identity: Digest,
+    pub effect: Effect,
+    /// The job that has such a call, and in which to begin this one.
+    pub job: Option<String>,
+    /// Present if another caller has that job's live run: the hold or replay that takes the place of a begin.
+    pub verdict: Option<Begun>,
+}
+
 /// Records how an attempt ended. Sending it twice changes nothing.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

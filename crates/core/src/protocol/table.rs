@@ -121,6 +121,7 @@ operations! {
     "run.reconcile" RunReconcile -> Reconciled, Write, RunJobs;
     "run.end" RunEnd -> RunView, Write, RunJobs;
     "call.begin" CallBegin -> Begun, Write, RunJobs;
+    "call.find" CallFind -> Found, ReadExact, RunJobs;
     "call.attach" CallAttach -> Finished, WriteLightly, RunJobs;
     "call.finish" CallFinish -> Finished, Write, RunJobs;
     "call.release" CallRelease -> Decision, Write, RunJobs;
@@ -147,7 +148,7 @@ operations! {
 impl Method {
     /// A typo in the policy stops only these: never the recording of an outcome, nor an auditor.
     pub fn follows_policy(self) -> bool {
-        matches!(self, Self::RunStart | Self::CallBegin | Self::RunReconcile)
+        matches!(self, Self::RunStart | Self::CallBegin | Self::CallFind | Self::RunReconcile)
     }
 }
 

@@ -138,6 +138,16 @@ impl Audience {
         )
     }
 
+    /// Only a begin in the call's own job turns it into a call in doubt, which a model could settle.
+    pub fn unproven_elsewhere(&self, call: &CallView) -> String {
+        format!(
+            "{} failed in another session, which is still open, but may have taken effect. It was not run again. \
+         Make the call in that session, or have a person check and release it: {}",
+            named(call),
+            self.resolve(&call.idempotency_key, "invalidate")
+        )
+    }
+
     /// For a stopped command that runs if it is asked for again.
     pub fn stopped(&self, call: &CallView) -> String {
         format!(

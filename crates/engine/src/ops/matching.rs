@@ -46,17 +46,20 @@ impl OpenJob<'_> {
         while let calls @ [.., last] = &self.calls(filter.clone(), PAGE_ROWS)?[..] {
             filter.after = last.seq;
             for call in calls.iter().filter(|call| call.caller_key.is_none()) {
-                let known_by = self.value(call.args_event)?.ok().and_then(|args| {
-                    let terms = Terms::of(&Subject::new(tool, &args, call.exec), &policies, None);
-                    identity::can_be_known(&args, &terms).then(|| self.fingerprint(tool, &args, &terms).shortened())
-                });
-                match known_by {
+                match self.current_fingerprint(call)? {
                     Some(fingerprint) => self.store.save_fingerprint(self.job.id, call.seq, &fingerprint)?,
                     None => self.note_opaque(call)?,
                 }
             }
         }
         self.store.remove_bookmarks(self.job.id, SCANS)
+    }
+
+    /// Under today's policy. Absent if the stored arguments no longer show it.
+    pub(super) fn current_fingerprint(&mut self, call: &Call) -> Result<Option<ShortDigest>> {
+        let Ok(args) = self.value(call.args_event)? else { return Ok(None) };
+        let terms = Terms::of(&Subject::new(&call.tool, &args, call.exec), &self.context.policies(), None);
+        Ok(identity::can_be_known(&args, &terms).then(|| self.fingerprint(&call.tool, &args, &terms).shortened()))
     }
 
     pub(super) fn find_match(&mut self, ask: &Ask) -> Result<Option<Matched>> {

@@ -8,6 +8,7 @@ mod checkpoint;
 mod divergence;
 mod erase;
 mod evidence;
+mod find;
 mod finish;
 mod inspect;
 mod matching;
@@ -60,6 +61,7 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::RunReconcile(op) => Reply::RunReconcile(reconcile::run_reconcile(op, tx)?.into()),
         Request::RunEnd(op) => Reply::RunEnd(run::run_end(op, tx)?.into()),
         Request::CallBegin(op) => Reply::CallBegin(begin::call_begin(op, tx)?.into()),
+        Request::CallFind(op) => Reply::CallFind(find::call_find(op, tx)?.into()),
         Request::CallAttach(op) => Reply::CallAttach(finish::call_attach(op, tx)?.into()),
         Request::CallFinish(op) => Reply::CallFinish(finish::call_finish(op, tx)?.into()),
         Request::CallRelease(op) => Reply::CallRelease(resolve::call_release(op, tx)?.into()),
