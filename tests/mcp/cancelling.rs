@@ -58,6 +58,18 @@ fn a_result_that_crossed_its_cancellation_is_replayed_once() {
 }
 
 #[test]
+fn a_result_that_crossed_its_cancellation_is_replayed_to_the_next_session() {
+    let space = Space::sqlite();
+    let mut rig = Rig::with(&space, &[]);
+    let first = rig.start(1, params("send"));
+    rig.server.reply(&first, said("message 1"));
+    rig.client.result(1);
+    rig.cancel(1);
+    rig.leave();
+    assert!(text(&Rig::with(&space, &[]).answered(params("send"))).contains("message 1"));
+}
+
+#[test]
 fn a_retry_is_given_the_first_attempts_failure() {
     let space = Space::new();
     let mut rig = Rig::new(&space);
@@ -66,9 +78,10 @@ fn a_retry_is_given_the_first_attempts_failure() {
     rig.ask(2, params("send"));
     rig.quiet();
     let failure = merged(said("no such address"), json!({ "isError": true }));
-    rig.server.reply(&first, failure.clone());
-    assert_eq!(rig.client.result(2), failure);
-    assert_eq!(statuses(&space), ["failed"]);
+    rig.server.reply(&first, failure);
+    let told = text(&rig.client.result(2));
+    assert!(told.starts_with("no such address") && told.contains("may have taken effect"), "{told}");
+    assert_eq!(statuses(&space), ["in_doubt"]);
 }
 
 #[test]
@@ -91,7 +104,7 @@ fn equal_writes_sent_together_both_run() {
     let mut rig = Rig::new(&space);
     let call = |id: u32| json!({ "id": id, "method": "tools/call", "params": params("send") });
     rig.client.write(format!("{}\n{}\n", call(1), call(2)));
-    assert_eq!([rig.server.next(), rig.server.next()], [call(1), call(2)]);
+    assert_eq!([1, 2].map(|_| rig.server.expect("tools/call")["id"].take()), [1, 2]);
 }
 
 #[test]

@@ -26,6 +26,55 @@ fn an_unnamed_job_replays_only_what_a_dead_client_may_have_lost() {
 }
 
 #[test]
+fn sessions_that_end_in_order_see_no_hold_warning_or_replay() {
+    let space = Space::sqlite();
+    for _ in 0..3 {
+        let mut rigs = [Rig::with(&space, &[]), Rig::with(&space, &[])];
+        for (rig, name) in [(0, "ana"), (1, "ana"), (1, "bo"), (0, "bo"), (0, "ana")] {
+            rigs[rig].executes(json!({ "name": "send", "arguments": { "to": name } }), said("sent"));
+        }
+        let [one, two] = rigs;
+        one.leave();
+        two.leave();
+    }
+    Rig::with(&space, &[]).executes(params("send"), said("sent"));
+}
+
+#[test]
+fn a_call_left_in_doubt_does_not_make_the_next_session_forget_the_others() {
+    let space = Space::sqlite();
+    let mut rig = Rig::with(&space, &[]);
+    rig.executes(params("send"), said("message 1"));
+    rig.exchange("tools/call", params("open"), merged(said("fetch failed"), json!({ "isError": true })));
+    rig.leave();
+    let mut rig = Rig::with(&space, &[]);
+    rig.executes(params("send"), said("message 2"));
+    assert!(text(&rig.answered(params("open"))).contains("may or may not"));
+}
+
+#[test]
+fn a_write_that_may_have_acted_for_one_client_is_held_for_another() {
+    let space = Space::new();
+    let (mut one, mut two) = (Rig::new(&space), Rig::new(&space));
+    one.exchange("tools/call", params("send"), merged(said("oops"), json!({ "isError": true })));
+    assert!(text(&two.answered(params("send"))).contains("failed in another session"));
+    one.leave();
+    assert!(text(&two.answered(params("send"))).contains("may or may not"));
+    two.resolve(&space.calls(None)[0], "rerun", json!({}));
+    two.executes(params("send"), said("sent"));
+    assert_eq!(statuses(&space), ["succeeded"]);
+}
+
+#[test]
+fn another_clients_call_is_found_after_the_policy_has_changed() {
+    let space = Space::new();
+    let (mut one, mut two) = (Rig::new(&space), Rig::new(&space));
+    one.executes(json!({ "name": "send", "arguments": { "to": "ana", "at": 1 } }), said("message 1"));
+    space.write("ledger.toml", "[[rule]]\ntool = 'send'\neffect = 'once'\nignore_fields = ['at']");
+    assert!(text(&two.answered(params("send"))).contains("message 1"));
+}
+
+#[test]
 fn a_named_job_remembers_its_writes_after_a_clean_exit() {
     let space = Space::new();
     let mut rig = Rig::new(&space);
@@ -173,7 +222,9 @@ fn an_agents_token_is_enough_to_find_calls_that_hold_secrets() {
     one.start(1, call.clone());
     one.cancel(1);
     one.quiet();
-    assert!(text(&Rig::with(&space, &[]).answered(call)).contains("may or may not"));
+    let mut two = Rig::with(&space, &[]);
+    assert!(text(&two.answered(call)).contains("may or may not"));
+    two.executes(json!({ "name": "send", "arguments": { "to": "ana", "password": "other" } }), said("sent"));
 }
 
 #[test]
@@ -196,6 +247,30 @@ fn under_hooks_a_write_that_ended_after_the_harness_gave_up_is_not_repeated() {
         rig.quiet();
         rig.server.reply(&request, said("sent"));
         rig.quiet();
-        assert!(before("c2").contains("already succeeded"), "{harness}");
+        let denial = before("c2");
+        assert!(denial.contains("this call succeeded"), "{harness}: {denial}");
     }
+}
+
+#[test]
+fn under_hooks_an_error_is_judged_by_what_the_proxy_saw() {
+    let space = Space::sqlite();
+    let hook = |event: &str, id: &str| {
+        let payload = json!({
+            "hook_event_name": event, "session_id": "s1", "cwd": space.path(""), "error": "no such field",
+            "tool_name": "mcp__mail__send", "tool_input": { "to": "ana" }, "tool_use_id": id,
+        });
+        space.write("event", payload.to_string());
+        let stdin = std::fs::File::open(space.path("event")).unwrap();
+        Done::of(space.command(&["hook", "claude"]).stdin(stdin)).exits(0).stdout
+    };
+    assert_eq!(hook("PreToolUse", "c1"), "");
+    let mut rig = Rig::with(&space, &[]);
+    let request = rig.start(1, merged(params("send"), json!({ "_meta": { "claudecode/toolUseId": "c1" } })));
+    rig.server.send(json!({ "id": 1, "error": { "code": -32602, "message": "no such field" } }));
+    rig.client.next();
+    assert_eq!(hook("PostToolUseFailure", "c1"), "");
+    let [call] = &all_calls(&space)[..] else { panic!("not one call") };
+    assert_eq!(request["params"]["_meta"][KEY], call["downstream_key"]);
+    assert_eq!(hook("PreToolUse", "c2"), "");
 }

@@ -1,6 +1,7 @@
 //! `ledger mcp`, with each test playing both the client and the server.
 
 mod cancelling;
+mod errors;
 mod fuzz;
 mod jobs;
 mod passing;

@@ -34,12 +34,14 @@ fn other_messages_pass_byte_for_byte_both_ways() {
 }
 
 #[test]
-fn a_recorded_call_and_its_result_pass_byte_for_byte() {
+fn a_recorded_call_and_its_result_pass_byte_for_byte_but_for_the_key() {
     let space = Space::new();
     let mut rig = Rig::new(&space);
     let call = "{\"id\": 1.0, \"method\":\"tools\\/call\",\"params\":{\"name\":\"send\",\"arguments\":{\"n\":9007199254740993}}}\r\n";
     rig.client.write(call);
-    assert_eq!(rig.server.line(), call.as_bytes());
+    let passed = String::from_utf8(rig.server.line()).unwrap();
+    let meta = format!("\"_meta\":{},", json!({ KEY: space.calls(None)[0]["downstream_key"] }));
+    assert_eq!(passed, call.replace("\"name\"", &format!("{meta}\"name\"")));
     // The server's own requests have ids of their own.
     rig.server.send(json!({ "id": 1, "method": "roots/list" }));
     rig.client.expect("roots/list");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::rig::*;
-use crate::support::{Space, merged};
+use crate::support::Space;
 
 fn effects(space: &Space) -> Vec<String> {
     space.calls(None).iter().map(|call| call["effect"].as_str().unwrap().to_owned()).collect()
@@ -40,19 +40,6 @@ fn the_proxy_lists_the_tools_itself_when_the_client_has_not_or_they_changed() {
         rig.client.expect("notifications/tools/list_changed");
     }
     assert_eq!(effects(&space), ["read", "write"]);
-}
-
-#[test]
-fn errors_are_failures_but_a_timeout_is_in_doubt() {
-    let space = Space::new();
-    let mut rig = Rig::new(&space);
-    rig.executes(params("send"), merged(said("no"), json!({ "isError": true })));
-    for code in [-32602, -32001] {
-        rig.start(1, params("send"));
-        rig.server.send(json!({ "id": 1, "error": { "code": code, "message": "no" } }));
-        assert_eq!(rig.client.next()["error"]["code"], code);
-    }
-    assert_eq!(statuses(&space), ["failed", "failed", "in_doubt"]);
 }
 
 #[test]
@@ -123,17 +110,6 @@ fn the_model_cannot_settle_another_jobs_call() {
     harness.crash();
     assert_eq!(Rig::with(&space, &[]).resolve(&begun, "rerun", json!({}))["isError"], true);
     assert_eq!(statuses(&space), ["in_doubt"]);
-}
-
-#[test]
-fn an_error_that_tells_of_a_timeout_further_on_is_in_doubt() {
-    let space = Space::new();
-    let mut rig = Rig::new(&space);
-    let request = rig.start(1, params("send"));
-    rig.server.send(json!({ "id": request["id"], "error": { "code": -32000, "message": "Connection closed" } }));
-    rig.client.next();
-    rig.executes(params("open"), merged(said("Error executing tool: Request timed out"), json!({ "isError": true })));
-    assert_eq!(statuses(&space), ["in_doubt"; 2]);
 }
 
 #[test]

@@ -21,10 +21,23 @@ fn a_forgotten_write_is_replayed_once() {
     let space = Space::new();
     let mut rig = after_a_crash(&space, "send", said("message 1"));
     let replay = rig.answered(stateless(params("send")));
-    assert!(text(&replay).starts_with("replay: this call already succeeded at"), "{replay}");
+    assert!(text(&replay).starts_with("replay: this call succeeded at"), "{replay}");
     assert_eq!(replay["content"][1], said("message 1")["content"][0]);
     assert_eq!((&replay["resultType"], &replay["isError"]), (&json!("complete"), &Value::Null));
     rig.executes(params("send"), said("message 2"));
+}
+
+#[test]
+fn a_forgotten_write_draws_one_warning_and_going_ahead_is_a_decision() {
+    let space = Space::new();
+    let mut rig = after_a_crash(&space, "send", said("message 1"));
+    let to = |name: &str| json!({ "name": "send", "arguments": { "to": name } });
+    let warning = rig.answered(to("Ana"));
+    assert!(warning["isError"] == true && text(&warning).contains("message 1"), "{warning}");
+    rig.executes(to("Ana"), said("message 2"));
+    rig.executes(to("bo"), said("message 3"));
+    let decisions = space.json(&["status", &space.job])["decisions"].take();
+    assert_eq!((&decisions[0]["action"], &decisions[0]["decider"]), (&json!("proceed"), &json!("model")));
 }
 
 #[test]
@@ -60,7 +73,7 @@ fn an_adopted_result_is_structured_only_if_it_fits_the_schema() {
         let mut rig = Rig::new(&space);
         rig.resolve(&space.calls(None)[0], "adopt", json!({ "result": adopted }));
         let replay = rig.answered(params("closed"));
-        assert!(text(&replay).contains("already succeeded"), "{replay}");
+        assert!(text(&replay).contains("this call succeeded"), "{replay}");
         assert_eq!(replay["structuredContent"], if fits { adopted } else { Value::Null });
         assert_eq!(replay["isError"] == true, !fits);
     }

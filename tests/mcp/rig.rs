@@ -13,6 +13,14 @@ use crate::support::{Space, Spawned, merged, until};
 /// Joins the server's streams to two named pipes, and exits when its input closes.
 const SERVER: &str = r#"cat <"$PIPES.out" & exec >&-; cat >"$PIPES.in"; kill $! 2>/dev/null; exit 7"#;
 
+/// The member of `_meta` in which the server gets the downstream key.
+pub const KEY: &str = "tool-ledger/idempotency-key";
+
+fn without_key(mut params: Value) -> Value {
+    params["_meta"][KEY] = Value::Null;
+    params
+}
+
 pub struct End<R, W> {
     from: BufReader<R>,
     to: Option<W>,
@@ -139,7 +147,7 @@ impl Rig {
         let id = uuid::Uuid::new_v4().to_string();
         self.client.send(json!({ "id": id, "method": method, "params": params }));
         let request = self.server.expect(method);
-        assert_eq!(request["params"], params);
+        assert_eq!(without_key(request["params"].clone()), without_key(params));
         self.server.reply(&request, result);
         self.client.result(id)
     }

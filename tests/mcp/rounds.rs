@@ -47,14 +47,22 @@ fn a_later_round_cannot_change_approved_arguments() {
 }
 
 #[test]
-fn a_call_left_waiting_for_input_is_owed_and_not_in_doubt() {
-    let space = Space::new();
-    let mut rig = Rig::new(&space);
-    rig.executes(stateless(params("send")), needs_input("S1"));
-    rig.leave();
-    assert_eq!(statuses(&space), ["pending"]);
-    Rig::new(&space).executes(stateless(params("send")), said("sent"));
-    assert_eq!(statuses(&space), ["succeeded"]);
+fn a_call_left_waiting_for_input_is_owed_only_if_its_client_died() {
+    for (dies, status, run) in [(true, "pending", "crashed"), (false, "skipped", "succeeded")] {
+        let space = Space::new();
+        let mut rig = Rig::new(&space);
+        rig.executes(stateless(params("send")), needs_input("S1"));
+        if dies {
+            let (mut process, _server) = rig.orphan();
+            process.wait();
+        } else {
+            rig.leave();
+        }
+        assert_eq!(statuses(&space), [status]);
+        assert_eq!(space.json(&["status", &space.job])["status"], run);
+        Rig::new(&space).executes(stateless(params("send")), said("sent"));
+        assert_eq!(statuses(&space), ["succeeded"]);
+    }
 }
 
 #[test]

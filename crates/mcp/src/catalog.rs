@@ -9,6 +9,8 @@ use super::message::{given, items, text_at};
 
 struct Listed {
     effect: Effect,
+    /// It says that it reaches nothing beyond its own machine.
+    local: bool,
     output_schema: Option<String>,
 }
 
@@ -30,8 +32,9 @@ impl Catalog {
                     [_, Some("true")] => Effect::Idempotent,
                     _ => Effect::Write,
                 };
+            let local = member_at(tool, "annotations.openWorldHint") == Some("false");
             let output_schema = given(tool, "outputSchema").map(str::to_owned);
-            self.tools.insert(name.into_owned(), Listed { effect, output_schema });
+            self.tools.insert(name.into_owned(), Listed { effect, local, output_schema });
         }
     }
 
@@ -43,7 +46,30 @@ impl Catalog {
         self.tools.get(tool).map_or(Effect::Write, |listed| listed.effect)
     }
 
+    pub fn is_local(&self, tool: &str) -> bool {
+        self.tools.get(tool).is_some_and(|listed| listed.local)
+    }
+
     pub fn output_schema(&self, tool: &str) -> Option<&str> {
         self.tools.get(tool)?.output_schema.as_deref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tool_is_a_write_to_the_open_world_unless_it_says_otherwise() {
+        let mut catalog = Catalog::default();
+        catalog.learn(
+            r#"{"tools":[{"name":"plain"},{"name":"look","annotations":{"readOnlyHint":true,"idempotentHint":true}},
+                {"name":"put","annotations":{"idempotentHint":true,"openWorldHint":false}}]}"#,
+        );
+        let found = ["plain", "look", "put", "unlisted"].map(|tool| (catalog.effect(tool), catalog.is_local(tool)));
+        assert_eq!(
+            found,
+            [(Effect::Write, false), (Effect::Read, false), (Effect::Idempotent, true), (Effect::Write, false)]
+        );
     }
 }

@@ -3,15 +3,14 @@
 use std::time::{Duration, Instant};
 
 use ledger_core::json::tokens::member;
-use ledger_core::model::CallStatus;
-use ledger_core::model::{Digest, Ending, Key};
-use ledger_core::protocol::{CallFinish, CallGet, CallRelease};
+use ledger_core::model::{CallStatus, DecisionRule, Digest, Effect, Ending, Key, Observed};
+use ledger_core::protocol::{CallFinish, CallGet, CallRelease, Found};
+use ledger_core::render::messages::replay_notice;
 use ledger_core::{Code, Result};
 
-use super::jobs::Ask;
 use super::message::{Id, Message, ToolCall, id_of, replace};
-use super::outcome::{self, News, Outcome};
-use super::proxy::{Askers, Proxy};
+use super::outcome::{self, CallResponse, Outcome};
+use super::proxy::{Proxy, Requests};
 use super::wire::INTERNAL_ERROR;
 use ledger_console::out;
 
@@ -19,12 +18,25 @@ use ledger_console::out;
 const TOGETHER: Duration = Duration::from_millis(250);
 
 /// The attempt that the ledger has for a flight.
-pub struct Record {
+#[derive(Default)]
+pub struct Attempt {
     pub run_id: String,
     pub key: Key,
-    pub attempt: u32,
+    pub downstream_key: Key,
+    pub number: u32,
     /// A hook began it, and will finish it if the client gets the answer.
     pub by_hook: bool,
+}
+
+impl Attempt {
+    fn finish(&self) -> CallFinish {
+        CallFinish {
+            run_id: self.run_id.clone(),
+            idempotency_key: Some(self.key),
+            attempt: Some(self.number),
+            ..CallFinish::default()
+        }
+    }
 }
 
 #[derive(PartialEq)]
@@ -32,7 +44,7 @@ pub enum Stage {
     Sent,
     /// The tool has asked for input, and gave that state.
     Paused(Option<String>),
-    /// `poll_at` is absent while the proxy's own question is unanswered.
+    /// `poll_at` is absent while the proxy's own request is unanswered.
     Task {
         id: String,
         poll_at: Option<Instant>,
@@ -44,31 +56,34 @@ pub struct Flight {
     pub identity: Digest,
     pub stage: Stage,
     /// Its retries.
-    pub waiters: Askers,
+    pub waiters: Requests,
     /// The client gave up on the request.
     pub abandoned: bool,
     /// Nothing more is expected of the server, though an answer is still recorded.
     pub told_to_stop: bool,
-    pub record: Record,
+    pub attempt: Attempt,
     /// The ledger has it as in doubt, so its outcome will be a late one.
-    doubted: bool,
-    is_write: bool,
+    in_doubt: bool,
+    effect: Effect,
+    /// The tool has `openWorldHint: false`.
+    local: bool,
     /// The cancellation that the server has not been shown, and since when nobody has waited.
     withheld: Option<(Vec<u8>, Instant)>,
 }
 
 impl Flight {
-    pub fn new(call: ToolCall, ask: &Ask, record: Record, waiters: Askers) -> Self {
+    pub fn new(call: ToolCall, found: &Found, attempt: Attempt, local: bool, waiters: Requests) -> Self {
         Self {
             call,
-            identity: ask.identity,
+            identity: found.identity,
             stage: Stage::Sent,
             waiters,
             abandoned: false,
             told_to_stop: false,
-            record,
-            doubted: false,
-            is_write: ask.terms.effect().is_write(),
+            attempt,
+            in_doubt: false,
+            effect: found.effect,
+            local,
             withheld: None,
         }
     }
@@ -78,8 +93,12 @@ impl Flight {
         !self.abandoned && at.duration_since(self.call.arrived) < TOGETHER
     }
 
-    pub fn is_retried_by(&self, call: &ToolCall, ask: &Ask) -> bool {
-        self.identity == ask.identity && self.is_write && self.is_working() && !self.is_fresh(call.arrived)
+    pub fn is_retried_by(&self, call: &ToolCall, identity: Digest) -> bool {
+        self.identity == identity && self.is_write() && self.is_working() && !self.is_fresh(call.arrived)
+    }
+
+    fn is_write(&self) -> bool {
+        self.effect.is_write()
     }
 
     pub fn is_working(&self) -> bool {
@@ -91,19 +110,23 @@ impl Flight {
             || matches!(self.stage, Stage::Task { .. }) && (self.abandoned || !self.waiters.is_empty())
     }
 
+    /// The request for the server. A read needs no key, and passes as it came.
+    pub fn take_line(&mut self) -> Vec<u8> {
+        self.call.take_line((self.effect != Effect::Read).then_some(self.attempt.downstream_key))
+    }
+
     fn finish(&self, outcome: &Outcome) -> CallFinish {
         let (Ok(value) | Err(value)) = &outcome.value;
-        let succeeded = outcome.ending == Ending::Succeeded;
-        CallFinish {
-            run_id: self.record.run_id.clone(),
-            idempotency_key: Some(self.record.key),
-            attempt: Some(self.record.attempt),
-            // A tool that is told to stop reports an error, however far it had got.
-            status: Some(if self.told_to_stop && !succeeded { Ending::InDoubt } else { outcome.ending }),
-            result: succeeded.then(|| value.clone()),
-            error: (!succeeded).then(|| value.clone()),
-            ..CallFinish::default()
-        }
+        let Some(seen) = outcome.observed.clone() else {
+            return CallFinish {
+                status: Some(Ending::Succeeded),
+                result: Some(value.clone()),
+                ..self.attempt.finish()
+            };
+        };
+        // A tool that is told to stop reports an error, however far it had got.
+        let observed = Observed { cancelled: seen.cancelled || self.told_to_stop, local: self.local, ..seen };
+        CallFinish { observed: Some(observed), error: Some(value.clone()), ..self.attempt.finish() }
     }
 
     /// Ends the wait for an answer, and returns the cancellation to pass on.
@@ -122,97 +145,119 @@ impl Proxy {
     pub fn take_call_response(&mut self, index: usize, response: &Message) {
         let flight = &mut self.flights[index];
         let (id, abandoned) = (flight.call.id, flight.abandoned);
+        let mut notice = None;
         match outcome::of_call(response) {
-            News::Ended(outcome) => self.land(index, &outcome),
-            News::InputRequired(state) if !abandoned && !self.client_left && flight.waiters.is_empty() => {
+            CallResponse::Ended(outcome) => notice = self.complete(index, &outcome),
+            CallResponse::InputRequired(state) if !abandoned && !self.client_left && flight.waiters.is_empty() => {
                 flight.stage = Stage::Paused(state);
             }
-            News::InputRequired(_) => self.give_back(index, "the tool asked for input, and the client had given up"),
-            News::Task(id) => {
-                (flight.stage, flight.withheld) = (Stage::Task { id, poll_at: Some(Instant::now()) }, None)
+            CallResponse::InputRequired(_) => {
+                self.release(index, "the tool asked for input, and the client had given up", false);
+            }
+            CallResponse::Task(id) => {
+                flight.stage = Stage::Task { id, poll_at: Some(Instant::now()) };
+                flight.withheld = None;
             }
         }
         if !abandoned {
-            self.wire.send_to_client(Some(id), response.line);
+            self.forward_response(id, response, notice.as_deref());
         }
+    }
+
+    pub fn forward_response(&mut self, id: Id, response: &Message, notice: Option<&str>) {
+        let amended = notice.map(|notice| outcome::with_notice(response.text, notice));
+        self.wire.send_to_client(Some(id), amended.as_ref().map_or(response.line, |text| text.as_bytes()));
     }
 
     /// Records the outcome, and answers the retries that waited for it.
-    pub fn land(&mut self, index: usize, outcome: &Outcome) {
+    /// Returns the ledger's notice, if a write failed but may have acted.
+    pub fn complete(&mut self, index: usize, outcome: &Outcome) -> Option<String> {
         let flight = self.flights.remove(index);
-        if !flight.record.by_hook || flight.abandoned || self.client_left {
-            self.unrecorded.push(flight.finish(outcome));
-            if flight.record.by_hook && flight.abandoned && flight.waiters.is_empty() {
-                // Sent first, so that the outcome is a late one, which the hook knows that the model has not seen.
-                self.unrecorded
-                    .push(flight.finish(&Outcome::without_result(Ending::InDoubt, "the client gave up on it")));
-            }
-            _ = self.catch_up().inspect_err(out::complain);
+        // A hook sees neither an error's code nor the tool's annotations. By its id, it finds the call finished.
+        let knows_more = !outcome.is_success() && flight.call.call_id.is_some();
+        let mut notice = None;
+        if !flight.attempt.by_hook || flight.abandoned || self.client_left || knows_more {
+            let delivered = (flight.abandoned && flight.waiters.is_empty()).then_some(false);
+            notice = self.record(CallFinish { delivered, ..flight.finish(outcome) }).filter(|_| flight.is_write());
         }
-        if flight.is_write && outcome.ending == Ending::Succeeded && !flight.record.by_hook && !flight.doubted {
-            self.crossed.note_answer(flight.call.id, flight.identity, flight.record.key);
-        }
-        match (&outcome.value, outcome.ending) {
+        match (&outcome.value, outcome.is_success()) {
             // The ledger now has a receipt that the client has not seen, so asking it gets the replay.
-            (_, Ending::Succeeded) if flight.doubted => self.dispatch(flight.waiters),
-            (Ok(result), ending) => {
-                let notice = format!(
-                    "replay: this call was already running, succeeded at {} and was not run again",
-                    ledger_engine::clock::now().brief()
-                );
+            (_, true) if flight.in_doubt => self.dispatch(flight.waiters),
+            (Ok(result), true) => {
                 for call in &flight.waiters {
-                    let replay = (ending == Ending::Succeeded).then(|| self.replay(call, result, &notice));
-                    self.answer(call, replay.as_deref().unwrap_or(result.text()));
+                    let notice = replay_notice(CallStatus::Succeeded, ledger_engine::clock::now());
+                    self.respond(call, &self.replay(call, result, &notice));
+                }
+                if flight.is_write() && !flight.attempt.by_hook {
+                    self.recent_results.add(flight.call.id, flight.attempt, Instant::now());
+                }
+            }
+            (Ok(result), false) => {
+                for call in &flight.waiters {
+                    let amended = notice.as_ref().map(|notice| outcome::result_with_notice(result.text(), notice));
+                    self.respond(call, amended.as_deref().unwrap_or(result.text()));
                 }
             }
             (Err(error), _) => {
-                flight.waiters.iter().for_each(|call| self.wire.respond(&call.id_text, "error", error.text()))
+                for call in &flight.waiters {
+                    let amended = notice.as_ref().map(|notice| outcome::error_with_notice(error.text(), notice));
+                    self.wire.respond(&call.id_text, "error", amended.as_deref().unwrap_or(error.text()));
+                }
             }
         }
+        notice
     }
 
-    /// Sends the outcomes that are not on record yet. One that the ledger can never take is dropped.
-    pub fn catch_up(&mut self) -> Result<()> {
-        while let Some(finish) = self.unrecorded.last() {
-            match self.client.call(finish.clone()) {
-                Err(error) if matches!(error.code, Code::NotFound | Code::WrongStatus) => out::complain(&error),
-                finished => _ = finished?,
-            }
-            self.unrecorded.pop();
+    /// Returns the finish's notice. If the ledger cannot take it now, it is sent again later.
+    fn record(&mut self, finish: CallFinish) -> Option<String> {
+        self.unrecorded.push_back(finish);
+        self.flush_finishes().inspect_err(out::complain).ok().flatten()
+    }
+
+    /// Sends the finishes that are not on record yet, and returns the last one's notice.
+    /// One that the ledger can never take is dropped.
+    pub fn flush_finishes(&mut self) -> Result<Option<String>> {
+        let mut notice = None;
+        while let Some(finish) = self.unrecorded.front() {
+            notice = match self.client.call(finish.clone()) {
+                Err(error) if matches!(error.code, Code::NotFound | Code::WrongStatus) => {
+                    out::complain(&error);
+                    None
+                }
+                finished => finished?.notice,
+            };
+            self.unrecorded.pop_front();
         }
-        Ok(())
+        Ok(notice)
     }
 
     /// Records that the client stopped waiting. Returns whether no person or model has settled the call yet.
-    pub fn doubt(&mut self, index: usize, why: &str) -> bool {
+    pub fn record_cancellation(&mut self, index: usize, why: &str) -> bool {
         let flight = &mut self.flights[index];
-        if flight.record.by_hook {
+        if flight.attempt.by_hook {
             return true;
         }
-        let finished = self.client.call(flight.finish(&Outcome::without_result(Ending::InDoubt, why)));
-        flight.doubted |= finished.is_ok();
+        let finished = self.client.call(flight.finish(&Outcome::cancelled(why)));
+        flight.in_doubt |= finished.is_ok();
         let Ok(call) = finished.inspect_err(out::complain) else { return true };
         // A probe or a rule may clear it to run again, not knowing that the server is still at it.
         let history =
             CallGet { idempotency_key: call.idempotency_key.to_string(), reveal: false, max_value_chars: Some(1) };
         call.status == CallStatus::InDoubt
-            || !self.client.call(history).is_ok_and(|history| {
-                history.call.decision.is_some_and(|last| last.rule == ledger_core::model::DecisionRule::Resolve)
-            })
+            || !self
+                .client
+                .call(history)
+                .is_ok_and(|history| history.call.decision.is_some_and(|last| last.rule == DecisionRule::Resolve))
     }
 
-    /// Ends an attempt in which the tool only asked for input.
-    pub fn give_back(&mut self, index: usize, reason: &str) {
+    /// Ends an attempt in which the tool only asked for input. The call stays owed, unless it is `abandoned`.
+    pub fn release(&mut self, index: usize, reason: &str, abandoned: bool) {
         let flight = self.flights.remove(index);
-        if flight.doubted {
-            self.unrecorded.push(flight.finish(&Outcome::without_result(Ending::Failed, reason)));
-        } else if !flight.record.by_hook {
-            let release = CallRelease {
-                run_id: flight.record.run_id,
-                idempotency_key: flight.record.key,
-                reason: reason.to_owned(),
-                abandoned: false,
-            };
+        if flight.in_doubt {
+            self.record(flight.finish(&Outcome::paused(reason)));
+        } else if !flight.attempt.by_hook {
+            let Attempt { run_id, key, .. } = flight.attempt;
+            let release = CallRelease { run_id, idempotency_key: key, reason: reason.to_owned(), abandoned };
             _ = self.client.call(release).inspect_err(out::complain);
         }
         self.dispatch(flight.waiters);
@@ -225,26 +270,33 @@ impl Proxy {
     pub fn cancel(&mut self, id: Id, line: &[u8]) -> bool {
         self.wire.stop_awaiting(id);
         if let Some(index) = self.flight_of(id).filter(|&index| !self.flights[index].abandoned) {
-            self.doubt(index, "the client cancelled it");
+            self.record_cancellation(index, "the client cancelled it");
             let flight = &mut self.flights[index];
-            if !flight.is_write {
+            if !flight.is_write() {
                 self.flights.remove(index);
                 return false;
             }
-            (flight.abandoned, flight.withheld) = (true, Some((line.to_vec(), Instant::now())));
+            flight.abandoned = true;
+            flight.withheld = Some((line.to_vec(), Instant::now()));
             self.pass_on_cancellations();
             return true;
         }
-        self.crossed.note_cancellation(id);
+        // The result was already on its way, and the client will throw it away.
+        if let Some(attempt) = self.recent_results.take(id, Instant::now()) {
+            self.record(CallFinish { status: Some(Ending::Succeeded), delivered: Some(false), ..attempt.finish() });
+        }
         let waiting = |proxy: &Self| {
             let waiters = proxy.flights.iter().map(|flight| &flight.waiters);
-            proxy.unlisted.len() + waiters.chain(&proxy.blocked).map(Vec::len).sum::<usize>()
+            proxy.unlisted.len()
+                + waiters.chain(proxy.blocked.iter().map(|(_, requests)| requests)).map(Vec::len).sum::<usize>()
         };
         let before = waiting(self);
         self.unlisted.retain(|call| call.id != id);
         let waiters = self.flights.iter_mut().map(|flight| &mut flight.waiters);
-        waiters.chain(&mut self.blocked).for_each(|askers| askers.retain(|call| call.id != id));
-        self.blocked.retain(|askers| !askers.is_empty());
+        for requests in waiters.chain(self.blocked.iter_mut().map(|(_, requests)| requests)) {
+            requests.retain(|call| call.id != id);
+        }
+        self.blocked.retain(|(_, requests)| !requests.is_empty());
         waiting(self) < before || self.flight_of(id).is_some()
     }
 
@@ -254,7 +306,9 @@ impl Proxy {
             match &mut flight.withheld {
                 Some((_, since)) if !flight.waiters.is_empty() => *since = Instant::now(),
                 Some((_, since)) if since.elapsed() >= self.cancel_after => {
-                    flight.stop().into_iter().for_each(|line| self.wire.send_to_server(line));
+                    if let Some(line) = flight.stop() {
+                        self.wire.send_to_server(line);
+                    }
                 }
                 _ => {}
             }
@@ -264,8 +318,12 @@ impl Proxy {
     /// Someone has decided what became of the call, so its retries wait no longer.
     pub fn stop_waiting_for(&mut self, index: usize) {
         let flight = &mut self.flights[index];
-        flight.stop().into_iter().for_each(|line| self.wire.send_to_server(line));
-        self.blocked.extend(Some(std::mem::take(&mut flight.waiters)).filter(|waiters| !waiters.is_empty()));
+        if let Some(line) = flight.stop() {
+            self.wire.send_to_server(line);
+        }
+        if !flight.waiters.is_empty() {
+            self.blocked.push((flight.identity, std::mem::take(&mut flight.waiters)));
+        }
     }
 
     /// Reports an abandoned call's progress to its retry. Returns whether the message is dealt with.
@@ -284,10 +342,11 @@ impl Proxy {
     }
 
     /// Turns away whatever has not reached the server, and ends the attempts that wait for input.
-    pub fn stop_taking_calls(&mut self) {
+    /// A client that left `in_order` wants those no more.
+    pub fn stop_taking_calls(&mut self, in_order: bool) {
         self.client_left = true;
         let waiters = self.flights.iter_mut().flat_map(|flight| std::mem::take(&mut flight.waiters));
-        for call in waiters.chain(self.blocked.drain(..).flatten()) {
+        for call in waiters.chain(self.blocked.drain(..).flat_map(|(_, requests)| requests)) {
             self.wire.refuse(
                 &call.id_text,
                 INTERNAL_ERROR,
@@ -297,8 +356,8 @@ impl Proxy {
         let unlisted = self.unlisted.drain(..).collect();
         self.dispatch(unlisted);
         while let Some(paused) = self.flights.iter().position(|flight| matches!(flight.stage, Stage::Paused(_))) {
-            self.give_back(paused, "the tool asked for input, and the client left");
+            self.release(paused, "the tool asked for input, and the client left", in_order);
         }
-        self.decline_questions();
+        self.decline_server_requests();
     }
 }

@@ -16,12 +16,12 @@ const OLDEST: &str = "1d";
 const REMEMBERED: usize = 256;
 
 #[derive(Default)]
-pub struct Hooked {
+pub struct HookCalls {
     /// An attempt that the hook began stands for one call only.
     used: VecDeque<(Key, u32)>,
 }
 
-impl Hooked {
+impl HookCalls {
     pub fn claim(&mut self, client: &Client, call: &ToolCall) -> Option<CallView> {
         let running = CallQuery {
             status: Some(CallStatus::Running),
@@ -51,5 +51,28 @@ fn is_same(begun: &CallView, call: &ToolCall) -> bool {
         Some(_) => same_tool || same_args(),
         // The harnesses that name tools `mcp__…` always send an id.
         None => !begun.tool.starts_with("mcp__") && same_tool && same_args(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hooks_call_is_known_by_its_prefixed_name() {
+        for (tool, to, meta, expected) in [
+            ("mcp_mail_send_mail", "ana", "{}", true),
+            ("mcp_mail_send_mail", "bo", "{}", false),
+            ("mcp__mail__send-mail", "ana", "{}", false),
+            ("mcp__mail__send-mail", "bo", r#"{"callId":"c"}"#, true),
+            ("mcp__mail__shortened", "ana", r#"{"callId":"c"}"#, true),
+            ("send-mail", "ana", r#"{"callId":"c"}"#, false),
+        ] {
+            let begun =
+                CallView { tool: tool.into(), args: serde_json::json!({ "to": to }).into(), ..CallView::default() };
+            let call =
+                ToolCall::sample(&format!(r#"{{"name":"send-mail","arguments":{{"to":"ana"}},"_meta":{meta}}}"#));
+            assert_eq!(is_same(&begun, &call), expected, "{tool} {to} {meta}");
+        }
     }
 }

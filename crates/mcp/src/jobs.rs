@@ -4,48 +4,33 @@
 //! restarted client may not get the job it had, so a write is looked for in the others too.
 
 use ledger_client::Client;
-use ledger_core::json::canonical;
-use ledger_core::model::{CallStatus, Effect};
-use ledger_core::model::{CallView, Digest, IfDone, RunStatus, Style};
-use ledger_core::policy::{Subject, Terms};
-use ledger_core::protocol::RunStart;
-use ledger_core::protocol::{CallQuery, JobCharter, Relaunch, RunCheckpoint, RunEnd};
-use ledger_core::render::mask;
-use ledger_core::{Code, Result, identity};
+use ledger_core::model::{Effect, IfDone, RunStatus, Style};
+use ledger_core::protocol::{
+    Begun, CallFind, Found, IfUnfinished, JobCharter, Relaunch, RunCheckpoint, RunEnd, RunStart,
+};
+use ledger_core::{Code, Result};
 use serde_json::json;
 
 use super::message::ToolCall;
 use ledger_console::out;
 
-/// How many of a tool's calls in another job are compared with a write, for each status.
-const COMPARED: u32 = 200;
-
-/// What the rules make of a call.
-pub struct Ask {
-    pub terms: Terms,
-    /// Equal for a call and its retry.
-    pub identity: Digest,
-}
-
-impl Ask {
-    pub fn new(client: &Client, call: &ToolCall, annotated: Effect) -> Result<Self> {
-        let mut terms = Terms::of(&Subject::new(&call.tool, call.args.text(), false), &[&client.policy.rules()?], None);
-        terms.effect.get_or_insert(annotated);
-        Ok(Self { identity: identify(&call.tool, call.args.text(), &terms), terms })
-    }
-}
-
-fn identify(tool: &str, args: &str, terms: &Terms) -> Digest {
-    Digest::of_parts(&[tool.as_bytes(), &identity::of_arguments(args, terms).0])
-}
-
 pub enum Route {
+    /// Begin the call in that run.
     Run(String),
-    /// Another client's job has this very call, and it must not be made again.
-    Elsewhere(Box<CallView>),
+    /// Another client's job has this very call, and this is the ledger's verdict.
+    Elsewhere(Begun),
 }
 
-struct Held {
+/// The call's identity and effect, by the policy or else by its tool's annotations.
+pub fn identify(client: &Client, call: &ToolCall, annotated: Effect) -> Result<Found> {
+    client.call(find_request(call, annotated))
+}
+
+fn find_request(call: &ToolCall, effect: Effect) -> CallFind {
+    CallFind { tool: call.tool.clone(), args: call.args.clone(), default_effect: Some(effect), ..CallFind::default() }
+}
+
+struct OwnRun {
     job: String,
     run_id: String,
     /// It has ended without this process's doing.
@@ -57,12 +42,12 @@ pub struct Jobs {
     /// The user named it, so it is one piece of work, however often its client exits.
     named: bool,
     /// The first takes all new calls.
-    held: Vec<Held>,
+    runs: Vec<OwnRun>,
 }
 
 impl Jobs {
     pub fn new(name: String, named: bool) -> Self {
-        Self { name, named, held: Vec::new() }
+        Self { name, named, runs: Vec::new() }
     }
 
     fn nth(&self, number: usize) -> String {
@@ -78,7 +63,7 @@ impl Jobs {
     pub fn others(&self, client: &Client) -> Result<Vec<Relaunch>> {
         let mut found = Vec::new();
         for job in
-            (1..).map(|number| self.nth(number)).filter(|job| self.held.first().is_none_or(|own| own.job != *job))
+            (1..).map(|number| self.nth(number)).filter(|job| self.runs.first().is_none_or(|own| own.job != *job))
         {
             match client.call(JobCharter { job }) {
                 Err(error) if error.code == Code::NothingToResume => break,
@@ -90,7 +75,7 @@ impl Jobs {
 
     /// The job for new calls, and its run. One that a client left in disorder is taken first.
     pub fn own(&mut self, client: &Client) -> Result<(String, String)> {
-        while self.held.is_empty() {
+        while self.runs.is_empty() {
             let all = self.others(client)?;
             let free = all.iter().filter(|job| job.run.status != RunStatus::Running);
             let urgency = |job: &&Relaunch| (job.counts.in_doubt + job.counts.running == 0, job.done);
@@ -100,126 +85,102 @@ impl Jobs {
                 started => started.map(|_| out::say(format!("recording calls in job {job}")))?,
             }
         }
-        let job = self.held[0].job.clone();
+        let job = self.runs[0].job.clone();
         self.run_of(client, &job).map(|run_id| (job, run_id))
     }
 
-    fn run_of(&mut self, client: &Client, job: &str) -> Result<String> {
-        let place = self.held.iter().position(|held| held.job == job);
-        if let Some(held) = place.map(|place| &self.held[place]).filter(|held| !held.lost) {
-            return Ok(held.run_id.clone());
-        }
-        let started = client.call(RunStart {
+    /// After a clean exit a named job is resumed, and so replays. Any other begins a new turn.
+    fn start_request(&self, job: &str) -> RunStart {
+        RunStart {
             style: Some(Style::Continue),
             from: (!self.named).then(|| "checkpoint".to_owned()),
-            if_done: Some(IfDone::Skip),
+            if_done: self.named.then_some(IfDone::Skip),
             // A person starts the client, so there is no loop of retries to break.
             max_retries: Some(u32::MAX),
             ..RunStart::new(job)
-        })?;
-        let held = Held { job: job.to_owned(), run_id: started.run_id.clone(), lost: false };
-        match place {
-            Some(place) => self.held[place] = held,
-            None => self.held.push(held),
+        }
+    }
+
+    fn run_of(&mut self, client: &Client, job: &str) -> Result<String> {
+        let index = self.runs.iter().position(|run| run.job == job);
+        if let Some(run) = index.map(|index| &self.runs[index]).filter(|run| !run.lost) {
+            return Ok(run.run_id.clone());
+        }
+        let started = client.call(self.start_request(job))?;
+        let run = OwnRun { job: job.to_owned(), run_id: started.run_id.clone(), lost: false };
+        match index {
+            Some(index) => self.runs[index] = run,
+            None => self.runs.push(run),
         }
         Ok(started.run_id)
     }
 
     /// The next call resumes that run's job, unless it was taken over.
     pub fn lose(&mut self, run_id: &str) {
-        self.held.iter_mut().for_each(|held| held.lost |= held.run_id == run_id);
+        for run in &mut self.runs {
+            run.lost |= run.run_id == run_id;
+        }
     }
 
-    pub fn route(&mut self, client: &Client, call: &ToolCall, ask: &Ask) -> Result<Route> {
-        let (_, own) = self.own(client)?;
-        let once = ask.terms.effect() == Effect::Once;
-        for other in if ask.terms.effect().is_write() { self.others(client)? } else { Vec::new() } {
-            let job = &other.run.job;
-            let taken = other.run.status == RunStatus::Running && self.held.iter().all(|held| held.job != *job);
-            let forgotten = !taken && (self.named || !other.done);
-            for (status, matters) in [
-                (CallStatus::InDoubt, true),
-                (CallStatus::Running, once || !taken),
-                (CallStatus::Pending, !taken),
-                (CallStatus::Succeeded, once || forgotten),
-            ] {
-                if matters
-                    && other.counts.of(status) > 0
-                    && let Some(twin) = find_twin(client, job, status, call, ask)?
-                {
-                    return if taken {
-                        Ok(Route::Elsewhere(twin.into()))
-                    } else {
-                        self.run_of(client, job).map(Route::Run)
-                    };
-                }
-            }
+    pub fn route(&mut self, client: &Client, call: &ToolCall, effect: Effect) -> Result<Route> {
+        let (own, run_id) = self.own(client)?;
+        let others = if effect.is_write() { self.other_names(client)? } else { Vec::new() };
+        if others.is_empty() {
+            return Ok(Route::Run(run_id));
         }
-        Ok(Route::Run(own))
+        match self.find_in(client, call, effect, [vec![own], others].concat())? {
+            Found { verdict: Some(verdict), .. } => Ok(Route::Elsewhere(verdict)),
+            Found { job: Some(job), .. } => self.run_of(client, &job).map(Route::Run),
+            _ => Ok(Route::Run(run_id)),
+        }
+    }
+
+    /// Whether another client is making that `once` call, or has made it.
+    pub fn has_rival(&self, client: &Client, call: &ToolCall) -> Result<bool> {
+        let mut jobs = self.other_names(client)?;
+        jobs.retain(|job| self.runs.iter().all(|run| run.job != *job));
+        Ok(!jobs.is_empty() && self.find_in(client, call, Effect::Once, jobs)?.job.is_some())
+    }
+
+    fn other_names(&self, client: &Client) -> Result<Vec<String>> {
+        Ok(self.others(client)?.into_iter().map(|other| other.run.job).collect())
+    }
+
+    fn find_in(&self, client: &Client, call: &ToolCall, effect: Effect, jobs: Vec<String>) -> Result<Found> {
+        let RunStart { from, if_done, .. } = self.start_request(&self.name);
+        let own_runs = self.runs.iter().map(|run| run.run_id.clone()).collect();
+        client.call(CallFind { jobs, own_runs, from, if_done, ..find_request(call, effect) })
     }
 
     /// Ends the runs. `succeeded` means that the client left in order, with every answer in hand.
-    pub fn end(&mut self, client: &Client, status: RunStatus, summary: &str) {
-        for Held { run_id, .. } in self.held.drain(..).filter(|held| !held.lost) {
-            let end = |status| {
-                client.call(RunEnd {
-                    run_id: run_id.clone(),
-                    status,
-                    summary: Some(summary.to_owned()),
-                    ..RunEnd::default()
-                })
-            };
+    pub fn end(&mut self, client: &Client, status: RunStatus, summary: Option<&str>) {
+        for OwnRun { run_id, .. } in self.runs.drain(..).filter(|run| !run.lost) {
+            // A call left in doubt keeps the turn open. The next session must still know what this one has seen.
             if status == RunStatus::Succeeded && !self.named {
                 let state = json!({ "answers": "delivered" }).into();
                 _ = client
                     .call(RunCheckpoint { run_id: run_id.clone(), state, ..RunCheckpoint::default() })
                     .inspect_err(out::complain);
             }
-            let ended = match end(status) {
-                Err(error) if error.code == Code::Unreconciled => end(RunStatus::Interrupted),
-                ended => ended,
-            };
-            _ = ended.inspect_err(out::complain);
+            let (summary, if_unfinished) = (summary.map(str::to_owned), IfUnfinished::SkipRepeatable);
+            let end = RunEnd { run_id, status, summary, if_unfinished, ..RunEnd::default() };
+            _ = client.call(end).inspect_err(out::complain);
         }
     }
 
     pub fn holds_any(&self) -> bool {
-        !self.held.is_empty()
+        !self.runs.is_empty()
     }
 }
 
-/// A service shows an agent's token no secrets, so then the masked form must do.
-pub fn exact_or_masked<T>(read: impl Fn(bool) -> Result<T>) -> Result<T> {
-    match read(true) {
-        Err(error) if error.code == Code::Forbidden => read(false),
-        exact => exact,
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn find_twin(client: &Client, job: &str, status: CallStatus, call: &ToolCall, ask: &Ask) -> Result<Option<CallView>> {
-    let compares_all = ask.terms.effect() == Effect::Once || !status.is_finished();
-    exact_or_masked(|reveal| {
-        let masked = || mask::value(&canonical::conceal(&call.args, &ask.terms.secret_fields));
-        let sought = if reveal { ask.identity } else { identify(&call.tool, masked().text(), &ask.terms) };
-        let query = CallQuery {
-            job: Some(job.to_owned()),
-            tool: Some(glob::Pattern::escape(&call.tool)),
-            status: Some(status),
-            current_lineage: true,
-            newest_first: true,
-            reveal,
-            limit: Some(COMPARED),
-            ..CallQuery::default()
-        };
-        let mut compared = 0;
-        for page in client.pages(query) {
-            let calls = page?.calls;
-            compared += calls.len();
-            let twin = calls.into_iter().find(|other| identify(&other.tool, other.args.text(), &ask.terms) == sought);
-            if twin.is_some() || !compares_all && compared >= COMPARED as usize {
-                return Ok(twin);
-            }
-        }
-        Ok(None)
-    })
+    #[test]
+    fn only_the_name_and_its_numbered_forms_are_the_proxys_jobs() {
+        let jobs = Jobs::new("mail".to_owned(), true);
+        let included = ["mail", "mail~2", "mail~1", "mail~02", "mail~x", "mail2"].map(|job| jobs.includes(job));
+        assert_eq!(included, [true, true, false, false, false, false]);
+    }
 }

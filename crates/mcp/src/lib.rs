@@ -1,8 +1,7 @@
 //! `ledger mcp`: a proxy between an MCP client and a stdio server, which records the tool calls.
 
-mod answer;
 mod catalog;
-mod crossed;
+mod delivered;
 mod dispatch;
 mod flight;
 mod hooked;
@@ -14,6 +13,7 @@ mod proxy;
 mod schema;
 mod session;
 mod tasks;
+mod tool_result;
 mod wire;
 
 use std::ffi::OsString;

@@ -6,12 +6,14 @@ use std::time::Instant;
 use ledger_core::json::canonical;
 use ledger_core::json::tokens::{as_text, depth, elements, member, member_at, members};
 use ledger_core::limits::ARGUMENT_DEPTH;
-use ledger_core::model::Digest;
+use ledger_core::model::{Digest, Key};
 use ledger_core::{Error, Json, Result};
 
 const PROTOCOL_META: &str = "io.modelcontextprotocol/";
 /// Where Claude Code and Codex put the id that their hooks are given too.
 const CALL_ID_META: [&str; 2] = ["claudecode/toolUseId", "callId"];
+/// Where the server finds the key to pass on to its provider.
+const KEY_META: &str = "tool-ledger/idempotency-key";
 
 /// A request's id, equal however it is spelled.
 pub type Id = Digest;
@@ -135,8 +137,57 @@ impl ToolCall {
         })
     }
 
+    /// The request as the server is to get it. A key that the client has set stays, since it retries under that one.
+    pub fn take_line(&mut self, downstream_key: Option<Key>) -> Vec<u8> {
+        let line = std::mem::take(&mut self.line);
+        let (Some(key), Ok(text)) = (downstream_key, str::from_utf8(&line)) else { return line };
+        let params = Message::read(text.trim_start_matches('\u{feff}'), &line).params;
+        let meta = given(params, "_meta").unwrap_or("{}");
+        if !meta.starts_with('{') || member(meta, KEY_META).is_some() {
+            return line;
+        }
+        let meta = with_member(meta, KEY_META, Json::plain(&key).text());
+        replace(text, params, &with_member(params, "_meta", &meta)).into_bytes()
+    }
+
     /// The client's name, where each request carries it.
     pub fn client_name(&self) -> Option<Cow<'_, str>> {
         text_at(member(self.protocol_meta.as_deref()?, "io.modelcontextprotocol/clientInfo")?, "name")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl ToolCall {
+        pub fn sample(params: &str) -> Self {
+            let text = format!(r#"{{"id":1,"params":{params}}}"#);
+            Self::read(Id::default(), "1", &Message::read(&text, text.as_bytes()), Instant::now()).unwrap()
+        }
+    }
+
+    #[test]
+    fn the_key_is_added_to_meta_and_nothing_else_changes() {
+        let key = Key::of("k");
+        for (params, expected) in [
+            (r#"{"name":"a", "n":1.10}"#, r#"{"_meta":{KEY},"name":"a", "n":1.10}"#),
+            (r#"{"name":"a","_meta":{"b":1}}"#, r#"{"name":"a","_meta":{KEY,"b":1}}"#),
+            (r#"{"name":"a","_meta":null}"#, r#"{"name":"a","_meta":{KEY}}"#),
+            (r#"{"name":"a","_meta":7}"#, r#"{"name":"a","_meta":7}"#),
+        ] {
+            let expected = expected.replace("KEY", &format!(r#""{KEY_META}":"{key}""#));
+            let line = ToolCall::sample(params).take_line(Some(key));
+            assert_eq!(String::from_utf8(line).unwrap(), format!(r#"{{"id":1,"params":{expected}}}"#));
+        }
+        let own = format!(r#"{{"name":"a","_meta":{{"{KEY_META}":"mine"}}}}"#);
+        assert_eq!(ToolCall::sample(&own).take_line(Some(key)), ToolCall::sample(&own).line);
+    }
+
+    #[test]
+    fn an_id_is_equal_however_it_is_spelled() {
+        assert_eq!(id_of("1.0"), id_of("1"));
+        assert_ne!(id_of(r#""1""#), id_of("1"));
+        assert_eq!([id_of("null"), id_of("[1]")], [None, None]);
     }
 }

@@ -3,7 +3,7 @@
 use ledger_client::Client;
 use ledger_core::json::tokens::member;
 use ledger_core::model::Action;
-use ledger_core::model::{Decision, RunStatus};
+use ledger_core::model::{Decider, Decision, RunStatus};
 use ledger_core::protocol::{CallGet, CallResolve, JobPacket, Role, RunReconcile};
 use ledger_core::render::text::listed;
 use ledger_core::{Code, Error, Json, Result};
@@ -83,5 +83,6 @@ pub fn resolve(client: &Client, jobs: &Jobs, args: &Json) -> Result<Decision> {
         return Err(Error::new(Code::Forbidden, "that call was not recorded by this server's proxy")
             .hint(format!("settle it with `{}`", client.audience.resolve(&call.idempotency_key, "ACTION"))));
     }
-    client.call(CallResolve { idempotency_key: call.idempotency_key.to_string(), ..decision })
+    let idempotency_key = call.idempotency_key.to_string();
+    client.call(CallResolve { idempotency_key, by: Decider::Model, adapter: None, ..decision })
 }

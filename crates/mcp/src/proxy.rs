@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 use ledger_client::Client;
 use ledger_core::Json;
 use ledger_core::json::tokens::{elements, member};
-use ledger_core::model::Process;
+use ledger_core::model::{Digest, Process};
 use ledger_core::protocol::CallFinish;
 
 use super::catalog::Catalog;
-use super::crossed::Crossed;
+use super::delivered::RecentResults;
 use super::flight::Flight;
-use super::hooked::Hooked;
+use super::hooked::HookCalls;
 use super::jobs::Jobs;
 use super::message::{Id, Message, ToolCall, given, id_of, text_at, with_member};
 use super::own_tools;
-use super::tasks::{OwnTask, TaskQuestion};
+use super::tasks::{OwnTask, TaskRequest};
 use super::wire::{INTERNAL_ERROR, INVALID_PARAMS, Wire, error_response};
 use ledger_console::out;
 
@@ -25,14 +25,14 @@ use ledger_console::out;
 const LISTING_LIMIT: Duration = Duration::from_secs(10);
 
 /// A request, other than a call, whose response matters.
-pub enum Awaited {
+pub enum PendingRequest {
     ClientList { first_page: bool },
     OwnList,
-    Task(TaskQuestion),
+    Task(TaskRequest),
 }
 
 /// A call with its retries, which all get one answer.
-pub type Askers = Vec<ToolCall>;
+pub type Requests = Vec<ToolCall>;
 
 pub struct Proxy {
     pub client: Arc<Client>,
@@ -41,22 +41,24 @@ pub struct Proxy {
     pub me: Process,
     pub cancel_after: Duration,
     pub catalog: Catalog,
-    pub hooked: Hooked,
+    pub hook_calls: HookCalls,
     pub client_name: String,
     pub client_left: bool,
     /// Calls that wait, in order, for the list of tools, and when it was asked for.
     pub unlisted: VecDeque<ToolCall>,
     listing_since: Option<Instant>,
-    /// Calls that wait for another process to finish their first attempt.
-    pub blocked: Vec<Askers>,
+    /// Calls that wait for another process to finish their first attempt, by identity.
+    pub blocked: Vec<(Digest, Requests)>,
     pub flights: Vec<Flight>,
-    pub crossed: Crossed,
+    pub recent_results: RecentResults,
     /// Outcomes that the ledger has failed to take so far.
-    pub unrecorded: Vec<CallFinish>,
+    pub unrecorded: VecDeque<CallFinish>,
     pub own_tasks: VecDeque<OwnTask>,
-    pub awaited: HashMap<Id, Awaited>,
+    /// What the ledger said of the latest tasks that failed, by their ids.
+    pub task_notices: VecDeque<(String, String)>,
+    pub awaited: HashMap<Id, PendingRequest>,
     /// The server's requests that the client has not answered.
-    questions: HashMap<Id, String>,
+    server_requests: HashMap<Id, String>,
 }
 
 impl Proxy {
@@ -68,22 +70,23 @@ impl Proxy {
             me,
             cancel_after,
             catalog: Catalog::default(),
-            hooked: Hooked::default(),
+            hook_calls: HookCalls::default(),
             client_name: String::new(),
             client_left: false,
             unlisted: VecDeque::new(),
             listing_since: None,
             blocked: Vec::new(),
             flights: Vec::new(),
-            crossed: Crossed::default(),
-            unrecorded: Vec::new(),
+            recent_results: RecentResults::default(),
+            unrecorded: VecDeque::new(),
             own_tasks: VecDeque::new(),
+            task_notices: VecDeque::new(),
             awaited: HashMap::new(),
-            questions: HashMap::new(),
+            server_requests: HashMap::new(),
         }
     }
 
-    pub fn hear_client(&mut self, line: &[u8], arrived: Instant) {
+    pub fn read_client_line(&mut self, line: &[u8], arrived: Instant) {
         let text = String::from_utf8_lossy(line);
         let text = text.trim_start_matches('\u{feff}');
         let Some(batch) = read_batch(text) else { return self.take_from_client(&Message::read(text, line), arrived) };
@@ -111,7 +114,8 @@ impl Proxy {
                 return out::say("dropped a tools/call with no id: its outcome could not be recorded");
             }
             (Some("tools/list"), Some((id, _))) => {
-                self.awaited.insert(id, Awaited::ClientList { first_page: given(message.params, "cursor").is_none() });
+                self.awaited
+                    .insert(id, PendingRequest::ClientList { first_page: given(message.params, "cursor").is_none() });
             }
             (Some(method @ ("tasks/get" | "tasks/result" | "tasks/cancel")), Some((id, id_text))) => {
                 passes = !self.take_task_request(method, id, id_text, message.params);
@@ -124,7 +128,7 @@ impl Proxy {
                     .and_then(id_of)
                     .is_some_and(|id| self.cancel(id, message.line));
             }
-            (None, Some((id, _))) => _ = self.questions.remove(&id),
+            (None, Some((id, _))) => _ = self.server_requests.remove(&id),
             _ => {}
         }
         if passes {
@@ -141,7 +145,7 @@ impl Proxy {
         self.unlisted.push_back(call);
         if self.listing_since.is_none() {
             self.listing_since = Some(Instant::now());
-            self.ask_for_tools("{}");
+            self.request_tools("{}");
         }
     }
 
@@ -149,20 +153,21 @@ impl Proxy {
         [own_tools::PACKET, own_tools::RESOLVE].contains(&tool) && !self.catalog.lists(tool)
     }
 
-    fn ask_for_tools(&mut self, params: &str) {
+    fn request_tools(&mut self, params: &str) {
         let meta = self.unlisted.front().and_then(|call| call.protocol_meta.as_deref());
-        self.awaited.insert(self.wire.ask_server("tools/list", params, meta), Awaited::OwnList);
+        self.awaited.insert(self.wire.request_from_server("tools/list", params, meta), PendingRequest::OwnList);
     }
 
     fn end_listing(&mut self) {
         // With no call left to take the protocol's `_meta` from, a page may have been refused.
-        (self.listing_since, self.catalog.complete) = (None, !self.unlisted.is_empty());
+        self.catalog.complete = !self.unlisted.is_empty();
+        self.listing_since = None;
         while let Some(call) = self.unlisted.pop_front() {
             self.dispatch(vec![call]);
         }
     }
 
-    pub fn hear_server(&mut self, line: &[u8]) {
+    pub fn read_server_line(&mut self, line: &[u8]) {
         let text = String::from_utf8_lossy(line);
         let text = text.trim_start_matches('\u{feff}');
         if !line.ends_with(b"\n") && Json::parse(text).is_err() {
@@ -184,9 +189,9 @@ impl Proxy {
         match (message.method.as_deref(), message.key().zip(message.id)) {
             (None, Some((id, _))) => return self.take_response(id, message),
             (Some(_), Some((id, id_text))) => {
-                self.questions.insert(id, id_text.to_owned());
+                self.server_requests.insert(id, id_text.to_owned());
                 if self.client_left {
-                    return self.decline_questions();
+                    return self.decline_server_requests();
                 }
             }
             (Some("notifications/tools/list_changed"), _) => self.catalog = Catalog::default(),
@@ -202,34 +207,29 @@ impl Proxy {
         }
         let page = response.result.unwrap_or_default();
         match self.awaited.remove(&id) {
-            Some(Awaited::ClientList { first_page }) => {
+            Some(PendingRequest::ClientList { first_page }) => {
                 self.catalog.learn(page);
                 if first_page && let Some(amended) = own_tools::added_to(response, &self.catalog) {
                     return self.wire.send_to_client(Some(id), amended.as_bytes());
                 }
             }
-            Some(Awaited::OwnList) => {
+            Some(PendingRequest::OwnList) => {
                 self.catalog.learn(page);
                 return match given(page, "nextCursor") {
                     _ if self.listing_since.is_none() => {}
-                    Some(cursor) => self.ask_for_tools(&with_member("{}", "cursor", cursor)),
+                    Some(cursor) => self.request_tools(&with_member("{}", "cursor", cursor)),
                     None => self.end_listing(),
                 };
             }
-            Some(Awaited::Task(question)) => {
-                self.take_task_response(&question, response);
-                if question.own {
-                    return;
-                }
-            }
+            Some(PendingRequest::Task(request)) => return self.take_task_response(id, request, response),
             None => {}
         }
         self.wire.send_to_client(Some(id), response.line);
     }
 
     /// A tool that waits for a client which is gone would never finish.
-    pub fn decline_questions(&mut self) {
-        for (_, id) in self.questions.drain() {
+    pub fn decline_server_requests(&mut self) {
+        for (_, id) in self.server_requests.drain() {
             self.wire.send_to_server(error_response(&id, INTERNAL_ERROR, "the client is gone"));
         }
     }
@@ -246,8 +246,10 @@ impl Proxy {
         if self.listing_since.is_some_and(|since| since.elapsed() > LISTING_LIMIT) {
             self.end_listing();
         }
-        _ = self.catch_up();
-        std::mem::take(&mut self.blocked).into_iter().for_each(|askers| self.dispatch(askers));
+        _ = self.flush_finishes();
+        for (_, requests) in std::mem::take(&mut self.blocked) {
+            self.dispatch(requests);
+        }
         self.pass_on_cancellations();
         self.poll_tasks();
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use ledger_core::model::{Ending, RunStatus};
+use ledger_core::model::RunStatus;
 use ledger_core::{Error, Result};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -58,7 +58,7 @@ fn with(proxy: &Mutex<Proxy>, work: impl FnOnce(&mut Proxy)) -> bool {
     needs_ticks
 }
 
-fn pump(from: impl Read, proxy: &Mutex<Proxy>, hear: fn(&mut Proxy, &[u8], Instant), events: &Sender<Event>) {
+fn pump(from: impl Read, proxy: &Mutex<Proxy>, handle: fn(&mut Proxy, &[u8], Instant), events: &Sender<Event>) {
     let mut from = BufReader::with_capacity(READ_BYTES, from);
     let (mut arrived, mut was_buffered) = (Instant::now(), false);
     while let Some(line) = read_line(&mut from) {
@@ -66,7 +66,7 @@ fn pump(from: impl Read, proxy: &Mutex<Proxy>, hear: fn(&mut Proxy, &[u8], Insta
             arrived = Instant::now();
         }
         let needs_ticks = with(proxy, |proxy| match line.inspect_err(out::complain) {
-            Ok(line) => hear(proxy, &line, arrived),
+            Ok(line) => handle(proxy, &line, arrived),
             Err(error) => proxy.wire.refuse("null", INVALID_PARAMS, &error.message),
         });
         if needs_ticks {
@@ -93,15 +93,15 @@ impl Session {
         let on_signal = notify.clone();
         signals::listen(move |_| _ = on_signal.send(Event::Signal))?;
         std::thread::spawn(move || feed(input, lines));
-        let listen = |from: Box<dyn Read + Send>, hear: fn(&mut Proxy, &[u8], Instant), closed| {
+        let listen = |from: Box<dyn Read + Send>, handle: fn(&mut Proxy, &[u8], Instant), closed| {
             let (proxy, notify) = (Arc::clone(&proxy), notify.clone());
             std::thread::spawn(move || {
-                pump(from, &proxy, hear, &notify);
+                pump(from, &proxy, handle, &notify);
                 _ = notify.send(closed);
             });
         };
-        listen(Box::new(std::io::stdin()), Proxy::hear_client, Event::ClientClosed);
-        listen(Box::new(output), |proxy, line, _| proxy.hear_server(line), Event::ServerClosed);
+        listen(Box::new(std::io::stdin()), Proxy::read_client_line, Event::ClientClosed);
+        listen(Box::new(output), |proxy, line, _| proxy.read_server_line(line), Event::ServerClosed);
         Ok(Self { proxy, server, events, client_closed: false, server_closed: false, signalled_at: None })
     }
 
@@ -142,14 +142,14 @@ impl Session {
             self.wait(true);
         }
         let status = self.stop_server();
-        self.doubt_the_rest("the server was stopped before it answered");
-        self.proxy.lock().catch_up().and(status)
+        self.record_unanswered("the server was stopped before it answered");
+        self.proxy.lock().flush_finishes().and(status)
     }
 
-    fn doubt_the_rest(&self, why: &str) {
+    fn record_unanswered(&self, why: &str) {
         with(&self.proxy, |proxy| {
             while !proxy.flights.is_empty() {
-                proxy.land(0, &Outcome::without_result(Ending::InDoubt, why));
+                proxy.complete(0, &Outcome::unanswered(why));
             }
         });
     }
@@ -157,16 +157,18 @@ impl Session {
     /// At once, so that a restarted client gets the job while its calls are still being waited for.
     fn end_runs(&self) {
         with(&self.proxy, |proxy| {
-            proxy.stop_taking_calls();
-            let (status, why) = match proxy.flights.iter().any(Flight::is_working) || proxy.crossed.has_missed() {
-                _ if !proxy.jobs.holds_any() => return,
-                _ if self.server_closed => (RunStatus::Interrupted, "the server exited"),
-                _ if client_is_dead() => (RunStatus::Crashed, "the client died"),
-                true => (RunStatus::Interrupted, "the client left without some of its answers"),
-                false => (RunStatus::Succeeded, "the client left"),
+            let failure = match proxy.jobs.holds_any() {
+                true if self.server_closed => Some((RunStatus::Interrupted, "the server exited")),
+                true if client_is_dead() => Some((RunStatus::Crashed, "the client died")),
+                _ => None,
             };
-            _ = proxy.catch_up();
-            proxy.jobs.end(&proxy.client, status, why);
+            proxy.stop_taking_calls(failure.is_none());
+            let is_working = proxy.flights.iter().any(Flight::is_working);
+            let failure = failure
+                .or(is_working.then_some((RunStatus::Interrupted, "the client left without some of its answers")));
+            let (status, why) = failure.unzip();
+            _ = proxy.flush_finishes();
+            proxy.jobs.end(&proxy.client, status.unwrap_or(RunStatus::Succeeded), why);
         });
     }
 
@@ -175,8 +177,10 @@ impl Session {
         self.proxy.lock().wire.close_server();
         let failed = |cause| Error::io("waiting for the server", cause);
         for signal in [signals::received(), Some(libc::SIGTERM), Some(libc::SIGKILL)] {
-            if self.server.try_wait().map_err(failed)?.is_none() {
-                signal.into_iter().for_each(|signal| signals::send(Pid::from_child(&self.server), signal));
+            if let Some(signal) = signal
+                && self.server.try_wait().map_err(failed)?.is_none()
+            {
+                signals::send(Pid::from_child(&self.server), signal);
             }
             let since = Instant::now();
             while since.elapsed() < EXIT_LIMIT {

@@ -3,23 +3,24 @@
 use std::time::{Duration, Instant};
 
 use ledger_core::json::tokens::member;
-use ledger_core::model::Ending;
 use serde_json::json;
 
 use super::flight::Stage;
 use super::message::{Id, Message, given, text_at, with_member};
 use super::outcome::{self, Outcome};
-use super::proxy::{Awaited, Proxy};
+use super::proxy::{PendingRequest, Proxy};
 use super::wire::INVALID_PARAMS;
 
 const POLL: Duration = Duration::from_millis(200);
-const OWN_TASKS_KEPT: usize = 256;
+const TASKS_KEPT: usize = 256;
 
-pub struct TaskQuestion {
+pub struct TaskRequest {
     task: String,
     for_result: bool,
     /// The proxy asked, not the client.
-    pub own: bool,
+    own: bool,
+    /// The response that tells the client of the task's failure. It waits until that is on record.
+    withheld: Option<(Id, String)>,
 }
 
 /// A replay or a hold, for a client that asked for a task.
@@ -46,7 +47,7 @@ impl Proxy {
             state: state.to_string(),
             result: with_member(result, "_meta", &meta),
         });
-        self.own_tasks.truncate(OWN_TASKS_KEPT);
+        self.own_tasks.truncate(TASKS_KEPT);
         json!({ "task": state }).to_string()
     }
 
@@ -54,8 +55,8 @@ impl Proxy {
     pub fn take_task_request(&mut self, method: &str, id: Id, id_text: &str, params: &str) -> bool {
         let task = text_at(params, "taskId").unwrap_or_default().into_owned();
         let Some(own) = self.own_tasks.iter().find(|own| own.id == task) else {
-            self.awaited
-                .insert(id, Awaited::Task(TaskQuestion { task, for_result: method == "tasks/result", own: false }));
+            let request = TaskRequest { task, for_result: method == "tasks/result", own: false, withheld: None };
+            self.awaited.insert(id, PendingRequest::Task(request));
             return false;
         };
         match method {
@@ -66,26 +67,49 @@ impl Proxy {
         true
     }
 
-    pub fn take_task_response(&mut self, question: &TaskQuestion, response: &Message) {
-        let Some(index) = self.flight_of_task(&question.task) else { return };
-        let state = response.result.map(|result| member(result, "task").unwrap_or(result));
-        let status = state.and_then(|state| text_at(state, "status"));
-        let unknown = |why| Some(Outcome::without_result(Ending::InDoubt, why));
-        let outcome = match (state.and_then(outcome::of_task_state), status.as_deref()) {
-            _ if question.for_result => Some(outcome::of_task_result(response)),
-            (Some(outcome), _) => Some(outcome),
-            _ if !question.own => None,
-            (_, Some("completed")) => return self.ask_about_task(index, true),
-            (_, Some("input_required")) if self.client_left || self.flights[index].abandoned => {
-                unknown("its task waits for input, and the client had given up")
+    pub fn take_task_response(&mut self, id: Id, request: TaskRequest, response: &Message) {
+        if let Some(index) = self.flight_of_task(&request.task) {
+            let flight = &mut self.flights[index];
+            let state = response.result.map(|result| member(result, "task").unwrap_or(result));
+            let status = state.and_then(|state| text_at(state, "status"));
+            let stated = state.and_then(|state| outcome::of_task_state(state, flight.call.protocol_meta.is_some()));
+            let outcome = match (stated, status.as_deref()) {
+                _ if request.for_result => Some(outcome::of_task_result(response)),
+                (Some(outcome), _) => Some(outcome),
+                (_, Some("completed" | "failed")) if request.own => return self.request_task(index, true, None),
+                // A client need not ask for a failed task's result, which alone has the error.
+                (_, Some("failed")) => return self.request_task(index, true, Some((id, response.text.to_owned()))),
+                _ if !request.own => None,
+                (_, Some("input_required")) if self.client_left || flight.abandoned => {
+                    Some(Outcome::unanswered("its task waits for input, and the client had given up"))
+                }
+                (_, None) => Some(Outcome::unanswered("the server no longer knows its task")),
+                _ => None,
+            };
+            match (outcome, &mut flight.stage) {
+                (Some(outcome), _) => self.complete_task(index, &request.task, &outcome),
+                (None, Stage::Task { poll_at, .. }) if request.own => *poll_at = Some(Instant::now() + POLL),
+                _ => {}
             }
-            (_, None) => unknown("the server no longer knows its task"),
-            _ => None,
-        };
-        match (outcome, &mut self.flights[index].stage) {
-            (Some(outcome), _) => self.land(index, &outcome),
-            (None, Stage::Task { poll_at, .. }) if question.own => *poll_at = Some(Instant::now() + POLL),
-            _ => {}
+        }
+        let has_ended = self.flight_of_task(&request.task).is_none();
+        let notice = self
+            .task_notices
+            .iter()
+            .find(|(task, _)| has_ended && *task == request.task)
+            .map(|(_, notice)| notice.clone());
+        if let Some((id, text)) = &request.withheld {
+            self.forward_response(*id, &Message::read(text, text.as_bytes()), notice.as_deref());
+        } else if !request.own {
+            self.forward_response(id, response, notice.as_deref());
+        }
+    }
+
+    fn complete_task(&mut self, index: usize, task: &str, outcome: &Outcome) {
+        self.task_notices.retain(|(other, _)| other != task);
+        if let Some(notice) = self.complete(index, outcome) {
+            self.task_notices.push_front((task.to_owned(), notice));
+            self.task_notices.truncate(TASKS_KEPT);
         }
     }
 
@@ -95,18 +119,22 @@ impl Proxy {
             let flight = &self.flights[index];
             let due = matches!(flight.stage, Stage::Task { poll_at: Some(at), .. } if at <= Instant::now());
             if due && (self.client_left || flight.needs_ticks()) {
-                self.ask_about_task(index, false);
+                self.request_task(index, false, None);
             }
         }
     }
 
-    fn ask_about_task(&mut self, index: usize, for_result: bool) {
+    fn request_task(&mut self, index: usize, for_result: bool, withheld: Option<(Id, String)>) {
         let flight = &mut self.flights[index];
         let Stage::Task { id: task, poll_at } = &mut flight.stage else { return };
         *poll_at = None;
         let method = if for_result { "tasks/result" } else { "tasks/get" };
-        let id =
-            self.wire.ask_server(method, &json!({ "taskId": task }).to_string(), flight.call.protocol_meta.as_deref());
-        self.awaited.insert(id, Awaited::Task(TaskQuestion { task: task.clone(), for_result, own: true }));
+        let id = self.wire.request_from_server(
+            method,
+            &json!({ "taskId": task }).to_string(),
+            flight.call.protocol_meta.as_deref(),
+        );
+        self.awaited
+            .insert(id, PendingRequest::Task(TaskRequest { task: task.clone(), for_result, own: true, withheld }));
     }
 }

@@ -43,7 +43,7 @@ impl Wire {
     }
 
     /// Sends a request of the proxy's own, under an id that no client will use.
-    pub fn ask_server(&self, method: &str, params: &str, meta: Option<&str>) -> Id {
+    pub fn request_from_server(&self, method: &str, params: &str, meta: Option<&str>) -> Id {
         let id = format!("\"ledger-{}\"", uuid::Uuid::new_v4().simple());
         let params = meta.map_or(params.to_owned(), |meta| with_member(params, "_meta", meta));
         self.send_to_server(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#));
@@ -63,7 +63,9 @@ impl Wire {
                 self.for_client.extend((!line.ends_with(b"\n")).then_some(b'\n'));
             }
         }
-        answers.into_iter().for_each(|id| self.stop_awaiting(id));
+        if let Some(id) = answers {
+            self.stop_awaiting(id);
+        }
     }
 
     /// `member` is `result` or `error`.

@@ -36,4 +36,12 @@ async def send_in_rounds(to: str, ctx: Context) -> Sent | InputRequiredResult:
     return InputRequiredResult(request_state=str(rounds + 1)) if rounds < 2 else deliver(to)
 
 
+@server.tool()
+async def send_and_fail(to: str, ctx: Context) -> Sent:
+    """Sends, stores the key that it was given, and then raises."""
+    deliver(to)
+    Path("key").write_text(dict(ctx.request_context.meta or {}).get("tool-ledger/idempotency-key", ""))
+    raise KeyError("id")
+
+
 server.run()

@@ -114,3 +114,16 @@ def test_input_required_rounds_are_one_call() -> None:
 
     assert asyncio.run(send()).structured_content == {"number": 1}
     assert [(call["status"], call["attempt"]) for call in calls()] == [("succeeded", 1)]
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_write_that_acts_and_then_raises_is_not_repeated(mode: str) -> None:
+    async def send_twice() -> list[CallToolResult]:
+        async with connect(PROXY + MAIL, mode=mode) as client:
+            return [await client.call_tool("send_and_fail", {"to": "ana"}) for _ in range(2)]
+
+    first, second = asyncio.run(send_twice())
+    assert first.is_error and "may have taken effect" in text(first)
+    assert second.is_error and "ledger_resolve" in text(second)
+    assert Path("outbox").read_text() == "ana\n"
+    assert Path("key").read_text() == calls()[0]["downstream_key"]

@@ -13,7 +13,7 @@ const MARK: &str = "ledger_replay";
 /// Given `structuredContent`, these show their model nothing else.
 const TEXT_DROPPING_CLIENTS: [&str; 2] = ["claude-code", "codex-mcp-client"];
 
-fn text_block(text: &str) -> String {
+pub fn text_block(text: &str) -> String {
     json!({ "type": "text", "text": text }).to_string()
 }
 
@@ -62,5 +62,31 @@ pub fn replay(receipt: &str, notice: &str, output_schema: Option<&str>, client: 
     match marked.as_deref().or(structured) {
         Some(value) => with_member(&result, "structuredContent", value),
         None => result,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn replayed(receipt: &str, schema: Option<&str>, client: &str) -> Value {
+        serde_json::from_str(&replay(receipt, "N", schema, client)).unwrap()
+    }
+
+    #[test]
+    fn an_adopted_value_becomes_a_text_block_after_the_notice() {
+        let result = replayed(r#""m1""#, None, "");
+        assert_eq!(result["content"], json!([{ "type": "text", "text": "N" }, { "type": "text", "text": "m1" }]));
+        assert_eq!(result["_meta"], json!({ "tool-ledger/replay": true }));
+    }
+
+    #[test]
+    fn a_replay_is_an_error_only_where_the_notice_would_be_hidden() {
+        let (receipt, closed) = (r#"{"content":[],"structuredContent":{}}"#, r#"{"additionalProperties":false}"#);
+        assert_eq!(replayed(receipt, None, "claude-code")["structuredContent"][MARK], "N");
+        assert_eq!(replayed(receipt, Some(closed), "claude-code")["isError"], true);
+        assert_eq!(replayed(receipt, Some(closed), "other")["isError"], Value::Null);
     }
 }
