@@ -12,6 +12,5 @@ pub mod retry;
 pub mod start;
 
 pub mod transition;
-pub mod unanswered;
 pub mod verdict;
 pub mod warning;
