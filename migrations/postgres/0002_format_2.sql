@@ -22,6 +22,17 @@ CREATE TABLE origins (
     PRIMARY KEY (job_id, origin, call)
 );
 
+CREATE TABLE replies (
+    id      BIGINT PRIMARY KEY,
+    turn    BIGINT NOT NULL,
+    request BYTEA NOT NULL,
+    clocks  BYTEA NOT NULL,
+    origin  BYTEA,
+    marks   TEXT NOT NULL
+);
+CREATE INDEX replies_by_request ON replies (request, id);
+CREATE INDEX replies_by_origin ON replies (origin) WHERE origin IS NOT NULL;
+
 UPDATE tool_calls SET parent = named.parent_id
 FROM (SELECT child.id AS child_id, outer_call.id AS parent_id
       FROM tool_calls child JOIN tool_calls outer_call ON outer_call.idempotency_key = substr(child.call_id, 13)

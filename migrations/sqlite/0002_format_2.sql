@@ -27,6 +27,20 @@ CREATE TABLE origins (
     PRIMARY KEY (job_id, origin, call)
 ) WITHOUT ROWID;
 
+-- The model replies that a resume can be given. Each reply is the payload of the event with the same id.
+CREATE TABLE replies (
+    id      INTEGER PRIMARY KEY,
+    -- The first run of its turn.
+    turn    BIGINT NOT NULL,
+    -- Digests: of the turn and the request without its clocks; of the clocks; of the request's origin.
+    request BLOB NOT NULL,
+    clocks  BLOB NOT NULL,
+    origin  BLOB,
+    marks   TEXT NOT NULL
+);
+CREATE INDEX replies_by_request ON replies (request);
+CREATE INDEX replies_by_origin ON replies (origin) WHERE origin IS NOT NULL;
+
 -- In format 1, Python named a call's parent in its `call_id`.
 UPDATE tool_calls SET parent = named.parent_id
 FROM (SELECT child.id AS child_id, outer_call.id AS parent_id

@@ -6,6 +6,7 @@ mod divergence;
 mod doubt;
 mod exec;
 mod identity;
+mod ledger_tools;
 mod model;
 mod origins;
 mod outcomes;
@@ -14,6 +15,7 @@ mod periods;
 mod plans;
 mod programs;
 mod protocol;
+mod replies;
 mod reports;
 mod starts;
 #[path = "../support/mod.rs"]

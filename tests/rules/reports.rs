@@ -19,7 +19,7 @@ fn messy_job(space: &Space) -> [String; 2] {
 }
 
 #[test]
-fn the_packet_fits_any_limit_and_gives_up_old_receipts_first() {
+fn the_packet_fits_any_limit_and_gives_up_detail_first() {
     let space = Space::new();
     let keys = messy_job(&space);
     let mut run = space.start(none());
@@ -29,12 +29,13 @@ fn the_packet_fits_any_limit_and_gives_up_old_receipts_first() {
         assert!(markdown.chars().count() <= max_chars, "{max_chars}");
         assert!(
             markdown.contains(&format!("query --job {}", space.job))
-                || markdown.contains(&format!("packet {}", space.job)),
+                || markdown.contains(&format!("packet {}", space.job))
+                || !markdown.contains("Left out"),
             "{markdown}"
         );
         if max_chars >= 4000 {
             assert!(keys.iter().all(|key| markdown.contains(&format!("resolve {key} adopt"))), "{markdown}");
-            assert!(markdown.contains(r#"{"customer":119}"#) && !markdown.contains(r#"{"customer":0}"#), "{markdown}");
+            assert!(markdown.contains("`customer`") && markdown.contains("119"), "{markdown}");
         }
     }
 }

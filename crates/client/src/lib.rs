@@ -151,8 +151,9 @@ impl Client {
             context.request_id.get_or_insert_with(|| uuid::Uuid::now_v7().to_string());
         }
         let caller_probes = context.evidence.is_some();
-        let evidence = context.evidence.get_or_insert_default();
         context.client.audience.clone_from(&self.audience);
+        context.follow_reader();
+        let evidence = context.evidence.get_or_insert_default();
         match request {
             Request::RunStart(start) => {
                 self.end_unended_runs(&start.job)?;

@@ -87,6 +87,9 @@ impl StatusArgs {
         out::line(format!("Job {}: {}", info.job, info.status));
         info.goal.iter().for_each(|goal| out::line(format!("Goal: {}", one_line(goal, 400))));
         let cost = if info.cost_usd == 0.0 { String::new() } else { format!(", ${}", info.cost_usd) };
+        if info.model.calls > 0 {
+            out::line(format!("Model: {}", info.model));
+        }
         out::line(format!("Calls: {}; {:.1} s{cost}\n", info.counts, info.elapsed_s));
         let runs = latest(&info.runs, "runs").iter().map(|run| {
             let note = run

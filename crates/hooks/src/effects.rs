@@ -91,7 +91,7 @@ pub fn only_reads(harness: &Harness, call: &ToolUse, project: Option<&Project>) 
     let policy = project.and_then(|project| project.policy().ok()).unwrap_or_default();
     let rules = [&policy[..], &context(harness, &call.tool).client.policy].concat();
     let terms = Terms::of(&Subject::new(&call.tool, call.input, false), &[&rules], None);
-    terms.effect() == Effect::Read && !terms.approval
+    terms.effect() == Effect::Read && terms.approval.is_none()
 }
 
 /// A call that only looks at the ledger or settles a call. It is the way out of a hold, so nothing holds it.

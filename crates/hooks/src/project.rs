@@ -68,7 +68,7 @@ impl Project {
     pub fn open(&self, harness: &Harness) -> Result<Client> {
         let mut client = self.settings.open(Use::Recording)?;
         client.audience.command = self.command(harness)?;
-        client.audience.is_model = true;
+        client.audience.reader = ledger_core::render::audience::Reader::ModelWithShell;
         Ok(client)
     }
 

@@ -55,7 +55,7 @@ impl McpArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
         let settings = options.settings()?;
         let mut client = options.open_with(&settings, Use::Recording)?;
-        client.audience.resolve_tool = Some(own_tools::RESOLVE.to_owned());
+        client.audience.reader = ledger_core::render::audience::Reader::ModelWithTools;
         let name = self.job.clone().unwrap_or_else(|| job_name(settings.home.path(), &self.command));
         let (jobs, me) = (Jobs::new(name, self.job.is_some()), process::current()?);
         let server = Command::new(&self.command[0])

@@ -119,8 +119,8 @@ impl Caller<'_> {
         let mut waiting: Vec<_> = sites.iter().map(|site| (site, self.request(site, parent))).collect();
         waiting.rotate_left(self.dice.below(sites.len()));
         let (mut cleared, mut hold) = (Vec::new(), None);
-        // A hold may lapse once the others have been asked for, so each is asked for twice.
-        for _ in 0..2 {
+        // Code's hold may lapse once the others have been asked for. A model that asks again goes ahead.
+        for _ in 0..if self.is_model { 1 } else { 2 } {
             hold = None;
             for (site, request) in std::mem::take(&mut waiting) {
                 match self.begin(site.id, &request) {

@@ -26,6 +26,7 @@ word_enum! {
         CallRemove = "call.remove",
  CallDiffers = "call.differs",
         CallRedact = "call.redact",
+        ModelReply = "model.reply",
         CheckpointPrune = "checkpoint.prune",
         JobPrune = "job.prune",
         JobImport = "job.import",
@@ -134,6 +135,17 @@ pub struct FinishDetail {
     pub late: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub outputs: Vec<super::FileDigest>,
+}
+
+/// The detail of `model.reply`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ReplyDetail {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: super::Usage,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cost_usd: Option<f64>,
 }
 
 /// The detail of `job.prune` and `checkpoint.prune`.

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CallNo, CallStatus, Digest, Effect, EventNo, JobId, RunNo, RunSet, RunStatus, Time};
+use super::{CallNo, CallStatus, Digest, Effect, EventNo, JobId, ModelTotals, RunNo, RunSet, RunStatus, Time};
 
 /// What an operation locks, with the counters that spare it a scan.
 #[derive(Debug, Clone, Default)]
@@ -58,6 +58,7 @@ pub struct Lineage {
     /// For each tool and program, a write whose stored arguments are too little for today's policy to know it by.
     pub opaque_calls: Vec<CallNo>,
     pub cost_micros: i64,
+    pub model: ModelTotals,
     /// Time spent in the runs that have ended.
     pub elapsed_ms: i64,
 }
@@ -118,6 +119,10 @@ impl std::fmt::Display for Counts {
         let parts: Vec<String> = present.map(|(status, count)| format!("{count} {status}").replace('_', " ")).collect();
         to.write_str(&if parts.is_empty() { "no calls".to_owned() } else { parts.join(", ") })
     }
+}
+
+pub fn micros(dollars: Option<f64>) -> i64 {
+    (dollars.unwrap_or(0.0) * 1e6).round() as i64
 }
 
 pub fn dollars(micros: i64) -> f64 {

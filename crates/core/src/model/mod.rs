@@ -15,6 +15,7 @@ mod run;
 mod state;
 mod time;
 mod turn;
+mod usage;
 mod view;
 
 pub use call::*;
@@ -32,6 +33,7 @@ pub use run::*;
 pub use state::*;
 pub use time::*;
 pub use turn::*;
+pub use usage::*;
 pub use view::*;
 
 /// An enum that is one word on the wire, in the database and on the command line.

@@ -66,6 +66,9 @@ pub struct CallView {
     /// A failure that may have acted. It is held before it executes again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unproven: bool,
+    /// Why it awaits approval.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval_reason: Option<String>,
     /// Why it is in doubt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub doubt: Option<DoubtCause>,

@@ -42,7 +42,8 @@ pub struct Terms {
     pub settle_s: Option<f64>,
     pub on_interrupt: Option<OnInterrupt>,
     pub no_effect: Vec<Glob>,
-    pub approval: bool,
+    /// If each execution needs approval: the rule that says so, by what it fits.
+    pub approval: Option<String>,
 }
 
 impl Terms {
@@ -111,7 +112,7 @@ impl Terms {
             effect: rule.effect.filter(|effect| effect.is_write()),
             secret_fields: rule.secret_fields.clone(),
             on_interrupt: rule.on_interrupt.filter(|&choice| choice == OnInterrupt::Hold),
-            approval: rule.approval,
+            approval: rule.approval.then(|| rule.subject()),
             ..Self::default()
         }
     }
@@ -140,7 +141,7 @@ impl Terms {
 
     fn stricter(mut self, other: Self) -> Self {
         self.effect = self.effect.max(other.effect);
-        self.approval |= other.approval;
+        self.approval = self.approval.or(other.approval);
         self.on_interrupt = self.on_interrupt.max(other.on_interrupt);
         self.probe = self.probe.or(other.probe);
         self.settle_s = [self.settle_s, other.settle_s].into_iter().flatten().reduce(f64::max);
@@ -190,7 +191,7 @@ impl From<&Rule> for Terms {
             settle_s: rule.settle_s,
             on_interrupt: rule.on_interrupt,
             no_effect: rule.no_effect.iter().flat_map(Globs::iter).cloned().collect(),
-            approval: rule.approval,
+            approval: rule.approval.then(|| rule.subject()),
         }
     }
 }
@@ -276,7 +277,7 @@ mod tests {
             &format!("{}git push", "nice ".repeat(40)),
         ] {
             let terms = terms(PUSH, line);
-            assert_eq!((terms.effect(), terms.approval), (Effect::Once, true), "{line}");
+            assert_eq!((terms.effect(), terms.approval.is_some()), (Effect::Once, true), "{line}");
         }
     }
 
@@ -293,9 +294,9 @@ mod tests {
             "echo 'git push' | sh",
             "sudo bash <<'E'\ngit push\nE",
         ] {
-            assert!(terms(PUSH, line).approval, "{}", &line[line.len().saturating_sub(40)..]);
+            assert!(terms(PUSH, line).approval.is_some(), "{}", &line[line.len().saturating_sub(40)..]);
         }
-        assert!(!terms(PUSH, &format!("{long}legit pushover")).approval);
+        assert!(terms(PUSH, &format!("{long}legit pushover")).approval.is_none());
     }
 
     #[test]
@@ -307,7 +308,7 @@ mod tests {
             "git commit -m \"$(cat <<'E'\nSay why `git push` fails\nE\n)\"",
             "git commit \\\n  -m 'git push'",
         ] {
-            assert!(!terms(PUSH, line).approval, "{line}");
+            assert!(terms(PUSH, line).approval.is_none(), "{line}");
         }
     }
 
@@ -345,10 +346,10 @@ mod tests {
                       [[rule]]\ncommand = '*'\neffect = 'once'";
         assert_eq!(terms(policy, "nohup cargo test").effect(), Effect::Once);
         assert_eq!(terms(policy, "./check.sh").effect(), Effect::Idempotent);
-        assert!(terms(policy, "nohup git push").approval);
+        assert!(terms(policy, "nohup git push").approval.is_some());
         let exempting = format!("[[rule]]\ncommand = 'sudo git push staging'\n{PUSH}");
-        assert!(!terms(&exempting, "sudo git push staging").approval);
-        assert!(terms(&exempting, "sudo git push origin").approval);
+        assert!(terms(&exempting, "sudo git push staging").approval.is_none());
+        assert!(terms(&exempting, "sudo git push origin").approval.is_some());
     }
 
     #[test]

@@ -54,6 +54,15 @@ impl Rule {
         Self { tool: Some(Globs::One(literal)), ..Self::default() }
     }
 
+    /// What it fits, as it would be written.
+    pub fn subject(&self) -> String {
+        let given = [("tool", &self.tool), ("command", &self.command)];
+        let lines = given
+            .iter()
+            .filter_map(|(key, globs)| Some(format!("{key} = {}", crate::Json::plain(globs.as_ref()?).text())));
+        lines.collect::<Vec<_>>().join(", ")
+    }
+
     pub fn fits_tool(&self, tool: &str) -> bool {
         self.tool.iter().all(|globs| globs.iter().any(|glob| glob.fits(tool)))
     }

@@ -9,7 +9,7 @@ use super::{Method, Request};
 use crate::json::tokens::members;
 use crate::model::{Evidence, Liveness, Process};
 use crate::policy::{Policy, Rule};
-use crate::render::messages::Audience;
+use crate::render::audience::{Audience, Reader};
 use crate::render::text::one_line;
 use crate::{Code, Error, Json, Result};
 
@@ -26,6 +26,9 @@ pub struct Context {
     /// Present, even if empty, when the caller will answer `needs_evidence`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
+    /// Who reads the messages, so that they name only ways out that the reader has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reader: Option<Reader>,
     pub client: ClientInfo,
     #[serde(skip)]
     pub authority: Authority,
@@ -66,6 +69,11 @@ impl Context {
         [&self.authority.policy, &self.client.policy, &self.rules]
     }
 
+    /// The request's own `reader` comes before its client's.
+    pub fn follow_reader(&mut self) {
+        self.client.audience.reader = self.reader.unwrap_or(self.client.audience.reader);
+    }
+
     pub fn actor(&self) -> &str {
         self.authority.actor.as_deref().or(self.client.actor.as_deref()).unwrap_or("unknown")
     }
@@ -92,9 +100,10 @@ impl Envelope {
         })?;
         let given = members(params.get()).ok_or_else(|| Error::invalid("the params must be a JSON object"))?;
         let (common, own): (Vec<_>, Vec<_>) =
-            given.partition(|(name, _)| matches!(&**name, "request_id" | "rules" | "evidence" | "client"));
+            given.partition(|(name, _)| matches!(&**name, "request_id" | "rules" | "evidence" | "reader" | "client"));
         let request = read_members(method, &own, |from| method.parse_params(from))?;
-        let context: Context = read_members(method, &common, |from| Context::deserialize(from))?;
+        let mut context: Context = read_members(method, &common, |from| Context::deserialize(from))?;
+        context.follow_reader();
         for rule in context.rules.iter().chain(context.client.policy.iter()) {
             rule.check().map_err(|fault| Error::invalid(format!("a rule is invalid: {fault}")))?;
         }

@@ -54,7 +54,10 @@ pub struct JobInfo {
     pub counts: Counts,
     /// Oldest first.
     pub decisions: Vec<Decision>,
+    /// Of tools and models together.
     pub cost_usd: f64,
+    #[serde(default)]
+    pub model: ModelTotals,
     pub elapsed_s: f64,
     /// The hash of the latest event.
     pub head: Digest,

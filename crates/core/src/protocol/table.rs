@@ -129,6 +129,10 @@ operations! {
     "call.query" CallQuery -> CallPage, Read, Inspect;
     "call.get" CallGet -> CallHistory, Read, Inspect;
     "call.redact" CallRedact -> Redacted, Administer, Operate;
+    "model.begin" ModelBegin -> ModelBegun, Write, RunJobs;
+    "model.finish" ModelFinish -> ModelFinished, Write, RunJobs;
+    "tools.list" ToolsList -> ToolDefinitions, Read, Inspect;
+    "tools.call" ToolsCall -> ToolAnswer, Write, RunJobs;
     "job.list" JobList -> JobPage, Read, Inspect;
     "job.get" JobGet -> JobInfo, Read, Inspect;
     "job.events" JobEvents -> EventPage, Read, Inspect;
@@ -148,7 +152,15 @@ operations! {
 impl Method {
     /// A typo in the policy stops only these: never the recording of an outcome, nor an auditor.
     pub fn follows_policy(self) -> bool {
-        matches!(self, Self::RunStart | Self::CallBegin | Self::CallFind | Self::RunReconcile)
+        matches!(
+            self,
+            Self::RunStart
+                | Self::CallBegin
+                | Self::CallFind
+                | Self::RunReconcile
+                | Self::ModelFinish
+                | Self::ToolsCall
+        )
     }
 }
 
@@ -164,6 +176,9 @@ impl Request {
             Self::RunInterrupt(op) => &op.run_id,
             Self::RunReconcile(op) => &op.run_id,
             Self::RunEnd(op) => &op.run_id,
+            Self::ModelBegin(op) => &op.run_id,
+            Self::ModelFinish(op) => &op.run_id,
+            Self::ToolsCall(op) => &op.run_id,
             _ => return None,
         })
     }

@@ -1,8 +1,10 @@
 //! A call and its outcome in a few words.
 
-use super::text::one_line;
+use super::abridge::abridge;
+use super::mask;
+use super::text::{code, listed, one_line};
 use crate::json::tokens::{as_text, elements, member};
-use crate::model::{CallView, CommandResult, Stream};
+use crate::model::{CallView, CommandResult, Key, Stream};
 use crate::{Json, policy};
 
 /// A value as text: JSON, or the note that stands for one that was cut.
@@ -45,7 +47,15 @@ pub fn outcome(call: &CallView, max_chars: usize) -> Option<String> {
                 .find(|text| !text.is_empty())
                 .map_or(ending.clone(), |text| format!("{ending}: {text}"))
         }
-        None => shown(call.error.as_ref().or(call.result.as_ref())?, call),
+        None => {
+            let value = shown(call.error.as_ref().or(call.result.as_ref())?, call);
+            // The marks of what was left out need some room of their own.
+            if value.starts_with(['{', '[']) && value.chars().count() > max_chars && Json::parse(&*value).is_ok() {
+                abridge(&value, max_chars.saturating_sub(12))
+            } else {
+                value
+            }
+        }
     };
     // The size of a cut value stands at its end, and is worth more than a few more characters.
     Some(match text.rsplit_once("… [cut").filter(|_| call.cut) {
@@ -61,6 +71,17 @@ fn start_of(stream: Stream) -> String {
         Stream::Text(text) => text.trim().to_owned(),
         Stream::Binary { base64 } => format!("{} bytes of binary output", base64.0.len()),
         Stream::Large { start, bytes, .. } => format!("{bytes} bytes, starting {}", start.trim()),
+    }
+}
+
+/// `rule` is what the rule that asks for approval fits.
+pub fn approval_reason(rule: Option<&str>, resembles: Option<(Key, &[String])>) -> Option<String> {
+    match (resembles, rule) {
+        (Some((key, fields)), _) => {
+            Some(format!("it may be call {} in new words; they differ in {}", key.short(), code(&listed(fields), 200)))
+        }
+        (None, Some(rule)) => Some(format!("the rule for {} asks for it", code(&mask::text(rule), 200))),
+        (None, None) => None,
     }
 }
 

@@ -1,39 +1,15 @@
 //! What the ledger says when it holds or replays a call: the cause, then the exact way out.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
+pub use super::audience::Audience;
 use super::describe;
 use super::text::{code, listed};
-use crate::model::{Call, CallState, CallStatus, CallView, FailureKind, Key, Style, Time, is_default};
-use crate::policy::shell::quote;
-use crate::protocol::Role;
+use crate::model::{Call, CallState, CallStatus, CallView, FailureKind, Style, Time};
 
 /// How many calls one message spells out.
 pub const LISTED_CALLS: usize = 20;
 /// How many calls a warning spells out.
 pub const WARNED_CALLS: usize = 5;
 const CALL_CHARS: usize = 400;
-
-/// How the reader of a message can reach the ledger.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Audience {
-    /// The start of a command line, such as `ledger --db jobs.db`.
-    pub command: String,
-    /// The tool that settles calls, for a reader who has no shell.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resolve_tool: Option<String>,
-    /// The reader is a model with a shell, so the commands that it may run say that a model decides.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_model: bool,
-}
-
-impl Default for Audience {
-    fn default() -> Self {
-        Self { command: "ledger".to_owned(), resolve_tool: None, is_model: false }
-    }
-}
 
 fn named(call: &CallView) -> String {
     format!("{} (call {})", code(&describe::call(call, CALL_CHARS), CALL_CHARS), call.idempotency_key.short())
@@ -69,59 +45,14 @@ pub fn after_finish(call: &Call) -> Option<String> {
 }
 
 impl Audience {
-    /// A command about one job.
-    pub fn about(&self, subcommand: &str, job: &str) -> String {
-        format!("{} {subcommand} {}", self.command, quote(job))
-    }
-
-    pub fn resolve(&self, key: &Key, action: &str) -> String {
-        format!("{} resolve {} {action}{} --reason 'why'", self.command, key.short(), self.decider_option(action))
-    }
-
-    /// What only a person may decide is spelled out for a person.
-    fn decider_option(&self, action: &str) -> &'static str {
-        let needs_a_person = action.parse().is_ok_and(|action| !Role::Agent.may_decide(action));
-        if self.is_model && !needs_a_person { " --by model" } else { "" }
-    }
-
-    /// The exact words that make that decision about the call.
-    fn decide(&self, call: &CallView, action: &str, reason: &str) -> String {
-        let key = call.idempotency_key.short();
-        let stdout = action == "adopt" && call.exec;
-        match self.resolve_tool.as_ref().filter(|_| action.parse().is_ok_and(|action| Role::Agent.may_decide(action))) {
-            Some(tool) => {
-                let result = if stdout { r#", "result": """# } else { "" };
-                format!(r#"{tool} {{"idempotency_key": "{key}", "action": "{action}", "reason": "{reason}"{result}}}"#)
-            }
-            None => format!(
-                "{} resolve {key} {action}{}{} --reason '{reason}'",
-                self.command,
-                self.decider_option(action),
-                if stdout { " --stdout ''" } else { "" }
-            ),
-        }
-    }
-
-    /// The decisions that fit an unfinished call, each with the case in which it is right.
-    pub fn choices(&self, call: &CallView) -> Vec<(&'static str, String)> {
-        let choices: &[_] = match call.status {
-            CallStatus::InDoubt => &[
-                ("It happened", "adopt", "what shows it"),
-                ("It did not", "rerun", "what shows it"),
-                ("It is not needed", "skip", "why"),
-            ],
-            CallStatus::AwaitingApproval if call.diverged_from.is_some() => {
-                &[("It is that call", "same", "why"), ("It is a new call", "approve", "why")]
-            }
-            CallStatus::AwaitingApproval => &[("To allow it", "approve", "why"), ("To refuse it", "deny", "why")],
-            CallStatus::Pending => &[("If it is no longer needed", "skip", "why")],
-            _ => &[],
-        };
-        choices.iter().map(|&(case, action, reason)| (case, self.decide(call, action, reason))).collect()
-    }
-
     fn choice_lines(&self, call: &CallView) -> String {
-        self.choices(call).iter().map(|(case, words)| format!("\n  {:<18}{words}", format!("{case}:"))).collect()
+        let lines: String =
+            self.choices(call).iter().map(|(case, words)| format!("\n  {:<18}{words}", format!("{case}:"))).collect();
+        if lines.is_empty() {
+            "\n  Only a person can decide this: tell them, and name the call.".to_owned()
+        } else {
+            lines
+        }
     }
 
     pub fn in_doubt(&self, call: &CallView) -> String {
@@ -181,8 +112,9 @@ impl Audience {
 
     pub fn approval(&self, call: &CallView) -> String {
         format!(
-            "{} was not run: a person must approve these exact arguments first.{}",
+            "{} was not run: a person must approve these exact arguments first{}.{}",
             named(call),
+            call.approval_reason.as_ref().map(|why| format!(", because {why}")).unwrap_or_default(),
             self.choice_lines(call)
         )
     }
@@ -223,7 +155,8 @@ impl Audience {
             };
         }
         if let Some(first) = calls.first().filter(|_| total > calls.len()) {
-            message += &format!("\n- and {} more: {}", total - calls.len(), self.about("query --job", &first.job));
+            message += &format!("\n- and {} more", total - calls.len());
+            message.extend(self.list_calls(&first.job, None).map(|how| format!(": {how}")));
         }
         message + "\nIf yours is a different action, make the same call again and it will run."
     }
@@ -236,11 +169,12 @@ impl Audience {
                 format!("replay: this call was denied at {} and is not run", at.brief())
             }
             CallState::Failed(_, FailureKind::Unproven, _) => replayed_failure(at, true),
-            CallState::Failed(..) => format!("{notice}; to retry failures, resume with retry_failed (--retry-failed)"),
-            CallState::Skipped(_) => format!("{notice}; to run it: {redo}"),
-            _ if style == Style::Continue && !call.is_unique() => {
+            CallState::Succeeded(_) if style == Style::Continue && !call.is_unique() => {
                 format!("{notice}; if you mean to repeat it, make the same call once more")
             }
+            _ if !self.has_shell() => notice,
+            CallState::Failed(..) => format!("{notice}; to retry failures, resume with retry_failed (--retry-failed)"),
+            CallState::Skipped(_) => format!("{notice}; to run it: {redo}"),
             _ => format!("{notice}; to redo it: {redo}"),
         }
     }

@@ -1,7 +1,10 @@
 //! Everything that people and models read: packets, summaries and messages, with text made safe.
 
+pub mod abridge;
+pub mod audience;
 pub mod conversation;
 pub mod describe;
+pub mod ledger_tools;
 pub mod mask;
 pub mod messages;
 pub mod packet;

@@ -22,7 +22,10 @@ pub struct Summary {
     pub trace_ids: Vec<String>,
     /// Time spent in runs, not counting the gaps between them.
     pub elapsed_s: f64,
+    /// Of tools and models together.
     pub cost_usd: f64,
+    #[serde(default)]
+    pub model: ModelTotals,
     /// The hash of the job's latest event.
     pub head: Digest,
 }
@@ -59,6 +62,9 @@ pub fn render(summary: &Summary) -> String {
         summary.elapsed_s,
         counted(summary.runs.len() as u64, "run")
     );
+    if summary.model.calls > 0 {
+        text += &format!("- Model: {}\n", summary.model);
+    }
     text += &format!("- Cost: ${}\n- Chain head: `{}`\n\n## Runs\n\n", summary.cost_usd, summary.head);
     for run in &summary.runs {
         let why = run

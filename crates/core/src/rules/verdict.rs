@@ -162,10 +162,13 @@ pub fn values_conflict(call: &Call, fields: &[String], audience: &Audience) -> E
         call.key.short(),
         listed(fields)
     );
-    Error::new(Code::KeyConflict, message).hint(format!(
-        "list fields that may vary in ignore_fields; to run it with the new values as well: {}",
-        audience.resolve(&call.key, "invalidate")
-    ))
+    Error::new(Code::KeyConflict, message).hint(match audience.has_shell() {
+        true => format!(
+            "list fields that may vary in ignore_fields; to run it with the new values as well: {}",
+            audience.resolve(&call.key, "invalidate")
+        ),
+        false => "the earlier values stand; if the new ones are needed as well, tell a person".to_owned(),
+    })
 }
 
 /// The `require` fields that a result lacks.

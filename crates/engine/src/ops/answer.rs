@@ -132,7 +132,11 @@ impl OpenJob<'_> {
     fn execute_owed(&mut self, ask: &Ask, call: &mut Call) -> Result<Begun> {
         if let Some(pid) = self.live_process(call) {
             let view = self.call_view(call, Showing::BRIEF)?;
-            return Ok(Begun::Hold(Hold::new(call, HoldReason::Running, self.audience().still_alive(&view, pid))));
+            return Ok(Begun::Hold(Hold::new(
+                call,
+                HoldReason::Running,
+                self.audience().of_hold().still_alive(&view, pid),
+            )));
         }
         match self.blocking_hold(ask)? {
             Some(hold) => Ok(Begun::Hold(hold)),
@@ -141,7 +145,7 @@ impl OpenJob<'_> {
     }
 
     fn execute(&mut self, ask: &Ask, call: &mut Call) -> Result<Begun> {
-        if ask.terms.approval && !ask.is_approved(call) {
+        if ask.terms.approval.is_some() && !ask.is_approved(call) {
             return self.await_approval(ask, call, None);
         }
         let lease = self.run.lease.filter(|_| ask.begin.process.is_some());
@@ -169,7 +173,7 @@ impl OpenJob<'_> {
 
     fn await_approval(&mut self, ask: &Ask, call: &mut Call, diverged: Option<Divergence>) -> Result<Begun> {
         let reason = if diverged.is_some() { HoldReason::Diverged } else { HoldReason::Approval };
-        let detail = json!({ "reason": reason, "idempotency_key": call.key, "tool": call.tool, "diverged": diverged });
+        let detail = json!({ "reason": reason, "idempotency_key": call.key, "tool": call.tool, "diverged": diverged, "rule": ask.terms.approval });
         self.apply(call, Change::AwaitApproval { diverged });
         self.record_ask(ask, call, Event::new(EventType::CallHold).with(&detail))?;
         self.held(call)
@@ -206,7 +210,7 @@ impl OpenJob<'_> {
     fn held_as_stopped(&mut self, call: &mut Call) -> Result<Begun> {
         self.mark(call, &[Mark::Asked, Mark::ToldOfStop])?;
         let view = self.call_view(call, Showing::BRIEF)?;
-        Ok(Begun::Hold(Hold::new(call, HoldReason::InDoubt, self.audience().stopped(&view))))
+        Ok(Begun::Hold(Hold::new(call, HoldReason::InDoubt, self.audience().of_hold().stopped(&view))))
     }
 
     /// The hold that an unfinished call causes.
@@ -217,11 +221,11 @@ impl OpenJob<'_> {
             CallState::AwaitingApproval { diverged: Some(divergence), .. } => {
                 let older = self.call(divergence.from)?;
                 let older = self.call_view(&older, Showing::BRIEF)?;
-                (HoldReason::Diverged, self.audience().diverged(&view, &older, &divergence.fields))
+                (HoldReason::Diverged, self.audience().of_hold().diverged(&view, &older, &divergence.fields))
             }
-            CallState::AwaitingApproval { .. } => (HoldReason::Approval, self.audience().approval(&view)),
-            CallState::Running { .. } => (HoldReason::Running, self.audience().running(&view)),
-            _ => (HoldReason::InDoubt, self.audience().in_doubt(&view)),
+            CallState::AwaitingApproval { .. } => (HoldReason::Approval, self.audience().of_hold().approval(&view)),
+            CallState::Running { .. } => (HoldReason::Running, self.audience().of_hold().running(&view)),
+            _ => (HoldReason::InDoubt, self.audience().of_hold().in_doubt(&view)),
         };
         Ok(Begun::Hold(Hold::new(call, reason, message)))
     }

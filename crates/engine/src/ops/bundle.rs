@@ -11,7 +11,7 @@ use sha2::{Digest as _, Sha256};
 use super::evidence::EvidenceLookup;
 use super::{Target, Transaction, check_name};
 use crate::store::format::{CallRecord, CheckpointRecord, JobRecord, RunRecord};
-use crate::store::{CallFilter, Origin, Store};
+use crate::store::{CallFilter, Origin, ReplyRecord, Store};
 use ledger_core::limits::{MESSAGE_BYTES, PAGE_ROWS};
 use ledger_core::model::*;
 use ledger_core::protocol::{ChainHead, Context, LedgerVerify, Paged};
@@ -37,6 +37,7 @@ pub enum Record {
     Checkpoint(Box<CheckpointRecord>),
     Output(OutputFile),
     Origin(Origin),
+    Reply(ReplyRecord),
     Tool {
         name: String,
         narrowing: i64,
@@ -105,6 +106,11 @@ pub fn export(mut store: Store, name: &str, to: &mut dyn Write) -> Result<ChainH
     store.outputs(id, usize::MAX)?.into_iter().try_for_each(|file| out.put(Record::Output(file)))?;
     store.narrowings(id)?.into_iter().try_for_each(|(name, narrowing)| out.put(Record::Tool { name, narrowing }))?;
     store.each_origin(id, |origin| out.put(Record::Origin(origin)))?;
+    let mut after = EventNo::NONE;
+    while let replies @ [.., last] = &store.replies_after(id, after, PAGE_ROWS)?[..] {
+        after = last.event;
+        replies.iter().try_for_each(|reply| out.put(Record::Reply(reply.clone())))?;
+    }
     let sha256 = out.hasher.clone().into();
     out.put(Record::End { sha256 })?;
     Ok(ChainHead { job: job.name, events: job.state.events, head: job.state.head })
@@ -245,6 +251,7 @@ fn add(store: &mut Store, job: &Job, record: Record) -> Result<()> {
         // A file outside the workspace stays behind on the machine that it was written on.
         Record::Output(file) if Path::new(&file.path).is_absolute() => Ok(()),
         Record::Output(file) => Err(unsound(format!("the output file {} lies outside the workspace", file.path))),
+        Record::Reply(reply) => store.save_reply(job.id, &reply),
         Record::Origin(origin) => store.save_origin(job.id, &origin),
         Record::Tool { name, narrowing } => store.save_narrowing(job.id, &name, narrowing),
         Record::Blob { sha256, bytes: Some(bytes), .. } if Digest::of(&bytes.0) != sha256 => {

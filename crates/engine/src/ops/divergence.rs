@@ -67,7 +67,7 @@ impl OpenJob<'_> {
             }
             if family.is_blocked_by(&call, run) {
                 let view = self.call_view(&call, Showing::BRIEF)?;
-                return Ok(Some(Hold::new(&call, HoldReason::InDoubt, self.audience().tool_held(&view))));
+                return Ok(Some(Hold::new(&call, HoldReason::InDoubt, self.audience().of_hold().tool_held(&view))));
             }
         }
         Ok(None)

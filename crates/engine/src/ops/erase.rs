@@ -24,6 +24,10 @@ pub(super) fn call_redact(op: &CallRedact, tx: &mut Transaction) -> Result<Redac
         for hold in open.store.holds_of_removed_calls(job)? {
             open.erase(hold)?;
         }
+        // The model asked for the call in one of its replies, and may quote it in any later one.
+        for reply in open.store.stored_reply_events(job)? {
+            open.erase(reply)?;
+        }
         let mut shared_with = BTreeSet::new();
         for &event in &events {
             for kept in open.erase(event)? {

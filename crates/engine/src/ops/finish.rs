@@ -139,7 +139,7 @@ fn record(
     if call.exec {
         open.claim(event, &command_chunks(op.result.as_ref()))?;
     }
-    let cost = (op.cost_usd.unwrap_or(0.0) * 1e6).round() as i64;
+    let cost = micros(op.cost_usd);
     call.cost_micros = call.cost_micros.saturating_add(cost);
     if in_lineage {
         open.job.state.lineage.cost_micros = open.lineage().cost_micros.saturating_add(cost);

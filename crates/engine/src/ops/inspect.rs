@@ -60,6 +60,7 @@ pub(super) fn job_get(op: &JobGet, tx: &mut Transaction) -> Result<JobInfo> {
             .map(|(_, decision)| decision)
             .collect(),
         cost_usd: dollars(open.lineage().cost_micros),
+        model: open.lineage().model,
         elapsed_s: open.elapsed_s(),
         head: open.job.state.head,
     })
@@ -85,7 +86,7 @@ impl OpenJob<'_> {
 
     /// The latest `limit` decisions after that event, oldest first, each with its call's position.
     pub(super) fn decisions(&mut self, after: EventNo, limit: usize, reveal: bool) -> Result<Vec<(CallNo, Decision)>> {
-        let showing = Showing { reveal, max_chars: None };
+        let showing = Showing { reveal, max_chars: None, abridged: false };
         let events = self.store.decisions_after(self.job.id, after, limit)?;
         events
             .iter()
@@ -118,7 +119,8 @@ pub(super) fn call_get(op: &CallGet, tx: &mut Transaction) -> Result<CallHistory
         events.push(event);
         Ok(true)
     })?;
-    let showing = Showing { reveal: op.reveal, max_chars: op.max_value_chars.map(|chars| chars as usize) };
+    let showing =
+        Showing { reveal: op.reveal, max_chars: op.max_value_chars.map(|chars| chars as usize), abridged: false };
     let in_history = Showing { max_chars: showing.max_chars.or(Some(HISTORY_CHARS)), ..showing };
     let mut actions = resolve::allowed_actions(&call, open.live_run()).to_vec();
     let live_process = open.live_process(&call);

@@ -11,7 +11,9 @@ mod evidence;
 mod find;
 mod finish;
 mod inspect;
+mod ledger_tools;
 mod matching;
+mod model;
 mod open_job;
 mod outputs;
 mod paging;
@@ -38,7 +40,7 @@ use paging::{bad_cursor, page_size, parse_cursor};
 
 use crate::store::Store;
 use ledger_core::limits::{ARGUMENT_DEPTH, NAME_BYTES, TEXT_BYTES, VALUE_BYTES};
-use ledger_core::protocol::{Envelope, Reply, Request};
+use ledger_core::protocol::{Envelope, Reply, Request, ToolDefinitions};
 use ledger_core::{Code, Error, Json, Result};
 
 /// Runs the operation. On an error the caller must roll back.
@@ -69,6 +71,12 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::CallQuery(op) => Reply::CallQuery(query::call_query(op, tx)?.into()),
         Request::CallGet(op) => Reply::CallGet(inspect::call_get(op, tx)?.into()),
         Request::CallRedact(op) => Reply::CallRedact(erase::call_redact(op, tx)?.into()),
+        Request::ModelBegin(op) => Reply::ModelBegin(model::model_begin(op, tx)?.into()),
+        Request::ModelFinish(op) => Reply::ModelFinish(model::model_finish(op, tx)?.into()),
+        Request::ToolsList(_) => {
+            Reply::ToolsList(ToolDefinitions { tools: ledger_core::render::ledger_tools::definitions() }.into())
+        }
+        Request::ToolsCall(op) => Reply::ToolsCall(ledger_tools::tools_call(op, tx)?.into()),
         Request::JobList(op) => Reply::JobList(inspect::job_list(op, tx)?.into()),
         Request::JobGet(op) => Reply::JobGet(inspect::job_get(op, tx)?.into()),
         Request::JobEvents(op) => Reply::JobEvents(inspect::job_events(op, tx)?.into()),

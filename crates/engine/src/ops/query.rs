@@ -152,6 +152,7 @@ impl Search<'_> {
                     let showing = Showing {
                         reveal: self.query.reveal,
                         max_chars: self.query.max_value_chars.map(|chars| chars as usize),
+                        abridged: false,
                     };
                     let view = open.call_view(call, showing)?;
                     self.bytes += view.values().map(|value| value.text().len()).sum::<usize>();

@@ -12,6 +12,9 @@ use ledger_core::{Error, Result};
 
 /// The least room that an entry takes, which bounds how many are worth loading.
 const CHARS_PER_ENTRY: usize = 60;
+/// The same for a write, which may be no more than a name in a list.
+const CHARS_PER_WRITE: usize = 8;
+const RECENT_READS: usize = 5;
 const RECENT_FAILURES: usize = 10;
 const RECENT_FILES: usize = 20;
 const RECENT_DECISIONS: usize = 1000;
@@ -23,14 +26,18 @@ pub(super) fn job_packet(op: &JobPacket, tx: &mut Transaction) -> Result<Rendere
     }
     let mut open = tx.view_of(Target::Job(&op.job))?;
     let entries = (max_chars / CHARS_PER_ENTRY).min(20_000);
-    let (exact, brief) =
-        (Showing { reveal: op.reveal, max_chars: Some(max_chars) }, Showing { reveal: op.reveal, ..Showing::BRIEF });
+    let (exact, brief) = (
+        Showing { reveal: op.reveal, max_chars: Some(max_chars), abridged: false },
+        Showing { reveal: op.reveal, ..Showing::BRIEF },
+    );
     let counts = open.counts()?;
     let mut unfinished = open.unfinished_calls()?;
     unfinished.sort_by_cached_key(|call| packet::urgency(open.call_status(call)));
     let newest = CallFilter { order: Order::NewestFirst, ..CallFilter::default() };
-    let writes = CallFilter { status: Some(CallStatus::Succeeded), writes: true, ..newest.clone() };
-    let writes = open.calls(writes, entries.min(open.lineage().writes_done as usize))?;
+    let writes = open.writes_to_show((max_chars / CHARS_PER_WRITE).min(20_000), brief)?;
+    let reads = CallFilter { status: Some(CallStatus::Succeeded), effect: Some(Effect::Read), ..newest.clone() };
+    let reads =
+        if open.job.state.effects.contains(&Effect::Read) { open.calls(reads, RECENT_READS)? } else { Vec::new() };
     let mut failures = open.calls(CallFilter { status: Some(CallStatus::Failed), ..newest }, RECENT_FAILURES)?;
     // One that may have acted matters however old it is.
     failures.retain(|call| !call.state.is_unproven());
@@ -52,7 +59,8 @@ pub(super) fn job_packet(op: &JobPacket, tx: &mut Transaction) -> Result<Rendere
             .map(|(_, decision)| decision)
             .collect(),
         writes_done: open.lineage().writes_done,
-        writes: open.views(writes.iter().rev(), brief)?,
+        writes,
+        reads: open.views(reads.iter().rev(), brief)?,
         failures: open.views(failures.iter(), brief)?,
         files_recorded: open.store.output_count(open.job.id)?,
         files: files
@@ -67,6 +75,32 @@ pub(super) fn job_packet(op: &JobPacket, tx: &mut Transaction) -> Result<Rendere
 }
 
 impl OpenJob<'_> {
+    /// Up to `limit` of the latest writes, oldest first. File edits and commands do not crowd out the rest.
+    fn writes_to_show(&mut self, limit: usize, showing: Showing) -> Result<Vec<CallView>> {
+        const LOOK_BACK: usize = 10;
+        let filter = CallFilter {
+            status: Some(CallStatus::Succeeded),
+            writes: true,
+            order: Order::NewestFirst,
+            ..CallFilter::default()
+        };
+        let mut calls = self.calls(filter, (limit * LOOK_BACK).min(self.lineage().writes_done as usize))?;
+        if calls.len() > limit {
+            // A tool's calls have one shape, so its newest speaks for them all.
+            let mut ranks = std::collections::HashMap::new();
+            for call in &calls {
+                if !ranks.contains_key(&(call.tool.clone(), call.effect)) {
+                    let args = self.value(call.args_event)?.unwrap_or_default();
+                    ranks.insert((call.tool.clone(), call.effect), packet::rank(call.effect, call.exec, &args));
+                }
+            }
+            calls.sort_by_cached_key(|call| ranks[&(call.tool.clone(), call.effect)]);
+            calls.truncate(limit);
+        }
+        calls.sort_by_key(|call| call.seq);
+        self.views(calls.iter(), showing)
+    }
+
     /// The latest `limit`, newest first.
     fn unproven_failures(&mut self, limit: usize) -> Result<Vec<Call>> {
         if !self.lineage().has_unproven {
@@ -103,6 +137,7 @@ pub(super) fn job_summary(op: &JobSummary, tx: &mut Transaction) -> Result<Summa
         status: open.run_status(&open.run),
         goal: open.goal(false)?,
         counts: open.counts()?,
+        model: open.lineage().model,
         elapsed_s: open.elapsed_s(),
         cost_usd: dollars(open.lineage().cost_micros),
         head: open.job.state.head,

@@ -107,6 +107,9 @@ fn start(op: &RunStart, open: &mut OpenJob) -> Result<Started> {
         notices.push(format!("{cause}; the job has made no writes, so every call executes again"));
     }
     let restore = open.settle_outputs(course.survey, course.admission.redo.is_some())?;
+    if resumed.is_some_and(|last| last.run.status == RunStatus::Failed) {
+        open.forget_fruitless_replies()?;
+    }
     if beginning != Beginning::NewLineage {
         review_failures(op, open, resumed.map(|last| last.run))?;
         decisions = open.reconcile_at_start(op.retry_failed)?;

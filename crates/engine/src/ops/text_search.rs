@@ -14,7 +14,7 @@ pub(super) fn holds(open: &mut OpenJob, call: &Call, needle: &str) -> Result<boo
     if reveal && is_ruled_out(open, call, needle, holds)? {
         return Ok(false);
     }
-    let view = open.call_view(call, Showing { reveal, max_chars: None })?;
+    let view = open.call_view(call, Showing { reveal, max_chars: None, abridged: false })?;
     let labels = [Some(&view.tool), view.key.as_ref(), view.call_id.as_ref(), view.external_id.as_ref()];
     let in_value = |value: &Json| {
         holds(value.text())

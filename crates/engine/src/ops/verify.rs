@@ -150,6 +150,7 @@ impl<'a> Audit<'a> {
         let Some(payload) = event.payload.clone() else { return Ok(()) };
         let erased_on_record = event.seq <= self.pruned_through
             || event.kind == EventType::RunCheckpoint && event.seq <= self.checkpoints_pruned_through
+            || event.kind == EventType::ModelReply && self.redacted.values().any(|&redaction| event.seq < redaction)
             || event.call.and_then(|call| self.redacted.get(&call)).is_some_and(|&redaction| event.seq < redaction);
         let what = match payloads::load(&mut self.open.store, payload)? {
             Err(Loss::Erased) if !erased_on_record && self.went_with_a_redaction(event)? => return Ok(()),

@@ -2,11 +2,15 @@
 
 use super::OpenJob;
 use super::payloads::{self, Loss};
-use ledger_core::json::tokens::members;
+use ledger_core::json::tokens::{as_text, member, members};
 use ledger_core::model::*;
-use ledger_core::render::mask;
+use ledger_core::render::abridge::abridge;
 use ledger_core::render::text::cut;
+use ledger_core::render::{describe, mask};
 use ledger_core::{Json, Result};
+
+/// Of a larger value, a brief view shows only the start.
+const ABRIDGED_BYTES: u64 = 256 * 1024;
 
 /// How values are shown.
 #[derive(Debug, Clone, Copy)]
@@ -14,17 +18,28 @@ pub struct Showing {
     pub reveal: bool,
     /// A longer value is replaced by a text with its start.
     pub max_chars: Option<usize>,
+    /// A longer object or array keeps its shape and its ids instead.
+    pub abridged: bool,
 }
 
 impl Showing {
-    pub const EXACT: Self = Self { reveal: true, max_chars: None };
-    pub const BRIEF: Self = Self { reveal: false, max_chars: Some(600) };
+    pub const EXACT: Self = Self { reveal: true, ..Self::MASKED };
+    pub const MASKED: Self = Self { reveal: false, max_chars: None, abridged: false };
+    pub const BRIEF: Self = Self { reveal: false, max_chars: Some(600), abridged: true };
 
     /// `text` is all of a value, or its start if `bytes` is larger.
     fn value(self, text: &str, bytes: u64) -> (Json, bool) {
         let whole = bytes <= text.len() as u64;
         let shown = if self.reveal { text.into() } else { mask::json(text) };
         let start = cut(&shown, self.max_chars.unwrap_or(usize::MAX));
+        if self.abridged
+            && whole
+            && start.len() < shown.len()
+            && shown.starts_with(['{', '['])
+            && let Ok(value) = Json::parse(abridge(&shown, start.chars().count()))
+        {
+            return (value, true);
+        }
         match (whole && start.len() == shown.len()).then(|| Json::parse(start)) {
             Some(Ok(value)) => (value, false),
             _ => (Json::string(&format!("{start}… [cut: {bytes} bytes in all]")), true),
@@ -100,8 +115,11 @@ impl OpenJob<'_> {
     fn text_of(&mut self, payload: Option<Payload>, showing: Showing) -> Result<Text> {
         let Some(payload) = payload else { return Ok(Err("[missing]")) };
         let bytes = payload.bytes;
-        let preview_will_do =
-            payload.is_cut() || !payload.is_inline() && showing.max_chars.is_some_and(|chars| bytes > 4 * chars as u64);
+        let worth_loading = showing.abridged && bytes <= ABRIDGED_BYTES;
+        let preview_will_do = payload.is_cut()
+            || !payload.is_inline()
+                && !worth_loading
+                && showing.max_chars.is_some_and(|chars| bytes > 4 * chars as u64);
         Ok(match payload.text {
             Some(start) if preview_will_do => Ok((start, bytes)),
             _ => match payloads::load(&mut self.store, payload)? {
@@ -149,6 +167,12 @@ impl OpenJob<'_> {
             diverged_from: self.key_of(call.state.diverged().map(|divergence| divergence.from))?,
             ..CallView::default()
         };
+        if call.status() == CallStatus::AwaitingApproval {
+            let hold = self.event(call.begin_event)?.detail;
+            let resembles = view.diverged_from.zip(call.state.diverged().map(|divergence| &divergence.fields[..]));
+            view.approval_reason =
+                describe::approval_reason(member(&hold, "rule").and_then(as_text).as_deref(), resembles);
+        }
         if !showing.reveal {
             [&mut view.key, &mut view.external_id].into_iter().for_each(mask::in_place);
         }

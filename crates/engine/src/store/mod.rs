@@ -10,6 +10,8 @@ mod jobs;
 mod migrate;
 mod ofd_locks;
 mod origins;
+
+mod replies;
 mod runs;
 mod scratch;
 pub mod sqlite;
@@ -20,6 +22,8 @@ mod value;
 pub use calls::{CallFilter, Order};
 pub use origins::Origin;
 pub use statement::{Lookup, Shape, Statement};
+
+pub use replies::ReplyRecord;
 pub(crate) use value::params;
 pub use value::{Column, Row, Value};
 #[cfg(feature = "postgres")]

@@ -35,7 +35,8 @@ pub(super) fn transcript_repair(op: &TranscriptRepair, tx: &mut Transaction) -> 
     for (_, pairing) in conversation.calls.iter().zip(pairings).filter(|(call, _)| call.is_open()) {
         answers.push(match pairing {
             Pairing::Is(index) => {
-                let view = open.call_view(&calls[index], Showing { reveal: op.reveal, max_chars: None })?;
+                let view =
+                    open.call_view(&calls[index], Showing { reveal: op.reveal, max_chars: None, abridged: false })?;
                 answer(&view, open.audience())
             }
             Pairing::Resembles(index) => never_started(&format!(

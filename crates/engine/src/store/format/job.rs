@@ -64,6 +64,8 @@ struct LineageRecord {
     #[serde(skip_serializing_if = "is_default")]
     cost_micros: i64,
     #[serde(skip_serializing_if = "is_default")]
+    model: ModelTotals,
+    #[serde(skip_serializing_if = "is_default")]
     elapsed_ms: i64,
 }
 
@@ -71,7 +73,7 @@ same_fields!(JobStateRecord, JobState: runs, calls, events, head, workspace, eff
 same_fields!(
     LineageRecord, Lineage: id, first_run, calls_before, events_before, config_hash, counts, writes_done, has_writes,
     has_outputs, has_unproven, has_children, void_through, succeeded_turns, closed_through, loose_calls, denied_calls,
-    opaque_calls, cost_micros, elapsed_ms
+    opaque_calls, cost_micros, model, elapsed_ms
 );
 
 impl JobRecord {

@@ -2,6 +2,8 @@
 //!
 //! All text from tools stands in code spans on one line, so none of it can pose as the packet's own.
 
+mod writes;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,9 +11,12 @@ use super::describe;
 use super::messages::Audience;
 use super::text::{code, counted, cut};
 use crate::model::*;
+use writes::Writes;
+pub use writes::{Rank, rank};
 
 pub const DEFAULT_MAX_CHARS: usize = 8000;
 pub const MIN_CHARS: usize = 400;
+const READ_CHARS: usize = 300;
 const CUT_ARGUMENT_CHARS: usize = 500;
 
 /// The packet's JSON form. Its lists hold the newest entries; the counts say how many there are.
@@ -32,6 +37,9 @@ pub struct Packet {
     /// Receipts of writes that must not be repeated, oldest first.
     pub writes: Vec<CallView>,
     pub failures: Vec<CallView>,
+    /// The latest reads that succeeded, oldest first.
+    #[serde(default)]
+    pub reads: Vec<CallView>,
     pub files_recorded: u32,
     pub files: Vec<FileDigest>,
     /// The latest checkpoint that holds state.
@@ -53,27 +61,28 @@ fn chars(text: &str) -> usize {
 }
 
 /// A heading with as many entries as fit, and a line that says what was left out.
-struct Section<'a> {
+struct Section {
     heading: String,
     /// In the order in which they are to be kept.
     entries: Vec<String>,
     total: usize,
     /// They are kept newest first, and read oldest first.
     reversed: bool,
-    /// The command that shows them all.
-    shown_by: &'a str,
+    /// How the reader can see them all, if it can.
+    shown_by: Option<String>,
 }
 
-impl Section<'_> {
+fn left_out(count: usize, which: &str, shown_by: Option<&String>) -> String {
+    if count == 0 {
+        return String::new();
+    }
+    let how = shown_by.map(|how| format!(" To see all: {}", code(how, 2000))).unwrap_or_default();
+    format!("\nLeft out for space: {count} {which}.{how}\n")
+}
+
+impl Section {
     fn render(&self, room: usize) -> (String, usize) {
-        let note = |left: usize| match left {
-            0 => String::new(),
-            _ => format!(
-                "\nLeft out for space: {left} {}. To see all: {}\n",
-                if self.reversed { "older" } else { "more" },
-                code(self.shown_by, 2000)
-            ),
-        };
+        let note = |count| left_out(count, if self.reversed { "older" } else { "more" }, self.shown_by.as_ref());
         if self.total == 0 {
             return (String::new(), 0);
         }
@@ -106,27 +115,29 @@ pub fn render(packet: &Packet, audience: &Audience, max_chars: usize) -> String 
 }
 
 impl Writer<'_> {
-    fn query(&self, filters: &str) -> String {
-        format!("{}{filters}", self.audience.about("query --job", &self.packet.job))
+    fn list(&self, status: Option<CallStatus>) -> Option<String> {
+        self.audience.list_calls(&self.packet.job, status)
     }
 
-    /// Room goes first to what must be done, and last to old receipts.
+    /// Room goes first to what must be done, then to naming the writes, and last to detail.
     fn full(&self) -> String {
-        let packet = self.packet;
-        let (all, failed, done) = (self.query(""), self.query(" --status failed"), self.query(" --status succeeded"));
-        let status = self.audience.about("status", &packet.job);
-        let (head, ids) = (self.head(), self.ids());
-        let later = [self.settled(&status), self.writes(&done), self.failures(&failed), self.files(&status)];
+        let (head, ids, writes) = (self.head(), self.ids(), Writes::new(&self.packet.writes));
+        let later = [self.failures(), self.settled(), self.reads(), self.files()];
         let least: Vec<usize> = later.iter().map(|section| chars(&section.render(0).0)).collect();
-        let mut room = self.max_chars.saturating_sub(chars(&head) + chars(&ids) + least.iter().sum::<usize>());
-        let first = self.first_things(&all, room);
+        let least_for_writes = chars(&self.writes(&writes, 0));
+        let fixed = chars(&head) + chars(&ids) + least_for_writes + least.iter().sum::<usize>();
+        let mut room = self.max_chars.saturating_sub(fixed);
+        let first = self.first_things(room);
         room = room.saturating_sub(chars(&first));
+        let reserved = writes.least_chars().min(room * 5 / 6);
+        room -= reserved;
         let mut texts = [const { String::new() }; 4];
-        for (index, share) in [(0, 4), (2, 4), (3, 6), (1, 1)] {
+        for (index, share) in [3, 4, 3, 4].into_iter().enumerate() {
             texts[index] = later[index].render(least[index] + room / share).0;
             room = (room + least[index]).saturating_sub(chars(&texts[index]));
         }
-        [head, first, texts.concat(), ids].concat()
+        let [failures, settled, reads, files] = texts;
+        [head, first, settled, self.writes(&writes, reserved + room), failures, reads, files, ids].concat()
     }
 
     fn head(&self) -> String {
@@ -157,7 +168,7 @@ impl Writer<'_> {
     }
 
     /// Shortens the arguments only as far as it must to show every call.
-    fn first_things(&self, shown_by: &str, room: usize) -> String {
+    fn first_things(&self, room: usize) -> String {
         let total = self.packet.counts.unfinished() as usize;
         if total == 0 {
             return "\n## Do this first\n\nNothing is in doubt or owed. Carry on from the record below.\n".to_owned();
@@ -175,7 +186,7 @@ impl Writer<'_> {
                 entries: steps.collect(),
                 total,
                 reversed: false,
-                shown_by,
+                shown_by: self.list(None),
             };
             let kept;
             (text, kept) = section.render(room);
@@ -188,12 +199,22 @@ impl Writer<'_> {
 
     fn step(&self, number: usize, call: &CallView, argument_chars: usize) -> String {
         let (tool, key) = (code(&call.tool, 80), call.idempotency_key.short());
+        let choices = self.audience.choices(call);
         let (title, advice) = match call.status {
+            CallStatus::InDoubt if choices.is_empty() => (
+                format!("Ask a person whether {tool} took effect"),
+                "It was cut off or gave no clear answer, so it may or may not have happened. Do not call it again, not even in other words. \
+     Only a person can settle it: tell them what you know, and name the call.",
+            ),
             CallStatus::InDoubt => (
                 format!("Find out whether {tool} took effect"),
                 "It was cut off or gave no clear answer, so it may or may not have happened. Do not call it again yet, not even in other words. \
-                 Look at what it acts on, then record what you found. After `rerun`, make the same call again. \
-                 If you cannot tell, ask a person.",
+     Look at what it acts on, then record what you found. After `rerun`, make the same call again. \
+     If you cannot tell, ask a person.",
+            ),
+            CallStatus::AwaitingApproval if choices.is_empty() => (
+                format!("Ask a person to decide on {tool}"),
+                "It has not run, and only a person can approve it. Tell them, and name the call.",
             ),
             CallStatus::Pending => (
                 format!("Call {tool} again"),
@@ -207,10 +228,10 @@ impl Writer<'_> {
         };
         let arguments = describe::arguments(call);
         let is_cut = chars(&arguments) > argument_chars || call.cut && call.args.text().starts_with('"');
-        let rest = if is_cut {
-            format!(" (cut; all of it: {})", code(&format!("{} query {key}", self.audience.command), 2000))
-        } else {
-            String::new()
+        let rest = match self.audience.show_call(&key) {
+            _ if !is_cut => String::new(),
+            Some(how) => format!(" (cut; all of it: {})", code(&how, 2000)),
+            None => " (cut)".to_owned(),
         };
         // Where they cannot be exact anyway, their start is enough to know them by.
         let argument_chars = if is_cut { argument_chars.min(CUT_ARGUMENT_CHARS) } else { argument_chars };
@@ -226,26 +247,27 @@ impl Writer<'_> {
         if let Some(outcome) = describe::outcome(call, 200) {
             text += &format!("- It last reported: {}\n", code(&outcome, 200));
         }
-        let known = match (call.status, call.exec, &self.audience.resolve_tool) {
-            (CallStatus::InDoubt, true, None) => {
-                "- With `adopt`, put in `--stdout` what it printed, if later steps read that.\n"
-            }
-            (CallStatus::InDoubt, false, None) => "- With `adopt`, add `--result JSON` if you know what it returned.\n",
-            _ => "",
-        };
-        self.audience
-            .choices(call)
-            .iter()
-            .fold(text, |text, (case, words)| format!("{text}- {case}: {}\n", code(words, 2000)))
-            + known
+        if let Some(why) = &call.approval_reason {
+            text += &format!("- It needs approval because {why}.\n");
+        }
+        text.extend(choices.iter().map(|(case, words)| format!("- {case}: {}\n", code(words, 2000))));
+        if call.status == CallStatus::InDoubt && !choices.is_empty() {
+            text.extend(self.audience.if_partly_done(call).map(|words| format!("- It partly happened: {words}\n")));
+            text += match (call.exec, self.audience.has_shell()) {
+                (true, true) => "- With `adopt`, put in `--stdout` what it printed, if later steps read that.\n",
+                (false, true) => "- With `adopt`, add `--result JSON` if you know what it returned.\n",
+                (_, false) => "- With `adopt`, put in `result` what it returned, if you know that.\n",
+            };
+        }
+        text
     }
 
     /// The last decision about each call that is no longer open.
-    fn settled<'a>(&self, shown_by: &'a str) -> Section<'a> {
+    fn settled(&self) -> Section {
         let mut listed: std::collections::HashSet<Key> =
             self.packet.unfinished.iter().map(|call| call.idempotency_key).collect();
         let latest = self.packet.decisions.iter().rev().filter(|decision| listed.insert(decision.idempotency_key));
-        let entry = |decision: &Decision| {
+        let line = |decision: &Decision| {
             format!(
                 "- {} (call {}): {}, {}\n",
                 code(&decision.tool, 80),
@@ -259,46 +281,64 @@ impl Writer<'_> {
                 !matches!(decision.action, Action::Hold | Action::Wait | Action::Proceed)
                     && decision.rule != DecisionRule::Reworded
             })
-            .map(entry)
+            .map(line)
             .collect();
         Section {
             heading: "\n## Already decided\n\n".to_owned(),
             total: entries.len(),
             entries,
             reversed: true,
-            shown_by,
+            shown_by: self.status_command(),
         }
     }
 
-    fn writes<'a>(&self, shown_by: &'a str) -> Section<'a> {
+    /// `room` is for the entries alone.
+    fn writes(&self, writes: &Writes, room: usize) -> String {
         let total = self.packet.writes_done;
-        let heading = format!(
-            "\n## Already done: do not repeat\n\n{} succeeded. These are replays of their receipts, not new results.\n\n",
-            counted(total, "write")
-        );
-        Section {
-            heading,
-            entries: self.packet.writes.iter().rev().map(receipt).collect(),
-            total: total as usize,
-            reversed: true,
-            shown_by,
+        if total == 0 {
+            return String::new();
         }
+        let whole =
+            self.audience.show_call("KEY").map(|how| format!(" For all of one that is cut (…): {}", code(&how, 2000)));
+        let (entries, named) = writes.render(room);
+        format!(
+            "\n## Already done: do not repeat\n\n{} succeeded. These are replays of their receipts, not new results.{}\n\n{entries}{}",
+            counted(total, "write"),
+            whole.unwrap_or_default(),
+            left_out((total as usize).saturating_sub(named), "more", self.list(Some(CallStatus::Succeeded)).as_ref())
+        )
     }
 
-    fn failures<'a>(&self, shown_by: &'a str) -> Section<'a> {
+    fn failures(&self) -> Section {
         let heading =
-            "\n## Failed\n\nThese reported failure when they ran. Try one again only if the goal still needs it.\n\n"
-                .to_owned();
+            "\n## Failed\n\nThese reported failure when they ran. Try one again only if the goal still needs it.\n\n";
+        let mut newest: Vec<&CallView> = self.packet.failures.iter().rev().collect();
+        newest.sort_by_key(|call| !call.unproven);
         Section {
-            heading,
-            entries: self.packet.failures.iter().rev().map(receipt).collect(),
+            heading: heading.to_owned(),
+            entries: newest.into_iter().map(receipt).collect(),
             total: self.packet.counts.failed as usize,
             reversed: true,
-            shown_by,
+            shown_by: self.list(Some(CallStatus::Failed)),
         }
     }
 
-    fn files<'a>(&self, shown_by: &'a str) -> Section<'a> {
+    fn reads(&self) -> Section {
+        let entries: Vec<String> = self.packet.reads.iter().rev().map(|call| entry(call, READ_CHARS)).collect();
+        Section {
+            heading: "\n## Latest reads\n\nThey may be out of date.\n\n".to_owned(),
+            total: entries.len(),
+            entries,
+            reversed: true,
+            shown_by: None,
+        }
+    }
+
+    fn status_command(&self) -> Option<String> {
+        self.audience.has_shell().then(|| self.audience.about("status", &self.packet.job))
+    }
+
+    fn files(&self) -> Section {
         let entries = self
             .packet
             .files
@@ -310,7 +350,7 @@ impl Writer<'_> {
             entries,
             total: self.packet.files_recorded as usize,
             reversed: true,
-            shown_by,
+            shown_by: self.status_command(),
         }
     }
 
@@ -329,11 +369,10 @@ impl Writer<'_> {
     /// For a limit too small for the headings: the one next step, and where the rest is.
     fn terse(&self) -> String {
         let packet = self.packet;
-        let rest = code(&self.audience.about("packet", &packet.job), self.max_chars / 3);
-        let mut text = format!(
-            "# Resume packet\n\nCut for space. Before any other call, read all of it: {rest}\n\nCalls: {}.\n",
-            packet.counts
-        );
+        let how = self.audience.show_packet(&packet.job);
+        let rest = how.map(|how| format!(" Before any other call, read all of it: {}", code(&how, self.max_chars / 3)));
+        let mut text =
+            format!("# Resume packet\n\nCut for space.{}\n\nCalls: {}.\n", rest.unwrap_or_default(), packet.counts);
         let goal = packet.goal.as_ref().map(|goal| format!("\nGoal: {}\n", code(goal, self.max_chars / 6)));
         let steps = packet.unfinished.iter().enumerate().map(|(index, call)| self.step(index + 1, call, 200));
         for part in goal.into_iter().chain(steps) {
@@ -347,7 +386,13 @@ impl Writer<'_> {
 
 /// One finished call as an entry of a Markdown list.
 pub fn receipt(call: &CallView) -> String {
-    let outcome = describe::outcome(call, 120).map(|outcome| format!(" → {}", code(&outcome, 120))).unwrap_or_default();
+    entry(call, 120)
+}
+
+fn entry(call: &CallView, outcome_chars: usize) -> String {
+    let outcome = describe::outcome(call, outcome_chars)
+        .map(|outcome| format!(" → {}", code(&outcome, outcome_chars)))
+        .unwrap_or_default();
     let when = call.finished_at.unwrap_or(call.started_at).brief();
     let doubt = if call.unproven { ". It may have taken effect: check before you repeat it" } else { "" };
     format!(
