@@ -16,7 +16,7 @@ cargo build --locked --quiet
 # The recorded events again, with the ledger behind a service and an agent's token.
 (
     start_service agent
-    TEST_LEDGER_DB=$url TEST_LEDGER_TOKEN=$token cargo test --locked --test hooks -- crashes:: outcomes::
+    TEST_LEDGER_DB=$url TEST_LEDGER_TOKEN=$token cargo test --locked --test hooks -- background:: crashes:: judging:: outcomes::
 )
 
 isolated=(unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh)
