@@ -10,3 +10,4 @@ mod signin;
 #[path = "../support/mod.rs"]
 mod support;
 mod tokens;
+mod versions;

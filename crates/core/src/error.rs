@@ -20,7 +20,7 @@ word_enum! {
         RequestConflict, NotFound, Ambiguous, AlreadyExists, InvalidJson, InvalidRequest, InvalidParams,
         UnknownMethod, TooLarge, InvalidPolicy, InvalidPlan, InvalidBundle, Unauthorized, Forbidden,
         NeedsEvidence, Busy, Unavailable, DiskFull, ReadOnly, Damaged, ForeignFile, NewerFormat, Io,
-        Vanished,
+        Vanished, ProtocolMismatch,
     }
 }
 
@@ -97,8 +97,11 @@ impl Error {
 
     /// The ledger's file is gone, or is another one, while a job or a conversation needs it.
     pub fn vanished(path: &std::path::Path) -> Self {
-        Self::new(Code::Vanished, format!("the ledger {} was deleted, moved or replaced while in use", path.display()))
-            .hint("put it back or restore a backup, then restart this program; without it, a new run repeats what was done")
+        Self::new(
+            Code::Vanished,
+            format!("the ledger {} was deleted, moved or replaced while in use", path.display()),
+        )
+        .hint("put it back or restore a backup, then restart this program; without it, a new run repeats what was done")
     }
 
     /// An I/O failure while `doing` something, such as "reading ledger.toml".

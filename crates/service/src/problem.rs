@@ -62,7 +62,7 @@ fn status_of(code: Code) -> StatusCode {
         KeyConflict | WrongStatus | ResultTooLarge | RequestConflict | Ambiguous | AlreadyExists => {
             StatusCode::CONFLICT
         }
-        InvalidJson | InvalidRequest | InvalidParams | InvalidPlan | InvalidBundle | NewerFormat => {
+        InvalidJson | InvalidRequest | InvalidParams | InvalidPlan | InvalidBundle | NewerFormat | ProtocolMismatch => {
             StatusCode::BAD_REQUEST
         }
         NotFound | UnknownMethod => StatusCode::NOT_FOUND,

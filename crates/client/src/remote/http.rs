@@ -10,6 +10,7 @@ use ureq::typestate::WithBody;
 use ureq::{Agent, Body, RequestBuilder};
 
 use ledger_core::limits::MESSAGE_BYTES;
+use ledger_core::protocol::{PROTOCOL, protocol_mismatch};
 use ledger_core::render::text::one_line;
 use ledger_core::{Code, Error, Result};
 
@@ -93,6 +94,15 @@ impl Http {
             format!("the answer of {} cannot be read: {}", self.base, one_line(&cause.to_string(), 300)),
         )
         .hint("check that this is the address of `ledger serve`, in the same release")
+    }
+
+    /// A service of protocol 1 has no check of versions, but refuses the member `protocol` or a later method.
+    pub fn name_old_protocol(&self, refusal: Error) -> Error {
+        let is_old = match refusal.code {
+            Code::InvalidParams => refusal.message.contains("unknown field `protocol`"),
+            code => code == Code::UnknownMethod,
+        };
+        if is_old { protocol_mismatch(&format!("the service at {}", self.base), 1, PROTOCOL) } else { refusal }
     }
 
     pub fn failed(&self, cause: ureq::Error) -> Error {

@@ -141,10 +141,11 @@ impl Backend for Remote {
                 bytes <= BATCH_BYTES
             })
             .collect();
-        match requests.len() {
+        let replies = match requests.len() {
             0 | 1 => batch.iter().take(1).map(|envelope| self.send_alone(envelope)).collect(),
             count => self.send_together(&batch[..count], requests).unwrap_or_else(|error| vec![Err(error); count]),
-        }
+        };
+        replies.into_iter().map(|reply| reply.map_err(|error| self.http.name_old_protocol(error))).collect()
     }
 
     fn export(&self, job: &str, to: &mut dyn Write) -> Result<ChainHead> {

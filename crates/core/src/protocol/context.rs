@@ -5,7 +5,8 @@ use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Method, Request};
+use super::version::check_protocol;
+use super::{Method, PROTOCOL, Request};
 use crate::json::tokens::members;
 use crate::model::{Evidence, Liveness, Process};
 use crate::policy::{Policy, Rule};
@@ -17,6 +18,9 @@ use crate::{Code, Error, Json, Result};
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Context {
+    /// The version of the protocol that the caller needs. A ledger that is older refuses the request.
+    #[serde(skip_serializing)]
+    pub protocol: Option<u32>,
     /// Makes the request safe to send twice: the second gets the first one's answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
@@ -93,14 +97,21 @@ impl Envelope {
 
     /// Reads a request from the wire. `params` is the text of a JSON value.
     pub fn parse(method: &str, params: &RawValue) -> Result<Self> {
+        let given = members(params.get()).map(|given| {
+            given.partition::<Vec<_>, _>(|(name, _)| {
+                matches!(&**name, "protocol" | "request_id" | "rules" | "evidence" | "reader" | "client")
+            })
+        });
+        // First, since a newer caller's method or members may be unknown here.
+        if let Some((_, needed)) = given.iter().flat_map(|(common, _)| common).find(|(name, _)| name == "protocol") {
+            check_protocol(needed)?;
+        }
         let method: Method = method.parse().map_err(|_| {
             let known: Vec<&str> = <Method as strum::VariantArray>::VARIANTS.iter().map(Into::into).collect();
             Error::new(Code::UnknownMethod, format!("there is no method `{}`", one_line(method, 80)))
                 .hint(format!("the methods are {}", known.join(", ")))
         })?;
-        let given = members(params.get()).ok_or_else(|| Error::invalid("the params must be a JSON object"))?;
-        let (common, own): (Vec<_>, Vec<_>) =
-            given.partition(|(name, _)| matches!(&**name, "request_id" | "rules" | "evidence" | "reader" | "client"));
+        let (common, own) = given.ok_or_else(|| Error::invalid("the params must be a JSON object"))?;
         let request = read_members(method, &own, |from| method.parse_params(from))?;
         let mut context: Context = read_members(method, &common, |from| Context::deserialize(from))?;
         context.follow_reader();
@@ -113,13 +124,14 @@ impl Envelope {
     /// The params as [`Envelope::parse`] reads them.
     pub fn params(&self) -> Json {
         #[derive(Serialize)]
-        struct Both<'a> {
+        struct Params<'a> {
+            protocol: u32,
             #[serde(flatten)]
             request: &'a Request,
             #[serde(flatten)]
             context: &'a Context,
         }
-        Json::plain(&Both { request: &self.request, context: &self.context })
+        Json::plain(&Params { protocol: PROTOCOL, request: &self.request, context: &self.context })
     }
 }
 

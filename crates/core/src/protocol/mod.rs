@@ -12,6 +12,7 @@ mod permission;
 mod run;
 mod table;
 mod transcript;
+mod version;
 
 pub use audit::*;
 pub use blob::*;
@@ -25,3 +26,4 @@ pub use permission::*;
 pub use run::*;
 pub use table::*;
 pub use transcript::*;
+pub use version::*;

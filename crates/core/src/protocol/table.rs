@@ -146,6 +146,7 @@ operations! {
     "checkpoint.prune" CheckpointPrune -> CheckpointsPruned, Administer, Operate;
     "blob.put" BlobPut -> BlobStored, WriteLightly, RunJobs;
     "blob.get" BlobGet -> Blob, ReadExact, RunJobs;
+    "ledger.hello" LedgerHello -> Versions, Read, Inspect;
     "ledger.verify" LedgerVerify -> Verified, Read, Inspect;
 }
 

@@ -40,7 +40,7 @@ use paging::{bad_cursor, page_size, parse_cursor};
 
 use crate::store::Store;
 use ledger_core::limits::{ARGUMENT_DEPTH, NAME_BYTES, TEXT_BYTES, VALUE_BYTES};
-use ledger_core::protocol::{Envelope, Reply, Request, ToolDefinitions};
+use ledger_core::protocol::{Envelope, Reply, Request, ToolDefinitions, Versions};
 use ledger_core::{Code, Error, Json, Result};
 
 /// Runs the operation. On an error the caller must roll back.
@@ -90,6 +90,7 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::CheckpointPrune(op) => Reply::CheckpointPrune(checkpoint::checkpoint_prune(op, tx)?.into()),
         Request::BlobPut(op) => Reply::BlobPut(blobs::blob_put(op, tx)?.into()),
         Request::BlobGet(op) => Reply::BlobGet(blobs::blob_get(op, tx)?.into()),
+        Request::LedgerHello(_) => Reply::LedgerHello(Versions::own().into()),
         Request::LedgerVerify(op) => Reply::LedgerVerify(verify::ledger_verify(op, tx)?.into()),
     })
 }
