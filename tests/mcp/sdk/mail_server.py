@@ -40,7 +40,7 @@ async def send_in_rounds(to: str, ctx: Context) -> Sent | InputRequiredResult:
 async def send_and_fail(to: str, ctx: Context) -> Sent:
     """Sends, stores the key that it was given, and then raises."""
     deliver(to)
-    Path("key").write_text(dict(ctx.request_context.meta or {}).get("tool-ledger/idempotency-key", ""))
+    Path("key").write_text(str(dict(ctx.request_context.meta or {}).get("tool-ledger/idempotency-key")))
     raise KeyError("id")
 
 
