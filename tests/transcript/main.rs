@@ -1,5 +1,6 @@
 //! `transcript.repair`, after a real crash.
 
+mod formats;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -165,7 +166,7 @@ fn bad_input_is_refused_by_name() {
         (&*space.job, "anthropic", json!([user("go"), 7]), "`messages[1]` is not a message"),
         (&space.job, "anthropic", json!([no_id]), "without an id"),
         (&space.job, "anthropic", json!([chat(&BATCH)]), "not in the format `anthropic`"),
-        (&space.job, "gemini", json!([]), "unknown variant `gemini`"),
+        (&space.job, "cohere", json!([]), "unknown variant `cohere`"),
         ("misspelt", "openai", json!([chat(&BATCH)]), "has no job misspelt"),
     ] {
         let params = json!({ "job": job, "format": format, "messages": messages });

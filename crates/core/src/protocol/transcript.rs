@@ -7,6 +7,7 @@ use crate::Json;
 use crate::model::*;
 
 /// Gives each tool call that a crash left without a result exactly one, from the job's record.
+/// Drops results that have no call, and second results.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TranscriptRepair {
@@ -26,5 +27,5 @@ pub struct Repaired {
 word_enum! {
     /// Whose messages they are. `openai` covers both Chat Completions and Responses items.
     #[derive(Default)]
-    TranscriptFormat { #[default] Anthropic, Openai }
+    TranscriptFormat { #[default] Anthropic, Openai, Gemini, Bedrock, AiSdk = "ai-sdk", Langchain }
 }
