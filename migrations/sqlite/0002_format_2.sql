@@ -3,6 +3,11 @@ ALTER TABLE jobs RENAME TO job_headers;
 
 ALTER TABLE tool_calls RENAME COLUMN shelf TO job_partition;
 
+-- The old condition had an IN list, for which SQLite builds a temporary table at every insert.
+DROP INDEX events_of_note;
+CREATE INDEX events_deciding ON events (id) WHERE type = 'call.decision';
+CREATE INDEX events_erasing ON events (id) WHERE type = 'call.redact' OR type = 'job.prune' OR type = 'checkpoint.prune';
+
 -- 1 for a failure that may have acted.
 ALTER TABLE tool_calls ADD COLUMN unproven BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX calls_unproven ON tool_calls (fingerprint) WHERE unproven = 1;

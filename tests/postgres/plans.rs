@@ -1,7 +1,7 @@
 //! The searches that would otherwise walk a whole job use their indexes, on both stores.
 
 use ledger_engine::store::{EachRow, Sql, Store, Value};
-use tool_ledger::model::{CallNo, Job, JobId, RunNo, ShortDigest, Time};
+use tool_ledger::model::{CallNo, EventNo, Job, JobId, RunNo, ShortDigest, Time};
 use tool_ledger::{Ledger, Result};
 
 use crate::server::Database;
@@ -32,9 +32,11 @@ fn statement_of<T>(search: impl FnOnce(&mut Store) -> Result<T>) -> Recorder {
 }
 
 /// Each search, with what its plan must say on SQLite and on PostgreSQL.
-fn searches() -> [(Recorder, &'static str, &'static str); 5] {
+fn searches() -> [(Recorder, &'static str, &'static str); 7] {
     let (job, digest) = (JobId(1), ShortDigest::default());
     [
+        (statement_of(|store| store.decisions_after(job, EventNo::NONE, 1)), "events_deciding (id>", "events_deciding"),
+        (statement_of(|store| store.erasures(job)), "events_erasing (id>", "events_erasing"),
         (statement_of(|store| store.origins(job, &digest)), "PRIMARY KEY (job_id=? AND origin=?)", "origins_pkey"),
         (statement_of(|store| store.children(job, CallNo(1))), "calls_by_parent (parent=?)", "calls_by_parent"),
         (statement_of(|store| store.unproven_twins(job, &digest)), "calls_unproven (fingerprint=?)", "calls_unproven"),

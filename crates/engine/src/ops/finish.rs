@@ -6,7 +6,7 @@ use super::outputs::check_paths;
 use super::payloads::command_chunks;
 use super::reconcile::Settlement;
 use super::{OpenJob, Target, Transaction, check_lease, sought};
-use crate::store::{CallFilter, Order};
+use crate::store::{CallFilter, Order, json_text};
 use ledger_core::limits::NAME_BYTES;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
@@ -163,8 +163,8 @@ fn record(
         late,
         outputs,
     };
-    let outcome = Json::plain(&OutcomeRef { result: op.result.as_ref(), error: op.error.as_ref() });
-    open.record(call, Event { run, ..Event::new(EventType::CallFinish).with(&detail) }, Some(outcome.text()))?;
+    let outcome = json_text(&OutcomeRef { result: op.result.as_ref(), error: op.error.as_ref() });
+    open.record(call, Event { run, ..Event::new(EventType::CallFinish).with(&detail) }, Some(&outcome))?;
 
     let settlement = match (consequence, deferred) {
         (Consequence::Settles(Action::Adopt), _) => Some((Action::Adopt, event)),

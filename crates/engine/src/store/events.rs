@@ -80,10 +80,7 @@ impl Store<'_> {
 
     /// The latest `limit` decisions after that event, oldest first.
     pub fn decisions_after(&mut self, job: JobId, after: EventNo, limit: usize) -> Result<Vec<Event>> {
-        let sql = select!(
-            "WHERE id > ?1 AND id <= ?2 AND type IN ('call.decision', 'call.redact', 'job.prune', 'checkpoint.prune')
-             AND type LIKE 'call.decision' ORDER BY id DESC LIMIT ?3"
-        );
+        let sql = select!("WHERE id > ?1 AND id <= ?2 AND type = 'call.decision' ORDER BY id DESC LIMIT ?3");
         let mut events = self.all(sql, params![row_id(job, after), last_id(job), limit], decode)?;
         events.reverse();
         Ok(events)
@@ -92,8 +89,8 @@ impl Store<'_> {
     /// The events that erased something.
     pub fn erasures(&mut self, job: JobId) -> Result<Vec<Event>> {
         let sql = select!(
-            "WHERE id > ?1 AND id <= ?2 AND type IN ('call.decision', 'call.redact', 'job.prune', 'checkpoint.prune')
-             AND type <> 'call.decision' ORDER BY id"
+            "WHERE id > ?1 AND id <= ?2
+             AND (type = 'call.redact' OR type = 'job.prune' OR type = 'checkpoint.prune') ORDER BY id"
         );
         self.all(sql, params![row_id(job, EventNo::NONE), last_id(job)], decode)
     }

@@ -24,8 +24,8 @@ pub use origins::Origin;
 pub use statement::{Lookup, Shape, Statement};
 
 pub use replies::ReplyRecord;
-pub(crate) use value::params;
 pub use value::{Column, Row, Value};
+pub(crate) use value::{json_text, params};
 #[cfg(feature = "postgres")]
 pub(crate) use {jobs::decode as decode_job, runs::decode as decode_run};
 

@@ -21,9 +21,16 @@ macro_rules! params {
 }
 pub(crate) use params;
 
+/// For every call's rows. Unlike `Json::plain`, it does not parse its own output, and seldom has to grow it.
+pub fn json_text(value: &impl Serialize) -> String {
+    let mut bytes = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut bytes, value).expect("plain data has a JSON form");
+    String::from_utf8(bytes).expect("JSON is UTF-8")
+}
+
 impl Value<'_> {
     pub fn json(value: &impl Serialize) -> Self {
-        Self::Text(serde_json::to_string(value).expect("plain data has a JSON form").into())
+        Self::Text(json_text(value).into())
     }
 
     pub fn to_static(&self) -> Value<'static> {

@@ -22,9 +22,16 @@ fn tables(sqlite: &mut Sqlite) -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn indexes() -> impl Iterator<Item = &'static str> {
-    let lines = MIGRATIONS.iter().flat_map(|migration| migration.lines());
-    lines.filter_map(|line| line.strip_prefix("CREATE INDEX")?.split_whitespace().next())
+fn indexes() -> Vec<&'static str> {
+    let mut names = Vec::new();
+    for line in MIGRATIONS.iter().flat_map(|migration| migration.lines()) {
+        match line.split([' ', ';']).collect::<Vec<_>>()[..] {
+            ["CREATE", "INDEX", name, ..] | ["CREATE", "UNIQUE", "INDEX", name, ..] => names.push(name),
+            ["DROP", "INDEX", name, ..] => names.retain(|&other| other != name),
+            _ => {}
+        }
+    }
+    names
 }
 
 /// Tables and indexes that were dropped, or made unable to survive a crash.
@@ -32,7 +39,7 @@ pub fn missing_parts(session: &mut Session) -> Result<Vec<String>> {
     let sql = "SELECT count(*) FROM pg_class WHERE oid = to_regclass(?1) AND relpersistence = 'p'";
     let mut faults = Vec::new();
     let mut names = tables(&mut Sqlite::in_memory()?)?;
-    names.extend(indexes().chain(["ledger_format"]).map(str::to_owned));
+    names.extend(indexes().into_iter().chain(["ledger_format"]).map(str::to_owned));
     for name in &names {
         session.read(sql, params![name], &mut |row| {
             faults.extend((row.take::<i64>()? == 0).then(|| format!("{name} is missing or unlogged")));

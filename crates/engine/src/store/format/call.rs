@@ -1,8 +1,9 @@
-use ledger_core::Json;
 use ledger_core::model::*;
 use ledger_core::policy::Glob;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::store::json_text;
 
 /// One row of `tool_calls`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -120,7 +121,7 @@ impl CallRecord {
             (self.attempt, self.occurrence, &self.call_id, self.started_at.0, self.finished_at.map(|at| at.0)),
             (self.args_event, self.begin_event, self.outcome_event, self.last_event, &self.facts),
         );
-        Digest::of(Json::plain(&columns).text()).shortened()
+        Digest::of(json_text(&columns)).shortened()
     }
 
     pub fn is_unproven(&self) -> bool {
