@@ -47,24 +47,24 @@ pub enum Chore {
 /// Whether work is expected to need a sync.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Weight {
-    /// It will not.
+    /// It needs no sync.
     Light,
-    /// Assumed to be like the work before it, since replays come in streaks.
+    /// Assumed to need a sync if the previous write did, since replays come one after another.
     Unknown,
-    /// It will, and it cannot be run twice.
+    /// It needs a sync, and cannot be retried.
     Heavy,
 }
 
 /// Work inside a transaction. It returns whether what it wrote must be synced.
 pub type Work<'a> = &'a mut dyn FnMut(&mut dyn Sql) -> Result<bool>;
 
-/// The work of several, each known by its index.
+/// Runs the request with that index in a group.
 pub type GroupWork<'a> = &'a mut dyn FnMut(usize, &mut dyn Sql) -> Result<bool>;
 
 /// Whose requests a group holds.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Senders {
-    /// None may overtake another: those after one that is left out, or needs evidence, are left out too.
+    /// One caller's, whose order must hold. The group ends at a request that is left out or needs evidence.
     One,
     Many,
 }
@@ -78,7 +78,7 @@ pub trait Database: Send + Sync {
         self.write(weight, work)
     }
     /// Commits in one transaction those of the requests that need not wait for a lock, nor for one another.
-    /// Says how each ended: `None` if it left nothing, and is to be written alone.
+    /// Says how each ended: `None` if it wrote nothing, and must be sent alone.
     fn write_group(&self, batch: &[Envelope], _: Senders, _: GroupWork) -> Vec<Option<Result<()>>> {
         vec![None; batch.len()]
     }

@@ -168,7 +168,7 @@ impl Sqlite {
     }
 }
 
-/// Builds the file aside and links it into place, so that no process meets half a ledger.
+/// Builds a temporary file and links it into place, so that no process opens a partly created ledger.
 fn create_if_missing(path: &Path) -> Result<()> {
     // In this order: a ledger that is being created gets its file before its log.
     let (log, ledger) = (size(&beside(path, "-wal")), size(path));

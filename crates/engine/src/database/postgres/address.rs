@@ -64,8 +64,8 @@ impl Address {
         let mut hosts: Vec<String> = config.get_hosts().iter().map(name).collect();
         hosts.extend(config.get_hostaddrs().iter().map(IpAddr::to_string));
         let port = config.get_ports().first().unwrap_or(&5432);
-        let place = format!("{}:{port}/{}", hosts.join(","), config.get_dbname().unwrap_or_default());
-        error.context(format!("cannot use PostgreSQL at {}", one_line(&place, 300)))
+        let server = format!("{}:{port}/{}", hosts.join(","), config.get_dbname().unwrap_or_default());
+        error.context(format!("cannot use PostgreSQL at {}", one_line(&server, 300)))
     }
 }
 

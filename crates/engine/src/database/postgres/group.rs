@@ -20,7 +20,7 @@ pub fn run_alone(session: &mut Session, prefetched: Prefetched, work: Work) -> R
     member.flush()
 }
 
-/// Runs the requests in order, and says how each ended: `None` if it left nothing, and must be run alone.
+/// Runs the requests in order, and says how each ended: `None` if it wrote nothing, and must be run alone.
 pub fn run_together(
     session: &mut Session,
     batch: Vec<Option<Prefetched>>,
@@ -32,7 +32,7 @@ pub fn run_together(
     for (index, prefetched) in batch.into_iter().enumerate() {
         if let Some(prefetched) = prefetched {
             let mut member = Member { session, prefetched, writes: Vec::new(), group: Some(&mut group) };
-            // A request that panics is run again alone, where the panic fails no other.
+            // A request that panics is left out and run again alone, so that only it fails.
             let end = catch_unwind(AssertUnwindSafe(|| work(index, &mut member).map(drop))).ok();
             let writes = member.writes;
             group.end_member(session, matches!(end, Some(Ok(()))).then_some(writes))?;
@@ -97,7 +97,7 @@ impl Member<'_> {
 
 impl Sql for Member<'_> {
     fn write(&mut self, sql: &str, params: &[Value]) -> Result<()> {
-        // It may change any table.
+        // A plain statement may change any table.
         self.prefetched.clear();
         self.writes.push(Write::Plain(sql.to_owned(), params.iter().map(Value::to_static).collect()));
         Ok(())

@@ -14,11 +14,11 @@ use super::address::Address;
 use super::errors;
 use ledger_core::{Error, Result};
 
-pub type Answer<T> = Result<T, tokio_postgres::Error>;
+pub type DriverResult<T> = Result<T, tokio_postgres::Error>;
 
 pub struct Link {
     /// Moves bytes while it is polled. Absent once the connection is lost.
-    traffic: Option<BoxFuture<'static, Answer<()>>>,
+    traffic: Option<BoxFuture<'static, DriverResult<()>>>,
     /// Absent only while it is dropped.
     runtime: Option<Runtime>,
 }
@@ -82,7 +82,7 @@ fn blocking<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        // With its client gone, one poll says goodbye to the server.
+        // Once the client is dropped, one poll sends the Terminate message.
         self.traffic.take().map(FutureExt::now_or_never);
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }

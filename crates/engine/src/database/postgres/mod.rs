@@ -30,20 +30,20 @@ const READERS: u32 = 4;
 /// While one group waits for its commit, the other is made ready.
 pub const GROUPS_AT_ONCE: u32 = 2;
 /// How long to wait for a server that does not answer at first: the address may simply be wrong.
-const PATIENCE_AT_OPEN: Duration = Duration::from_secs(3);
+const RETRY_AT_OPEN: Duration = Duration::from_secs(3);
 /// How long to wait for a server that has gone away, as in a restart.
-const PATIENCE: Duration = Duration::from_secs(15);
+const RETRY_LIMIT: Duration = Duration::from_secs(15);
 /// A service refuses sooner, since its clients send again.
-const PATIENCE_OF_SERVICE: Duration = Duration::from_secs(3);
+const RETRY_IN_SERVICE: Duration = Duration::from_secs(3);
 
 struct PostgresDatabase {
     address: Address,
     writers: Pool,
-    /// Apart from the writers, so that long queries never take all the connections.
+    /// A separate pool, so that long queries never take all the connections.
     readers: Option<Pool>,
-    /// Apart too, so that requests which wait for one locked job never hold up the calls of others.
+    /// A separate pool, so that requests which wait for one locked job never hold up the calls of others.
     groups: Option<Pool>,
-    patience: Duration,
+    retry_limit: Duration,
     scopes: Scopes,
 }
 
@@ -51,7 +51,7 @@ struct PostgresDatabase {
 pub fn open(url: &str, lifespan: Lifespan, may_create: bool) -> Result<Option<Engine>> {
     let address = Address::parse(url)?;
     let connect = || Session::connect(&address).map_err(|error| Failure::transient_if(Code::Unavailable, error));
-    let first = retry(PATIENCE_AT_OPEN, connect)
+    let first = retry(RETRY_AT_OPEN, connect)
         .and_then(|mut session| schema::migrate(&mut session, may_create).map(|exists| exists.then_some(session)))
         .map_err(|error| address.blame(error))?;
     let Some(first) = first else { return Ok(None) };
@@ -62,8 +62,15 @@ pub fn open(url: &str, lifespan: Lifespan, may_create: bool) -> Result<Option<En
         Ok(())
     })?;
     let [readers, groups] = [READERS, GROUPS_AT_ONCE].map(|size| pooled.then(|| Pool::shared(size)));
-    let patience = if lifespan == Lifespan::Service { PATIENCE_OF_SERVICE } else { PATIENCE };
-    Ok(Some(Engine::new(PostgresDatabase { address, writers, readers, groups, patience, scopes: Scopes::default() })))
+    let retry_limit = if lifespan == Lifespan::Service { RETRY_IN_SERVICE } else { RETRY_LIMIT };
+    Ok(Some(Engine::new(PostgresDatabase {
+        address,
+        writers,
+        readers,
+        groups,
+        retry_limit,
+        scopes: Scopes::default(),
+    })))
 }
 
 enum Failure {
@@ -78,8 +85,8 @@ impl Failure {
     }
 }
 
-/// Tries until a failure is final, or `patience` has gone by since the first.
-fn retry<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+/// Tries until a failure is final, or `retry_limit` has gone by since the first.
+fn retry<T>(retry_limit: Duration, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
     let mut failing_since = None;
     loop {
         match attempt() {
@@ -87,7 +94,7 @@ fn retry<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T, Failure>)
             Err(Failure::Final(error)) => return Err(error),
             Err(Failure::Transient(error)) => {
                 let waited = failing_since.get_or_insert_with(Instant::now).elapsed();
-                if waited >= patience {
+                if waited >= retry_limit {
                     return Err(error);
                 }
                 tracing::debug!("trying again: {}", error.message);
@@ -107,7 +114,7 @@ impl PostgresDatabase {
 
     fn with_session<T>(&self, pool: &Pool, mut attempt: impl FnMut(&mut Session) -> Result<T, Failure>) -> Result<T> {
         pool.with_slot(|slot| {
-            retry(self.patience, || {
+            retry(self.retry_limit, || {
                 // Out of its slot meanwhile, so that a panic closes it and ends its transaction.
                 let mut session = slot.take().map_or_else(|| self.reconnect(), Ok)?;
                 let result = attempt(&mut session);

@@ -1,4 +1,4 @@
-//! Places for connections. Whoever finds one empty connects, and so learns exactly why that fails.
+//! A pool of slots for connections. The caller connects an empty slot itself, so it gets the real connection error.
 
 use std::convert::Infallible;
 use std::time::Duration;

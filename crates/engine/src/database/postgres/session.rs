@@ -12,7 +12,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::address::Address;
 use super::errors;
-use super::link::{Answer, Link};
+use super::link::{DriverResult, Link};
 use super::statements::Prepared;
 use ledger_core::model::Time;
 use ledger_core::{Code, Error, Result};
@@ -42,7 +42,7 @@ pub enum Purpose {
     Vacuum,
 }
 
-pub type Request<T> = BoxFuture<'static, Answer<T>>;
+pub type Request<T> = BoxFuture<'static, DriverResult<T>>;
 
 pub struct Session {
     // In this order: the link closes politely only after the client and all that shares it.
@@ -61,7 +61,7 @@ struct Transaction {
     open: bool,
     long: bool,
     /// The server has answered since it began.
-    heard: bool,
+    has_answered: bool,
     commit_sent: bool,
     deadlocked: bool,
     /// The first error. The server ignores all that follows it, and answers COMMIT by rolling back.
@@ -84,7 +84,7 @@ impl Session {
         Ok(session)
     }
 
-    /// Only for a write that is not heavy does it return before the server has answered.
+    /// For `Write` and `GroupWrite` it only queues the BEGIN. Otherwise it waits for the server.
     pub fn begin(&mut self, purpose: Purpose) -> Result<()> {
         self.transaction = Transaction { open: purpose != Purpose::Vacuum, ..Transaction::default() };
         self.now = None;
@@ -103,7 +103,7 @@ impl Session {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        if !self.transaction.heard {
+        if !self.transaction.has_answered {
             // A connection that died while it was idle must show it before the commit is in doubt.
             self.flush()?;
         }
@@ -118,12 +118,12 @@ impl Session {
         Ok(())
     }
 
-    /// Whether the failed transaction has certainly left nothing, and failed for a passing reason.
+    /// Whether the failed transaction has certainly left nothing, and failed for a transient reason.
     pub fn may_try_again(&self) -> bool {
         self.transaction.deadlocked || self.link.is_lost() && !self.transaction.commit_sent
     }
 
-    /// Rolls back what is still open. Gives the session back if it is fit for more.
+    /// Rolls back what is still open. Gives the session back if it can be used again.
     pub fn reset(mut self) -> Option<Self> {
         self.queued.clear();
         let ended = std::mem::take(&mut self.transaction);
@@ -160,8 +160,8 @@ impl Session {
         self.queue(0, async move { client.batch_execute(sql).await }.boxed())
     }
 
-    /// The first poll puts a request in line. Nothing leaves until the link is driven.
-    fn line_up<T>(&mut self, mut request: Request<T>) -> Result<Request<T>> {
+    /// The first poll adds the request to the driver's pipeline. Nothing is sent until the link is driven.
+    fn submit<T>(&mut self, mut request: Request<T>) -> Result<Request<T>> {
         self.check()?;
         // Only a refusal by the driver itself comes at once.
         request.as_mut().now_or_never().transpose().map_err(|cause| self.fail(cause))?;
@@ -169,7 +169,7 @@ impl Session {
     }
 
     pub fn queue(&mut self, bytes: usize, request: Request<()>) -> Result<()> {
-        let request = self.line_up(request)?;
+        let request = self.submit(request)?;
         self.queued.push_back(request);
         self.queued_bytes += bytes;
         if self.queued.len() > QUEUE_STATEMENTS || self.queued_bytes > QUEUE_BYTES { self.flush() } else { Ok(()) }
@@ -177,9 +177,9 @@ impl Session {
 
     /// One round trip for the queue and all these requests.
     pub fn ask_all<T: Send>(&mut self, requests: Vec<Request<T>>) -> Result<Vec<T>> {
-        let in_line: Vec<_> = requests.into_iter().map(|request| self.line_up(request)).collect::<Result<_>>()?;
+        let submitted: Vec<_> = requests.into_iter().map(|request| self.submit(request)).collect::<Result<_>>()?;
         self.flush()?;
-        in_line.into_iter().map(|request| self.wait(request)).collect()
+        submitted.into_iter().map(|request| self.wait(request)).collect()
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -191,7 +191,7 @@ impl Session {
     }
 
     /// One round trip for the queue and this request.
-    pub fn ask<T: Send>(&mut self, request: impl Future<Output = Answer<T>> + Send) -> Result<T> {
+    pub fn ask<T: Send>(&mut self, request: impl Future<Output = DriverResult<T>> + Send) -> Result<T> {
         self.check()?;
         let mut request = pin!(maybe_done(request));
         request.as_mut().now_or_never();
@@ -202,11 +202,11 @@ impl Session {
         })
     }
 
-    pub fn wait<T: Send>(&mut self, answer: impl Future<Output = Answer<T>> + Send) -> Result<T> {
+    pub fn wait<T: Send>(&mut self, answer: impl Future<Output = DriverResult<T>> + Send) -> Result<T> {
         let limit = if self.transaction.long { ANSWER_LIMIT_OF_LONG_WORK } else { ANSWER_LIMIT };
         let answer =
             self.link.wait(limit, answer).inspect_err(|silence| self.transaction.failure = Some(silence.clone()));
-        self.transaction.heard = true;
+        self.transaction.has_answered = true;
         answer?.map_err(|cause| self.fail(cause))
     }
 
