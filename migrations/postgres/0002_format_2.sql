@@ -44,3 +44,46 @@ FROM (SELECT child.id AS child_id, outer_call.id AS parent_id
 WHERE tool_calls.id = named.child_id;
 UPDATE job_headers SET state = replace(state, '"lineage":{', '"lineage":{"has_children":true,')
 WHERE id IN (SELECT parent >> 32 FROM tool_calls WHERE parent IS NOT NULL);
+
+ALTER TABLE job_headers ADD COLUMN unsettled BIGINT NOT NULL DEFAULT 0;
+UPDATE job_headers SET unsettled = 1
+WHERE status = 'running' OR id IN (SELECT job_partition / 2 FROM tool_calls WHERE job_partition % 2 = 1);
+CREATE INDEX jobs_unsettled ON job_headers (id) WHERE unsettled = 1;
+
+ALTER TABLE job_headers ADD COLUMN fed_through BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE job_headers ADD COLUMN ahead_of_feed BIGINT NOT NULL DEFAULT 1;
+CREATE INDEX jobs_ahead_of_feed ON job_headers (id) WHERE ahead_of_feed = 1;
+
+CREATE TABLE feed (
+    position      BIGINT PRIMARY KEY,
+    job_id        BIGINT NOT NULL,
+    after_event   BIGINT NOT NULL,
+    through_event BIGINT NOT NULL
+);
+
+CREATE TABLE feed_end (position BIGINT NOT NULL);
+INSERT INTO feed_end VALUES (0);
+
+CREATE TABLE shared_keys (
+    digest BYTEA PRIMARY KEY,
+    call   BIGINT NOT NULL
+);
+
+CREATE TABLE labels (
+    job_id BIGINT NOT NULL,
+    name   TEXT COLLATE "C" NOT NULL,
+    value  TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (job_id, name)
+);
+CREATE INDEX labels_by_value ON labels (name, value, job_id);
+
+CREATE TABLE recoveries (
+    id           BIGINT PRIMARY KEY,
+    cause        TEXT NOT NULL,
+    recovered_by TEXT,
+    stopped_at   BIGINT NOT NULL,
+    due_at       BIGINT,
+    waits_for    BIGINT,
+    claims       BIGINT NOT NULL
+);
+CREATE INDEX recoveries_due ON recoveries (recovered_by, due_at, id) WHERE due_at IS NOT NULL;

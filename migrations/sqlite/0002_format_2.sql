@@ -54,3 +54,54 @@ FROM (SELECT child.id AS child_id, outer_call.id AS parent_id
 WHERE tool_calls.id = named.child_id;
 UPDATE job_headers SET state = replace(state, '"lineage":{', '"lineage":{"has_children":true,')
 WHERE id IN (SELECT parent >> 32 FROM tool_calls WHERE parent IS NOT NULL);
+
+-- 1 while its run has not ended, or it has unfinished calls.
+ALTER TABLE job_headers ADD COLUMN unsettled BIGINT NOT NULL DEFAULT 0;
+UPDATE job_headers SET unsettled = 1
+WHERE status = 'running' OR id IN (SELECT job_partition / 2 FROM tool_calls WHERE job_partition % 2 = 1);
+CREATE INDEX jobs_unsettled ON job_headers (id) WHERE unsettled = 1;
+
+-- The feed has the job's events through `fed_through`. `ahead_of_feed` is 1 if there may be later ones.
+ALTER TABLE job_headers ADD COLUMN fed_through BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE job_headers ADD COLUMN ahead_of_feed BIGINT NOT NULL DEFAULT 1;
+CREATE INDEX jobs_ahead_of_feed ON job_headers (id) WHERE ahead_of_feed = 1;
+
+-- The order in which followers get all jobs' events.
+CREATE TABLE feed (
+    position      INTEGER PRIMARY KEY,
+    job_id        BIGINT NOT NULL,
+    after_event   BIGINT NOT NULL,
+    through_event BIGINT NOT NULL
+);
+
+-- One row, whose lock lets one follower at a time extend the feed.
+CREATE TABLE feed_end (position BIGINT NOT NULL);
+INSERT INTO feed_end VALUES (0);
+
+-- The keys of scope `ledger`. `call` is the id of the call that last executed under the key, or 0.
+CREATE TABLE shared_keys (
+    digest BLOB PRIMARY KEY,
+    call   BIGINT NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE labels (
+    job_id BIGINT NOT NULL,
+    name   TEXT NOT NULL,
+    value  TEXT NOT NULL,
+    PRIMARY KEY (job_id, name)
+) WITHOUT ROWID;
+CREATE INDEX labels_by_value ON labels (name, value, job_id);
+
+-- The turns that crashed or are held, each under the id of its last run.
+CREATE TABLE recoveries (
+    id           INTEGER PRIMARY KEY,
+    cause        TEXT NOT NULL,
+    recovered_by TEXT,
+    stopped_at   BIGINT NOT NULL,
+    -- NULL while it waits for a decision, and once it has been claimed too often.
+    due_at       BIGINT,
+    -- The id of another job's call, which holds it through a ledger-wide key.
+    waits_for    BIGINT,
+    claims       BIGINT NOT NULL
+);
+CREATE INDEX recoveries_due ON recoveries (recovered_by, due_at, id) WHERE due_at IS NOT NULL;

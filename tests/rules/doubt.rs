@@ -209,3 +209,12 @@ fn a_decision_records_who_made_it_and_no_model_approves() {
     assert_eq!(decision["decider"], "model");
     assert!(decision["decided_by"].as_str().unwrap().starts_with("model, for "));
 }
+
+#[test]
+fn a_decision_settles_an_unproven_failure_before_anyone_asks_again() {
+    let (space, mail) = (Space::new(), call("mail", none()));
+    let mut run = space.start(json!({ "style": "continue" }));
+    let failed = raise(&mut run, &mail);
+    run.resolve(&failed, "adopt", json!({ "result": "m-1" })).unwrap();
+    assert_eq!(run.receipt(&mail), "m-1");
+}

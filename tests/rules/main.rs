@@ -1,10 +1,12 @@
 //! The rules, through `ledger rpc` and the command line. They hold on every store.
 
+mod approvals;
 mod checkpoints;
 mod cut_off;
 mod divergence;
 mod doubt;
 mod exec;
+mod feed;
 mod identity;
 mod ledger_tools;
 mod model;
@@ -15,8 +17,10 @@ mod periods;
 mod plans;
 mod programs;
 mod protocol;
+mod recovery;
 mod replies;
 mod reports;
+mod scopes;
 mod starts;
 #[path = "../support/mod.rs"]
 mod support;

@@ -11,6 +11,8 @@ pub const MESSAGE_BYTES: usize = 512 * MIB;
 pub const ARGUMENT_DEPTH: usize = 256;
 /// A job's or tool's name, a caller's key, a label or an id.
 pub const NAME_BYTES: usize = KIB;
+/// Labels on one job.
+pub const LABELS: usize = 64;
 /// A goal, a reason or a summary.
 pub const TEXT_BYTES: usize = 256 * KIB;
 /// What is stored of a command's stdout and stderr together.

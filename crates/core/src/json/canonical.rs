@@ -90,6 +90,20 @@ fn paths_below<'a>(paths: &[&'a str], name: &[u8]) -> Vec<&'a str> {
     paths.iter().filter_map(below).collect()
 }
 
+/// Compares two JSON numbers exactly. `None` if either is no number, or its exponent is beyond reason.
+pub fn compare_numbers(left: &str, right: &str) -> Option<std::cmp::Ordering> {
+    // The sign, the power of ten of the first digit, and the digits.
+    let parts = |text: &str| {
+        let canonical =
+            number(Some(text).filter(|text| text.starts_with(|first: char| first == '-' || first.is_ascii_digit()))?);
+        let Some((signed, exponent)) = canonical.split_once('e') else { return Some((0, 0, String::new())) };
+        let (sign, digits) = signed.strip_prefix('-').map_or((1, signed), |digits| (-1, digits));
+        Some((sign, exponent.parse::<i128>().ok()? + digits.len() as i128, digits.to_owned()))
+    };
+    let (left, right) = (parts(left)?, parts(right)?);
+    Some(if (left.0, right.0) == (-1, -1) { right.cmp(&left) } else { left.cmp(&right) })
+}
+
 /// The significant digits and a power of ten. Nothing is rounded.
 fn number(text: &str) -> String {
     let (sign, unsigned) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));

@@ -25,6 +25,18 @@ word_enum! {
     }
 }
 
+word_enum! {
+    /// How far a `once` or keyed call is remembered.
+    #[derive(Default)]
+    Scope {
+        Turn,
+        #[default]
+        Job,
+        /// By every job.
+        Ledger,
+    }
+}
+
 impl Effect {
     pub fn is_write(self) -> bool {
         self >= Self::Write
@@ -100,6 +112,8 @@ pub struct Call {
     pub args_event: EventNo,
     /// The event of its latest attempt, or of its wait for approval.
     pub begin_event: EventNo,
+    /// The event that holds its arguments for their approver, where its caller's own rule conceals some.
+    pub disclosure: Option<EventNo>,
     /// The processes of an attempt that has not reported its end.
     pub processes: Vec<Process>,
     /// What a command read from stdin or, until it ends, what it was first offered.
@@ -132,6 +146,8 @@ pub struct Call {
 /// Which key a call passes on to its provider.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Downstream {
+    /// The key of the call that first tried under the same ledger-wide key, if that was another.
+    pub base: Option<Key>,
     /// How often the key has changed.
     pub generation: u32,
     /// An attempt under this key may have acted, so only this key keeps the provider from acting again.
@@ -147,9 +163,10 @@ impl Call {
 
     /// The key under which its latest attempt reached the provider.
     pub fn downstream_key(&self) -> Key {
+        let base = self.downstream.base.unwrap_or(self.key);
         match self.downstream.generation {
-            0 => self.key,
-            generation => Digest::of_parts(&[&self.key.0, b"downstream", &generation.to_be_bytes()]),
+            0 => base,
+            generation => Digest::of_parts(&[&base.0, b"downstream", &generation.to_be_bytes()]),
         }
     }
 

@@ -75,6 +75,10 @@ word_enum! {
         AskedAgain,
         /// Its caller made it in other words.
         Reworded,
+        /// Another job made it, under the same ledger-wide key.
+        Scope,
+        /// Nobody approved it in time.
+        ApprovalTtl,
     }
 }
 

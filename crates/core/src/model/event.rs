@@ -25,6 +25,8 @@ word_enum! {
         CallLoosen = "call.loosen",
         CallRemove = "call.remove",
  CallDiffers = "call.differs",
+        CallDisclose = "call.disclose",
+        CallShared = "call.shared",
         CallRedact = "call.redact",
         ModelReply = "model.reply",
         CheckpointPrune = "checkpoint.prune",

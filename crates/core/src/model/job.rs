@@ -12,6 +12,17 @@ pub struct Job {
     pub status: RunStatus,
     pub updated_at: Time,
     pub state: JobState,
+    /// How the store's indexes list it now.
+    pub listed: Listed,
+}
+
+/// The lists that a job can be on. Each is written only when it changes, so that a call touches no index of jobs.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Listed {
+    /// Its run has not ended, or it has unfinished calls.
+    pub unsettled: bool,
+    /// It has events that the feed lacks.
+    pub ahead_of_feed: bool,
 }
 
 #[derive(Debug, Clone, Default)]

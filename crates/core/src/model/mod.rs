@@ -11,6 +11,7 @@ mod job;
 mod marks;
 mod observed;
 mod output;
+mod period;
 mod run;
 mod state;
 mod time;
@@ -29,6 +30,7 @@ pub use job::*;
 pub use marks::*;
 pub use observed::*;
 pub use output::*;
+pub use period::*;
 pub use run::*;
 pub use state::*;
 pub use time::*;
@@ -54,6 +56,17 @@ macro_rules! word_enum {
     };
 }
 pub use word_enum;
+
+/// For `deserialize_with`, on a word that people type into a file.
+pub fn in_any_case<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::Deserialize<'de>,
+{
+    use serde::de::IntoDeserializer;
+    let word = <Option<String> as serde::Deserialize>::deserialize(from)?;
+    word.map(|word| T::deserialize(word.trim().to_lowercase().into_deserializer())).transpose()
+}
 
 /// For `skip_serializing_if`.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

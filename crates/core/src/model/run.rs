@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CallNo, EventNo, Liveness, Position, Process, RunNo, RunSet, Time, Turn, word_enum};
+use super::{CallNo, EventNo, Key, Liveness, Position, Process, RunNo, RunSet, Time, Turn, word_enum};
 use crate::Json;
 
 word_enum! {
@@ -70,6 +70,37 @@ word_enum! {
     }
 }
 
+word_enum! {
+    /// What to do when the job has a live run.
+    #[derive(Default)]
+    IfLive {
+        #[default]
+        Refuse,
+        /// Start as soon as that run is over.
+        Wait,
+    }
+}
+
+word_enum! {
+    /// What a run has stored, from which a worker can resume it.
+    #[derive(Default)]
+    RecoveredBy {
+        /// The command of `ledger run`, for `ledger watch`.
+        Command,
+        /// Its `input`, for a program's own handler.
+        #[default]
+        Input,
+    }
+}
+
+word_enum! {
+    /// Why a turn is to be recovered.
+    StopCause { Crashed, Held }
+}
+
+/// Names and values by which jobs are found.
+pub type Labels = std::collections::BTreeMap<String, String>;
+
 /// Why a run failed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -120,6 +151,9 @@ pub struct Run {
     /// There is no finished call that it has not seen, so none need be searched for.
     pub sees_all: bool,
     pub interrupt_checkpoint: Option<String>,
+    pub recovered_by: Option<RecoveredBy>,
+    /// The call that it was last held by, until it gets past that.
+    pub last_hold: Option<Key>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -139,6 +173,9 @@ pub struct Charter {
     /// How `ledger resume` starts the job again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<Json>,
+    /// What a program's own handler needs to start it again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Json>,
 }
 
 impl Run {

@@ -27,6 +27,8 @@ pub enum CallState {
     AwaitingApproval {
         approved: Option<Digest>,
         diverged: Option<Divergence>,
+        /// When it counts as denied.
+        expires_at: Option<Time>,
     },
     /// Left by `invalidate`, or when its receipt turns out unusable.
     Succeeded(Settled),
@@ -166,6 +168,10 @@ impl CallState {
 
     pub fn diverged(&self) -> Option<&Divergence> {
         if let Self::AwaitingApproval { diverged, .. } = self { diverged.as_ref() } else { None }
+    }
+
+    pub fn approval_expires_at(&self) -> Option<Time> {
+        if let Self::AwaitingApproval { expires_at, .. } = *self { expires_at } else { None }
     }
 
     pub fn retry(&self) -> Retry {

@@ -69,6 +69,9 @@ pub struct CallView {
     /// Why it awaits approval.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval_reason: Option<String>,
+    /// When it counts as denied, if it awaits approval.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires_at: Option<Time>,
     /// Why it is in doubt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub doubt: Option<DoubtCause>,

@@ -1,5 +1,6 @@
 //! Rules, and the terms on which they let one call run.
 
+mod approval;
 mod harmless;
 mod rule;
 pub mod shell;
@@ -8,11 +9,12 @@ mod wrappers;
 
 use std::sync::Arc;
 
+pub use approval::{Approval, Condition};
 pub use rule::{Glob, Globs, Rule, parse_policy};
 use shell::{Command, Part};
 
 use crate::Json;
-use crate::model::{Digest, Effect, OnInterrupt};
+use crate::model::{Digest, Effect, OnInterrupt, Period, Scope};
 
 /// Rules in order: the first that fits wins.
 pub type Policy = Arc<Vec<Rule>>;
@@ -20,12 +22,13 @@ pub type Policy = Arc<Vec<Rule>>;
 /// What a rule is matched against.
 pub struct Subject<'a> {
     pub tool: &'a str,
+    pub args: &'a str,
     pub command: Option<Command>,
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(tool: &'a str, args: &str, exec: bool) -> Self {
-        Self { tool, command: Command::of_call(tool, args, exec) }
+    pub fn new(tool: &'a str, args: &'a str, exec: bool) -> Self {
+        Self { tool, args, command: Command::of_call(tool, args, exec) }
     }
 }
 
@@ -34,6 +37,8 @@ impl<'a> Subject<'a> {
 pub struct Terms {
     /// Absent when no rule, caller or classifier names one.
     pub effect: Option<Effect>,
+    pub scope: Option<Scope>,
+    pub ttl: Option<Period>,
     pub key_fields: Vec<String>,
     pub ignore_fields: Vec<String>,
     pub secret_fields: Vec<String>,
@@ -44,13 +49,23 @@ pub struct Terms {
     pub no_effect: Vec<Glob>,
     /// If each execution needs approval: the rule that says so, by what it fits.
     pub approval: Option<String>,
+    pub approval_ttl: Option<Period>,
+    /// The secret fields that stay hidden from the approver too: not those of a party that is trusted less than the one that asks for approval.
+    pub hidden_from_approver: Vec<String>,
 }
 
 impl Terms {
     /// Combines the policies of several parties, most trusted first, with the caller's `effect`.
     pub fn of(subject: &Subject, policies: &[&[Rule]], effect: Option<Effect>) -> Self {
-        let each = policies.iter().map(|rules| Self::under(subject, rules));
-        let mut terms = each.fold(Self { effect, ..Self::default() }, Self::stricter);
+        let mut terms = Self::default();
+        for rules in policies {
+            let had_approval = terms.approval.is_some();
+            terms = terms.stricter(Self::under(subject, rules));
+            if terms.approval.is_some() && !had_approval {
+                terms.hidden_from_approver.clone_from(&terms.secret_fields);
+            }
+        }
+        terms.effect = terms.effect.max(effect);
         if terms.effect.is_none() && subject.command.as_ref().is_some_and(Command::is_harmless) {
             terms.effect = Some(Effect::Read);
         }
@@ -77,7 +92,11 @@ impl Terms {
     fn under(subject: &Subject, rules: &[Rule]) -> Self {
         let rules: Vec<&Rule> = rules.iter().filter(|rule| rule.fits_tool(subject.tool)).collect();
         let Some(command) = &subject.command else {
-            return rules.iter().find(|rule| rule.command.is_none()).map(|&rule| rule.into()).unwrap_or_default();
+            return rules
+                .iter()
+                .find(|rule| rule.command.is_none())
+                .map(|rule| Self::of_rule(rule, subject.args))
+                .unwrap_or_default();
         };
         let whole = rules.iter().position(|rule| rule.fits_whole(command));
         let earlier = &rules[..whole.unwrap_or(rules.len())];
@@ -94,8 +113,10 @@ impl Terms {
         if command.writes_otherwise || parts.is_empty() {
             parts.push((whole, false));
         }
-        let mut terms = Self::of_parts(&rules, &parts, command.parts.len());
-        for caution in hidden_rules(&rules, command).into_iter().map(Self::caution_of) {
+        let mut terms = Self::of_parts(&rules, &parts, command.parts.len(), subject.args);
+        for caution in
+            hidden_rules(&rules, command, subject.args).into_iter().map(|rule| Self::caution_of(rule, subject.args))
+        {
             if caution.effect > Some(terms.effect()) {
                 // What settles the wrapper says nothing about the stricter command inside it.
                 terms.probe = None;
@@ -107,24 +128,28 @@ impl Terms {
     }
 
     /// What a rule adds in caution, without anything by which it lets a call repeat, match or settle.
-    fn caution_of(rule: &Rule) -> Self {
+    fn caution_of(rule: &Rule, args: &str) -> Self {
         Self {
             effect: rule.effect.filter(|effect| effect.is_write()),
+            scope: rule.scope.filter(|&scope| scope == Scope::Ledger),
+            ttl: rule.ttl,
             secret_fields: rule.secret_fields.clone(),
             on_interrupt: rule.on_interrupt.filter(|&choice| choice == OnInterrupt::Hold),
-            approval: rule.approval.then(|| rule.subject()),
+            approval: rule.approval.reason(args).map(|reason| rule.subject() + &reason),
+            approval_ttl: rule.approval_ttl,
             ..Self::default()
         }
     }
 
     /// A line is as strict as its strictest command: `cargo test && git push` is no test.
-    fn of_parts(rules: &[&Rule], parts: &[(Option<usize>, bool)], commands: usize) -> Self {
+    fn of_parts(rules: &[&Rule], parts: &[(Option<usize>, bool)], commands: usize, args: &str) -> Self {
         let named = |&(rule, _): &(Option<usize>, bool)| rule.and_then(|index| rules[index].effect);
         let effect =
             |part: &(Option<usize>, bool)| named(part).unwrap_or(if part.1 { Effect::Read } else { Effect::Write });
         let mut fitting: Vec<usize> = parts.iter().filter_map(|part| part.0).collect();
         fitting.sort_unstable();
-        let mut terms = fitting.into_iter().map(|index| rules[index].into()).fold(Self::default(), Self::stricter);
+        let mut terms =
+            fitting.into_iter().map(|index| Self::of_rule(rules[index], args)).fold(Self::default(), Self::stricter);
         if terms.effect.is_some() {
             terms.effect = parts.iter().map(effect).max();
         }
@@ -134,12 +159,18 @@ impl Terms {
             let sole = first.filter(|_| acting.all(|other| other == first)).map(|index| rules[index]);
             terms.probe = sole.and_then(|rule| rule.probe.clone());
             terms.on_interrupt = sole.and_then(|rule| rule.on_interrupt);
-            terms.no_effect = sole.map(|rule| Self::from(rule).no_effect).unwrap_or_default();
+            terms.no_effect = sole.map(|rule| Self::of_rule(rule, args).no_effect).unwrap_or_default();
         }
         terms
     }
 
+    /// `self` is trusted at least as much as `other`.
     fn stricter(mut self, other: Self) -> Self {
+        // A rule that says `once`, or names a scope, and no more means for good. No later party shortens that.
+        let remembers = self.effect == Some(Effect::Once) || self.scope.is_some();
+        self.scope = self.scope.max(other.scope.filter(|&scope| !remembers || scope > Scope::Turn));
+        self.ttl = if remembers && self.ttl.is_none() { None } else { self.ttl.max(other.ttl) };
+        self.approval_ttl = self.approval_ttl.into_iter().chain(other.approval_ttl).min();
         self.effect = self.effect.max(other.effect);
         self.approval = self.approval.or(other.approval);
         self.on_interrupt = self.on_interrupt.max(other.on_interrupt);
@@ -157,7 +188,7 @@ impl Terms {
 }
 
 /// The rules of the programs behind wrappers, and of those that unparsed text could hold.
-fn hidden_rules<'a>(rules: &[&'a Rule], command: &Command) -> Vec<&'a Rule> {
+fn hidden_rules<'a>(rules: &[&'a Rule], command: &Command, args: &str) -> Vec<&'a Rule> {
     // No command reaches a rule that follows one for all commands.
     let rules = || rules.iter().copied().take_while(|rule| rule.command.is_some());
     let mut hidden = Vec::new();
@@ -174,15 +205,19 @@ fn hidden_rules<'a>(rules: &[&'a Rule], command: &Command) -> Vec<&'a Rule> {
     }
     if !command.unparsed.is_empty() {
         let words = rule::bare_words(&command.unparsed.join("\n"));
-        hidden.extend(rules().filter(|rule| Terms::caution_of(rule) != Terms::default() && rule.could_fit(&words)));
+        hidden
+            .extend(rules().filter(|rule| Terms::caution_of(rule, args) != Terms::default() && rule.could_fit(&words)));
     }
     hidden
 }
 
-impl From<&Rule> for Terms {
-    fn from(rule: &Rule) -> Self {
+impl Terms {
+    fn of_rule(rule: &Rule, args: &str) -> Self {
         Self {
             effect: rule.effect,
+            scope: rule.scope,
+            ttl: rule.ttl,
+            hidden_from_approver: Vec::new(),
             key_fields: rule.key_fields.clone(),
             ignore_fields: rule.ignore_fields.clone(),
             secret_fields: rule.secret_fields.clone(),
@@ -191,7 +226,8 @@ impl From<&Rule> for Terms {
             settle_s: rule.settle_s,
             on_interrupt: rule.on_interrupt,
             no_effect: rule.no_effect.iter().flat_map(Globs::iter).cloned().collect(),
-            approval: rule.approval.then(|| rule.subject()),
+            approval: rule.approval.reason(args).map(|reason| rule.subject() + &reason),
+            approval_ttl: rule.approval_ttl,
         }
     }
 }

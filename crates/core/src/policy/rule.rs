@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
+use super::Approval;
 use super::shell::{Command, base_name};
-use crate::model::{Effect, OnInterrupt, is_default, text_in_json};
+use crate::model::{Effect, OnInterrupt, Period, Scope, in_any_case, is_default, text_in_json};
 
 /// How the calls that it fits are treated.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -17,8 +18,14 @@ pub struct Rule {
     /// A shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<Globs>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "in_any_case")]
     pub effect: Option<Effect>,
+    /// How far a `once` or keyed call is remembered.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "in_any_case")]
+    pub scope: Option<Scope>,
+    /// For how long it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ttl: Option<Period>,
     /// The only arguments that tell calls apart.
     #[serde(skip_serializing_if = "is_default")]
     pub key_fields: Vec<String>,
@@ -37,14 +44,17 @@ pub struct Rule {
     /// Seconds after a cut-off until the probe's "no" counts. The default is 10.
     #[serde(skip_serializing_if = "is_default")]
     pub settle_s: Option<f64>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "in_any_case")]
     pub on_interrupt: Option<OnInterrupt>,
     /// Errors that show that the tool did nothing: by class name, by text, or as `exit N`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_effect: Option<Globs>,
     /// Each execution needs its own `approve`.
     #[serde(skip_serializing_if = "is_default")]
-    pub approval: bool,
+    pub approval: Approval,
+    /// After so long, an approval that nobody has answered is a denial.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval_ttl: Option<Period>,
 }
 
 impl Rule {
@@ -118,13 +128,14 @@ pub fn parse_policy(text: &str) -> Result<Vec<Rule>, String> {
     #[serde(deny_unknown_fields)]
     struct File {
         #[serde(default)]
-        rule: Vec<Rule>,
+        rule: Vec<toml::Spanned<Rule>>,
     }
     let rules = toml::from_str::<File>(text).map_err(|cause| cause.to_string().trim_end().to_owned())?.rule;
     for (index, rule) in rules.iter().enumerate() {
-        rule.check().map_err(|fault| format!("rule {}: {fault}", index + 1))?;
+        let line = || text[..rule.span().start].matches('\n').count() + 1;
+        rule.get_ref().check().map_err(|fault| format!("rule {}, at line {}: {fault}", index + 1, line()))?;
     }
-    Ok(rules)
+    Ok(rules.into_iter().map(toml::Spanned::into_inner).collect())
 }
 
 /// One glob, or a list of which any may fit.

@@ -49,6 +49,8 @@ pub struct JobInfo {
     /// The latest run's.
     pub status: RunStatus,
     pub goal: Option<String>,
+    #[serde(default)]
+    pub labels: Labels,
     /// Oldest first.
     pub runs: Vec<RunView>,
     pub counts: Counts,

@@ -36,6 +36,15 @@ pub struct RunStart {
     #[serde(default)]
     pub retry_failed: bool,
     pub if_done: Option<IfDone>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_live: IfLive,
+    /// Stored, and given to whoever recovers the job. Only a run that has one is recovered by a program's own handler.
+    /// It defaults to that of the turn's previous run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<Json>,
+    /// Added to the job's labels.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
     /// Fences off a live run.
     #[serde(default)]
     pub takeover: bool,
@@ -56,6 +65,9 @@ pub struct Started {
     /// One for each call that was cut off.
     pub decisions: Vec<Decision>,
     pub checkpoint: Option<Resumed>,
+    /// On a resume: the turn's `input`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<Json>,
     /// The id and start of the lineage's first run, which stay the same across resumes.
     pub lineage_id: String,
     pub lineage_started_at: Time,

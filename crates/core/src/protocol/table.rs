@@ -126,6 +126,7 @@ operations! {
     "call.finish" CallFinish -> Finished, Write, RunJobs;
     "call.release" CallRelease -> Decision, Write, RunJobs;
     "call.resolve" CallResolve -> Decision, Write, RunJobs;
+    "call.wait" CallWait -> Waited, Read, Inspect;
     "call.query" CallQuery -> CallPage, Read, Inspect;
     "call.get" CallGet -> CallHistory, Read, Inspect;
     "call.redact" CallRedact -> Redacted, Administer, Operate;
@@ -139,6 +140,8 @@ operations! {
     "job.packet" JobPacket -> RenderedPacket, Read, Inspect;
     "job.summary" JobSummary -> Summary, Read, Inspect;
     "job.charter" JobCharter -> Relaunch, ReadExact, RunJobs;
+    "job.recoverable" JobRecoverable -> RecoverablePage, Read, Inspect;
+    "job.claim" JobClaim -> Claimed, Write, RunJobs;
     "job.prune" JobPrune -> Pruned, Administer, Operate;
     "transcript.repair" TranscriptRepair -> Repaired, Read, Inspect;
     "checkpoint.list" CheckpointList -> Checkpoints, Read, Inspect;
@@ -147,6 +150,8 @@ operations! {
     "blob.put" BlobPut -> BlobStored, WriteLightly, RunJobs;
     "blob.get" BlobGet -> Blob, ReadExact, RunJobs;
     "ledger.hello" LedgerHello -> Versions, Read, Inspect;
+    "events.follow" EventsFollow -> Followed, Read, Inspect;
+    "ledger.sweep" LedgerSweep -> Swept, Write, RunJobs;
     "ledger.verify" LedgerVerify -> Verified, Read, Inspect;
 }
 

@@ -115,7 +115,7 @@ impl Audience {
     /// The decisions that fit an unfinished call and that the reader can make, each with the case in which it is right.
     pub fn choices(&self, call: &CallView) -> Vec<(&'static str, String)> {
         let choices: &[_] = match call.status {
-            CallStatus::InDoubt => &[
+            CallStatus::InDoubt | CallStatus::Failed if call.status == CallStatus::InDoubt || call.unproven => &[
                 ("It happened", "adopt", "what shows it"),
                 ("It did not", "rerun", "what shows it"),
                 ("It is not needed", "skip", "why"),

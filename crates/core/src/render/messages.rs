@@ -1,6 +1,7 @@
 //! What the ledger says when it holds or replays a call: the cause, then the exact way out.
 
 pub use super::audience::Audience;
+use super::audience::Reader;
 use super::describe;
 use super::text::{code, listed};
 use crate::model::{Call, CallState, CallStatus, CallView, FailureKind, Style, Time};
@@ -30,6 +31,16 @@ pub fn replayed_failure(at: Time, unproven: bool) -> String {
 /// What a replay's notice adds when the caller asked with other values.
 pub fn not_applied(fields: &[String]) -> String {
     format!(". The new values of {} were not applied: the receipt is for the earlier ones", listed(fields))
+}
+
+/// What a replay's notice adds when a ledger-wide key gives it another job's receipt.
+pub fn made_by(job: &str) -> String {
+    format!(". It was made by job {}", code(job, 200))
+}
+
+/// A hold's message, where the call is another job's.
+pub fn in_job(job: &str, message: &str) -> String {
+    format!("This call was not run: job {} has made the same one. {message}", code(job, 200))
 }
 
 /// What to tell of an attempt that ended badly, but may have acted.
@@ -69,13 +80,11 @@ impl Audience {
         )
     }
 
-    /// Only a begin in the call's own job turns it into a call in doubt, which a model could settle.
     pub fn unproven_elsewhere(&self, call: &CallView) -> String {
         format!(
-            "{} failed in another session, which is still open, but may have taken effect. It was not run again. \
-         Make the call in that session, or have a person check and release it: {}",
+            "{} failed in another session, but may have taken effect. It was not run again. Check, then record what you found:{}",
             named(call),
-            self.resolve(&call.idempotency_key, "invalidate")
+            self.choice_lines(call)
         )
     }
 
@@ -95,6 +104,12 @@ impl Audience {
             "{} was not run again: its earlier attempt is still running as process {pid}. Wait for that or stop it, then ask again.",
             named(call)
         )
+    }
+
+    /// The model's tools reach only its own job, so the way out is a person's.
+    pub fn in_doubt_elsewhere(&self, call: &CallView) -> String {
+        let reader = if self.has_shell() { self.reader } else { Reader::Model };
+        Self { reader, ..self.clone() }.in_doubt(call)
     }
 
     pub fn tool_held(&self, call: &CallView) -> String {

@@ -7,8 +7,10 @@ pub mod judge;
 mod lost_reply;
 pub mod other_jobs;
 pub mod reconcile;
+pub mod recovery;
 pub mod resolve;
 pub mod retry;
+pub mod scope;
 pub mod start;
 
 pub mod transition;

@@ -1,6 +1,6 @@
 //! Which decisions a person or a model may make.
 
-use crate::model::{Action, Call, CallStatus, Decider, Key, RunNo};
+use crate::model::{Action, Call, CallStatus, Decider, Key, RunNo, Time};
 use crate::protocol::Role;
 use crate::render::text::{listed, one_line};
 use crate::{Code, Error, Result};
@@ -9,6 +9,7 @@ pub fn allowed_actions(call: &Call, live_run: Option<RunNo>) -> &'static [Action
     use Action::*;
     match call.status() {
         _ if call.is_cut_off(live_run) => &[Adopt, Rerun, Fail, Skip],
+        _ if call.state.is_unproven() => &[Adopt, Rerun, Fail, Skip, Invalidate],
         CallStatus::Running | CallStatus::InDoubt => &[],
         CallStatus::Pending => &[Skip],
         CallStatus::AwaitingApproval if call.state.diverged().is_some() => &[Approve, Deny, Same],
@@ -41,6 +42,14 @@ pub fn check_not_alive(call: &Call, action: Action, live_process: Option<u32>) -
     let Some(pid) = live_process.filter(|_| matches!(action, Action::Rerun | Action::Fail)) else { return Ok(()) };
     let message = format!("call {} is still running as process {pid}, so `{action}` does not apply", call.key.short());
     Err(Error::new(Code::WrongStatus, message).hint("wait for it to end, or stop that process"))
+}
+
+pub fn check_not_expired(call: &Call, action: Action, now: Time) -> Result<()> {
+    let expired_at = call.state.approval_expires_at().filter(|&at| now >= at && action != Action::Deny);
+    let Some(at) = expired_at else { return Ok(()) };
+    let message =
+        format!("the wait for approval of call {} expired at {}, so it counts as denied", call.key.short(), at.brief());
+    Err(Error::new(Code::WrongStatus, message).hint("to have it asked for again, deny it, then invalidate it"))
 }
 
 /// A decision's claim of who made it. Only the ledger decides by a rule, and no model approves.

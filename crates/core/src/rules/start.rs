@@ -196,7 +196,12 @@ pub fn admit_resume(
 fn already_succeeded(wish: &Wish, last: &Run) -> Error {
     let when = last.ended_at.unwrap_or_default().brief();
     let hint = match wish.turn {
-        Some(_) => "give a new request a new turn; to replay this one, set if_done to `skip`",
+        Some(_) => {
+            "if this request was delivered twice, set if_done to `skip`, which only replays; give a new request a new turn"
+        }
+        None if !wish.is_launched => {
+            "if this request was delivered twice, set if_done to `skip`, which only replays; give new work a new job name"
+        }
         None => {
             "give new work a new job name, or set if_done (--if-done) to `again` (do it all anew) or `skip` (only replay)"
         }

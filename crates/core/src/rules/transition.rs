@@ -11,6 +11,7 @@ pub enum Change {
     },
     AwaitApproval {
         diverged: Option<Divergence>,
+        expires_at: Option<Time>,
     },
     /// The running attempt reports its end in time.
     Finish(Judgement),
@@ -55,9 +56,9 @@ pub fn transition(call: &mut Call, change: Change, at: &Moment) {
             begin_attempt(call, at);
             CallState::Running { lease_until, late_success: None }
         }
-        (Change::AwaitApproval { diverged }, _) => {
+        (Change::AwaitApproval { diverged, expires_at }, _) => {
             leave_outcome(call, at.memory);
-            CallState::AwaitingApproval { approved, diverged }
+            CallState::AwaitingApproval { approved, diverged, expires_at }
         }
         (Change::Finish(judgement), _) => finish(call, judgement, at),
         (Change::LateReport, CallState::InDoubt(doubt)) => {
@@ -119,7 +120,12 @@ fn leave_outcome(call: &mut Call, memory: &Memory) {
 
 fn begin_attempt(call: &mut Call, at: &Moment) {
     if call.downstream.spent {
-        call.downstream = Downstream { generation: call.downstream.generation + 1, ..Downstream::default() };
+        call.downstream = Downstream {
+            generation: call.downstream.generation + 1,
+            may_be_used: false,
+            spent: false,
+            ..call.downstream
+        };
     }
     call.attempt += 1;
     call.started_at = at.now;
@@ -156,7 +162,7 @@ fn finish(call: &mut Call, judgement: Judgement, at: &Moment) -> CallState {
 fn succeed(call: &mut Call, settled: Settled) -> CallState {
     call.cut_offs = 0;
     // Whatever happens to its receipt, only `invalidate` frees the provider to act again.
-    call.downstream = Downstream { generation: call.downstream.generation, ..Downstream::default() };
+    call.downstream = Downstream { may_be_used: false, spent: false, ..call.downstream };
     CallState::Succeeded(settled)
 }
 

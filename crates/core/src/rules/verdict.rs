@@ -88,6 +88,11 @@ pub enum Step {
     AskPersonAgain,
 }
 
+/// Whether the call executes next, or awaits the approval to.
+pub fn leads_to_execution(step: Step) -> bool {
+    matches!(step, Step::Execute | Step::Review | Step::AskPersonAgain)
+}
+
 /// The caller of a begin, as far as the next step depends on it.
 pub struct Caller<'a> {
     pub style: Style,

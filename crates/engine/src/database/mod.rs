@@ -13,9 +13,10 @@ use std::path::PathBuf;
 
 pub use sqlite::{Lifespan, SqliteDatabase};
 
-use crate::ops::bundle;
+use crate::ops::{bundle, feed};
 use crate::store::{Sql, Store};
-use ledger_core::protocol::{Access, ChainHead, Context, Envelope, Reply};
+use ledger_core::model::JobId;
+use ledger_core::protocol::{Access, ChainHead, Context, Envelope, Reply, Request};
 use ledger_core::{Code, Result};
 
 /// Where a client sends its requests: a database, or a service in front of one. It takes plain data.
@@ -144,7 +145,19 @@ impl Engine {
         ends.into_iter().zip(replies).map(reply).collect()
     }
 
+    /// Gives every committed event its position in the feed.
+    fn extend_feed(&self) -> Result<()> {
+        let mut after = self.transact(Access::Read, |mut store| feed::is_behind(&mut store))?.then(JobId::default);
+        while let Some(job) = after {
+            after = self.transact(Access::Write, |mut store| feed::extend(&mut store, job))?;
+        }
+        Ok(())
+    }
+
     fn send_alone(&self, envelope: &Envelope) -> Result<Reply> {
+        if let Request::EventsFollow(_) = envelope.request {
+            self.extend_feed()?;
+        }
         let reply = self.transact_for(Some(envelope), envelope.request.method().access(), |store| {
             crate::ops::apply(envelope, store)
         })?;

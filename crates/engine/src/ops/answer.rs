@@ -9,6 +9,7 @@ use super::matching::Matched;
 use super::reconcile::Settlement;
 use super::views::Showing;
 use crate::store::Origin;
+use ledger_core::json::canonical;
 use ledger_core::model::*;
 use ledger_core::policy::{Subject, Terms};
 use ledger_core::protocol::{Begun, Execution, Hold, HoldReason};
@@ -19,6 +20,9 @@ use ledger_core::{Error, Result, identity};
 
 impl OpenJob<'_> {
     pub(super) fn answer_new(&mut self, ask: &Ask) -> Result<Begun> {
+        if let Some(answer) = self.answer_by_shared_key(ask, None)? {
+            return Ok(answer);
+        }
         let finding = self.find_divergence(ask)?;
         if let Finding::Hold(hold) = finding {
             return Ok(Begun::Hold(hold));
@@ -76,7 +80,13 @@ impl OpenJob<'_> {
             if retry::depends_on_being_due(&call, step, &caller) && self.is_overtaken(ask, &call)? {
                 step = Step::Replay;
             }
+            if verdict::leads_to_execution(step)
+                && let Some(answer) = self.answer_by_shared_key(ask, Some(&mut call))?
+            {
+                return Ok(answer);
+            }
             match step {
+                Step::Review if self.deny_if_expired(&mut call)?.is_some() => {}
                 Step::Execute => return self.execute_owed(ask, &mut call),
                 Step::Review => return self.review(ask, &mut call),
                 Step::AskPersonAgain => return self.await_approval(ask, &mut call, None),
@@ -148,9 +158,11 @@ impl OpenJob<'_> {
         if ask.terms.approval.is_some() && !ask.is_approved(call) {
             return self.await_approval(ask, call, None);
         }
+        self.take_shared_key(ask, call)?;
+        call.disclosure = call.disclosure.filter(|_| ask.is_approved(call));
         let lease = self.run.lease.filter(|_| ask.begin.process.is_some());
         self.apply(call, Change::Begin { lease_until: lease.map(|lease| self.now.plus_seconds(lease.seconds)) });
-        let own = Terms::of(&Subject { tool: &call.tool, command: None }, &[&self.context.rules], None);
+        let own = Terms::of(&Subject { tool: &call.tool, args: "null", command: None }, &[&self.context.rules], None);
         call.caller_probe = own.probe;
         call.caller_on_interrupt = own.on_interrupt;
         call.no_effect.clone_from(&ask.terms.no_effect);
@@ -174,8 +186,16 @@ impl OpenJob<'_> {
     fn await_approval(&mut self, ask: &Ask, call: &mut Call, diverged: Option<Divergence>) -> Result<Begun> {
         let reason = if diverged.is_some() { HoldReason::Diverged } else { HoldReason::Approval };
         let detail = json!({ "reason": reason, "idempotency_key": call.key, "tool": call.tool, "diverged": diverged, "rule": ask.terms.approval });
-        self.apply(call, Change::AwaitApproval { diverged });
+        let expires_at = ask.terms.approval_ttl.map(|ttl| self.now.plus_seconds(ttl.seconds()));
+        self.apply(call, Change::AwaitApproval { diverged, expires_at });
+        call.disclosure = None;
         self.record_ask(ask, call, Event::new(EventType::CallHold).with(&detail))?;
+        // An approver must see what will run, whatever the caller's own rule conceals.
+        if ask.terms.approval.is_some() && ask.terms.hidden_from_approver != ask.terms.secret_fields {
+            let disclosed = canonical::conceal(&ask.begin.args, &ask.terms.hidden_from_approver);
+            call.disclosure = Some(self.next_event());
+            self.record(call, Event::new(EventType::CallDisclose), Some(disclosed.text()))?;
+        }
         self.held(call)
     }
 

@@ -14,6 +14,9 @@ use ledger_core::rules::divergence::Family;
 use ledger_core::rules::verdict;
 use ledger_core::{Error, Json, Result};
 
+/// Stands in for the lineage in a key that all jobs share.
+const NO_LINEAGE: &str = "";
+
 /// A begin, with what the rules make of it.
 #[derive(Clone)]
 pub(super) struct Ask<'a> {
@@ -27,6 +30,8 @@ pub(super) struct Ask<'a> {
     /// Absent when no call has that fingerprint.
     pub last_occurrence: Option<u32>,
     pub memory: Memory,
+    /// What all jobs know it by, if its scope is `ledger`.
+    pub shared_key: Option<ShortDigest>,
     pub parent: Option<CallNo>,
     /// Its origin, as the store knows it.
     pub origin: Option<ShortDigest>,
@@ -46,6 +51,8 @@ impl<'a> Ask<'a> {
             secrets => Cow::Owned(canonical::conceal(&begin.args, secrets)),
         };
         open.follow_policy(&begin.tool)?;
+        let is_shared = terms.scope == Some(Scope::Ledger) && (begin.key.is_some() || terms.effect() == Effect::Once);
+        let shared_key = is_shared.then(|| fingerprint(begin, &terms, NO_LINEAGE).shortened());
         let fingerprint = fingerprint(begin, &terms, &open.lineage().id);
         // A job that runs inside another job's call inherits a parent that is not its own.
         let parent = begin.parent.map(|key| open.store.call_by_key(open.job.id, &key)).transpose()?.flatten();
@@ -57,6 +64,7 @@ impl<'a> Ask<'a> {
             program: subject.command.map(|command| command.program().to_owned()),
             last_occurrence: open.store.last_occurrence(open.job.id, &fingerprint.shortened())?,
             memory: open.memory(),
+            shared_key: shared_key,
             parent: parent.map(|call| call.seq).filter(|&seq| seq > open.lineage().calls_before),
             origin: origin.map(|origin| identity::origin(&open.lineage().id, &begin.tool, origin)),
             reply: origin.and_then(verdict::reply_of),
@@ -110,17 +118,23 @@ pub(super) fn call_begin(op: &CallBegin, tx: &mut Transaction) -> Result<Begun> 
         if let Some(first) = open.first_answer(op)? {
             return repeat(op, open, first);
         }
-        open.require_live(&op.run_id)?;
-        let ask = Ask::new(open, op)?;
-        let answer = match open.find_match(&ask)? {
-            Some(matched) => open.answer_match(&ask, matched)?,
-            None => open.answer_new(&ask)?,
-        };
+        let answer = answer(op, open)?;
         if open.context.request_id.is_some() && !(op.wait_ms > 0 && answer.may_lapse()) {
             open.keep_answer(op, &without_receipt(&answer))?;
         }
         Ok(answer)
     })
+}
+
+fn answer(op: &CallBegin, open: &mut OpenJob) -> Result<Begun> {
+    open.require_live(&op.run_id)?;
+    let ask = Ask::new(open, op)?;
+    let answer = match open.find_match(&ask)? {
+        Some(matched) => open.answer_match(&ask, matched)?,
+        None => open.answer_new(&ask)?,
+    };
+    open.note_verdict(&answer)?;
+    Ok(answer)
 }
 
 /// A receipt must exist in one place only, where it can be erased.
@@ -136,7 +150,10 @@ fn repeat(op: &CallBegin, open: &mut OpenJob, first: Begun) -> Result<Begun> {
     if let Begun::Hold(_) = first {
         return Ok(first);
     }
-    let mut call = open.call_by_key(&first.idempotency_key())?;
+    let Some(mut call) = open.store.call_by_key(open.job.id, &first.idempotency_key())? else {
+        // It was given another job's receipt, and changes nothing by asking again.
+        return answer(op, open);
+    };
     match first {
         Begun::Execute(execution) => {
             open.require_live(&op.run_id)?;

@@ -38,6 +38,15 @@ pub enum Record {
     Output(OutputFile),
     Origin(Origin),
     Reply(ReplyRecord),
+    Label {
+        name: String,
+        value: String,
+    },
+    /// A key of scope `ledger`. Where the importing ledger knows it already, its own call stays in charge.
+    SharedKey {
+        digest: ShortDigest,
+        call: CallNo,
+    },
     Tool {
         name: String,
         narrowing: i64,
@@ -111,6 +120,8 @@ pub fn export(mut store: Store, name: &str, to: &mut dyn Write) -> Result<ChainH
         after = last.event;
         replies.iter().try_for_each(|reply| out.put(Record::Reply(reply.clone())))?;
     }
+    store.labels(id)?.into_iter().try_for_each(|(name, value)| out.put(Record::Label { name, value }))?;
+    store.each_shared_key(id, |digest, call| out.put(Record::SharedKey { digest, call }))?;
     let sha256 = out.hasher.clone().into();
     out.put(Record::End { sha256 })?;
     Ok(ChainHead { job: job.name, events: job.state.events, head: job.state.head })
@@ -252,6 +263,14 @@ fn add(store: &mut Store, job: &Job, record: Record) -> Result<()> {
         Record::Output(file) if Path::new(&file.path).is_absolute() => Ok(()),
         Record::Output(file) => Err(unsound(format!("the output file {} lies outside the workspace", file.path))),
         Record::Reply(reply) => store.save_reply(job.id, &reply),
+        Record::Label { name, value } => check_name("label", &name)
+            .and_then(|()| check_name("label", &value))
+            .and_then(|()| store.save_label(job.id, &name, &value)),
+        Record::SharedKey { call, .. } if store.call(job.id, call)?.is_none() => {
+            Err(unsound("a ledger-wide key has no call"))
+        }
+        Record::SharedKey { digest, .. } if store.lock_shared_key(&digest)?.is_some() => Ok(()),
+        Record::SharedKey { digest, call } => store.save_shared_key(&digest, job.id, call),
         Record::Origin(origin) => store.save_origin(job.id, &origin),
         Record::Tool { name, narrowing } => store.save_narrowing(job.id, &name, narrowing),
         Record::Blob { sha256, bytes: Some(bytes), .. } if Digest::of(&bytes.0) != sha256 => {

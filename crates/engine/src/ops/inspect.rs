@@ -2,8 +2,8 @@
 
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction, page_size, parse_cursor};
-use crate::store::Order;
 use crate::store::format::DecisionRecord;
+use crate::store::{Jobs, Order};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::render::mask;
@@ -16,8 +16,12 @@ pub(super) fn job_list(op: &JobList, tx: &mut Transaction) -> Result<JobPage> {
     let needle = op.text.as_deref().unwrap_or("").to_lowercase();
     let mut from = parse_cursor(op.cursor.as_ref())?.unwrap_or(i64::MAX);
     loop {
-        let jobs =
-            tx.store.jobs(JobId(from), Order::NewestFirst, op.status == Some(RunStatus::Running), limit.max(64) + 1)?;
+        let jobs = tx.store.jobs(
+            JobId(from),
+            Order::NewestFirst,
+            if op.status == Some(RunStatus::Running) { Jobs::Running } else { Jobs::All },
+            limit.max(64) + 1,
+        )?;
         let Some(last) = jobs.last() else { return Ok(page) };
         from = last.id.0 - 1;
         for job in jobs
@@ -52,6 +56,7 @@ pub(super) fn job_get(op: &JobGet, tx: &mut Transaction) -> Result<JobInfo> {
         job: op.job.clone(),
         status: open.run_status(&open.run),
         goal: open.goal(op.reveal)?,
+        labels: open.label_view(op.reveal)?,
         runs: open.run_views(RunNo::FIRST, op.reveal)?,
         counts: open.counts()?,
         decisions: open
@@ -73,6 +78,11 @@ impl OpenJob<'_> {
             mask::in_place(&mut goal);
         }
         Ok(goal)
+    }
+
+    pub(super) fn label_view(&mut self, reveal: bool) -> Result<Labels> {
+        let labels = self.store.labels(self.job.id)?;
+        if reveal { Ok(labels) } else { mask::value(&ledger_core::Json::plain(&labels)).read() }
     }
 
     pub(super) fn run_views(&mut self, first: RunNo, reveal: bool) -> Result<Vec<RunView>> {

@@ -11,6 +11,7 @@ use ledger_core::json::tokens::member;
 use ledger_core::limits::PAGE_ROWS;
 use ledger_core::model::*;
 use ledger_core::policy::{self, Subject, Terms};
+use ledger_core::rules::scope;
 use ledger_core::rules::verdict::{self, Matching, is_seen};
 
 /// The field that stands for a command's input when two calls are compared.
@@ -146,7 +147,7 @@ impl OpenJob<'_> {
         let mut twins = self.store.unfinished_twins(self.job.id, &fingerprint, RunNo::NONE)?;
         twins.extend(self.store.finished_twins(self.job.id, &fingerprint, CallNo::NONE, usize::MAX)?);
         twins.retain(|call| ask.begin.key.is_some() || self.has_same_input(call));
-        Ok(verdict::unique_among(twins, &ask.memory))
+        Ok(verdict::unique_among(scope::remembered(twins, &ask.terms, &self.run, &ask.memory, self.now), &ask.memory))
     }
 
     /// Refuses a begin that means the call by its key, but knowingly asks for something else.
@@ -243,7 +244,7 @@ impl OpenJob<'_> {
     }
 
     /// A call that is owed takes whatever input it is given.
-    fn has_same_input(&self, call: &Call) -> bool {
+    pub(super) fn has_same_input(&self, call: &Call) -> bool {
         call.status() == CallStatus::Pending || call.input.is_none_or(|input| self.evidence.has_input(&input))
     }
 

@@ -8,6 +8,7 @@ mod checkpoint;
 mod divergence;
 mod erase;
 mod evidence;
+pub mod feed;
 mod find;
 mod finish;
 mod inspect;
@@ -22,11 +23,13 @@ mod query;
 #[cfg(feature = "postgres")]
 pub(crate) mod reads;
 mod reconcile;
+mod recovery;
 mod replay;
 mod reports;
 mod resolve;
 mod run;
 mod scan;
+mod shared_keys;
 mod start;
 mod text_search;
 mod transcript;
@@ -77,6 +80,11 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
             Reply::ToolsList(ToolDefinitions { tools: ledger_core::render::ledger_tools::definitions() }.into())
         }
         Request::ToolsCall(op) => Reply::ToolsCall(ledger_tools::tools_call(op, tx)?.into()),
+        Request::CallWait(op) => Reply::CallWait(recovery::call_wait(op, tx)?.into()),
+        Request::JobRecoverable(op) => Reply::JobRecoverable(recovery::job_recoverable(op, tx)?.into()),
+        Request::JobClaim(op) => Reply::JobClaim(recovery::job_claim(op, tx)?.into()),
+        Request::LedgerSweep(op) => Reply::LedgerSweep(recovery::ledger_sweep(op, tx)?.into()),
+        Request::EventsFollow(op) => Reply::EventsFollow(feed::events_follow(op, tx)?.into()),
         Request::JobList(op) => Reply::JobList(inspect::job_list(op, tx)?.into()),
         Request::JobGet(op) => Reply::JobGet(inspect::job_get(op, tx)?.into()),
         Request::JobEvents(op) => Reply::JobEvents(inspect::job_events(op, tx)?.into()),

@@ -1,9 +1,12 @@
 //! One job, open for one operation. Its header, counts and hash chain stay right by construction.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::evidence::EvidenceLookup;
+use super::shared_keys::KeyClaim;
 use super::sought;
 use crate::store::format::{CallRecord, RunRecord};
 use crate::store::{CallFilter, Store};
@@ -11,6 +14,7 @@ use ledger_core::model::*;
 use ledger_core::protocol::{Context, Method, Op};
 use ledger_core::render::messages::Audience;
 use ledger_core::render::text::one_line;
+use ledger_core::rules::recovery::is_hold;
 use ledger_core::rules::transition::{Change, Moment, transition};
 use ledger_core::{Code, Error, Json, Result};
 
@@ -44,6 +48,9 @@ pub struct OpenJob<'a> {
     pub(super) header_changed: bool,
     /// Of the params of a request that has an id.
     params_digest: Option<ShortDigest>,
+    pub(super) key_claim: Option<KeyClaim>,
+    /// The runs whose calls have ceased to be holds in this operation.
+    pub(super) freed_runs: BTreeSet<RunNo>,
 }
 
 /// What the answer to a request with that id is stored under.
@@ -107,6 +114,8 @@ impl Transaction<'_> {
             stored_events,
             header_changed: false,
             params_digest: None,
+            key_claim: None,
+            freed_runs: BTreeSet::new(),
         })
     }
 
@@ -296,6 +305,11 @@ impl OpenJob<'_> {
             return Ok(());
         }
         self.reopen(call);
+        if is_hold(row.status, call.effect) && self.live && self.run.turn.runs.contains(call.run) {
+            self.note_hold(Some(call.key))?;
+        } else if before.is_some_and(|(status, effect)| is_hold(status, effect)) {
+            self.freed_runs.insert(call.run);
+        }
         if row.status.is_finished() && !call.marks.made_in(Mark::Seen, self.run.no) {
             self.note_unseen(call)?;
         }
@@ -364,7 +378,9 @@ impl OpenJob<'_> {
         self.run.ended_at = Some(ended_at);
         let lineage = &mut self.job.state.lineage;
         lineage.elapsed_ms = lineage.elapsed_ms.saturating_add(ended_at.0.saturating_sub(self.run.started_at.0).max(0));
-        self.record_run(event, None)
+        let event = self.record_run(event, None)?;
+        self.plan_recovery(&self.run.clone(), false)?;
+        Ok(event)
     }
 
     fn last_sign_of_life(&self) -> Time {
@@ -393,6 +409,9 @@ impl OpenJob<'_> {
     }
 
     pub(super) fn save(&mut self) -> Result<()> {
+        for run in std::mem::take(&mut self.freed_runs) {
+            self.replan_recovery(run)?;
+        }
         // A power cut here does not end a run elsewhere, so even its marks must survive one.
         if self.run.lease.is_some() {
             self.store.require_sync();

@@ -2,7 +2,7 @@
 
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction, bad_cursor, check_label, check_name_if_given, page_size, text_search};
-use crate::store::{CallFilter, Order};
+use crate::store::{CallFilter, Jobs, Order};
 use ledger_core::limits::PAGE_BYTES;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
@@ -47,8 +47,13 @@ pub(super) fn call_query(op: &CallQuery, tx: &mut Transaction) -> Result<CallPag
         return Ok(search.page);
     }
     let resumed_job = next_job;
+    let which = match (op.open_jobs, search.filter.unfinished) {
+        (true, _) => Jobs::Running,
+        (_, true) => Jobs::Unsettled,
+        _ => Jobs::All,
+    };
     loop {
-        let jobs = tx.store.jobs(next_job, search.filter.order, op.open_jobs, JOBS_PER_FETCH)?;
+        let jobs = tx.store.jobs(next_job, search.filter.order, which, JOBS_PER_FETCH)?;
         let Some(last) = jobs.last() else { return Ok(search.page) };
         next_job = JobId(last.id.0 + if op.newest_first { -1 } else { 1 });
         for job in jobs {

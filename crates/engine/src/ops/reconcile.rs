@@ -8,9 +8,9 @@ use ledger_core::policy::{Subject, Terms};
 use ledger_core::protocol::*;
 use ledger_core::rules::finish::late_ruling;
 use ledger_core::rules::reconcile::{self, Probed};
-use ledger_core::rules::retry;
 use ledger_core::rules::transition::Change;
 use ledger_core::rules::verdict::missing_fields;
+use ledger_core::rules::{recovery, retry};
 use ledger_core::{Json, Result};
 
 /// Where the outcome comes from when a decision finishes a call.
@@ -165,6 +165,8 @@ impl OpenJob<'_> {
             let own_turn = self.run.turn.runs.contains(call.run);
             if call.state.diverged().is_some() && own_turn {
                 self.remove(&call)?;
+            } else if let Some(denial) = self.deny_if_expired(&mut call)? {
+                decisions.push(denial);
             } else if retry_failed && call.state.doubt().is_some_and(|doubt| doubt.cause == DoubtCause::Unproven) {
                 decisions.push(self.retry(&mut call)?);
             } else if call.is_cut_off(self.live_run()) && own_turn {
@@ -172,6 +174,9 @@ impl OpenJob<'_> {
                 decisions.push(self.decide(&mut call, ruling, settlement)?);
             } else if call.is_cut_off(self.live_run()) {
                 decisions.extend(self.reconsider(&mut call)?);
+            }
+            if own_turn && recovery::is_hold(call.status(), call.effect) {
+                self.run.last_hold = Some(call.key);
             }
             self.run.waits |= call.status() == CallStatus::Running;
         }

@@ -1,5 +1,8 @@
 //! Gathers the facts of the resume packet and the completion summary.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction};
 use crate::store::{CallFilter, Order};
@@ -87,11 +90,11 @@ impl OpenJob<'_> {
         let mut calls = self.calls(filter, (limit * LOOK_BACK).min(self.lineage().writes_done as usize))?;
         if calls.len() > limit {
             // A tool's calls have one shape, so its newest speaks for them all.
-            let mut ranks = std::collections::HashMap::new();
+            let mut ranks = HashMap::new();
             for call in &calls {
-                if !ranks.contains_key(&(call.tool.clone(), call.effect)) {
+                if let Entry::Vacant(slot) = ranks.entry((call.tool.clone(), call.effect)) {
                     let args = self.value(call.args_event)?.unwrap_or_default();
-                    ranks.insert((call.tool.clone(), call.effect), packet::rank(call.effect, call.exec, &args));
+                    slot.insert(packet::rank(call.effect, call.exec, &args));
                 }
             }
             calls.sort_by_cached_key(|call| ranks[&(call.tool.clone(), call.effect)]);

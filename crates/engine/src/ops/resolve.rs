@@ -34,6 +34,7 @@ pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Dec
     tx.change_once(Target::Id(job), op, |open| {
         let mut call = open.call_by_key(&key)?;
         resolve::check(&call, open.live_run(), op.action)?;
+        resolve::check_not_expired(&call, op.action, open.now)?;
         resolve::check_not_alive(&call, op.action, open.live_process(&call))?;
         if op.last_event.is_some_and(|seen| seen != call.last_event) {
             let message = format!("call {} has changed since you looked at it", key.short());
@@ -54,8 +55,11 @@ pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Dec
         // A command's input is not on record until it runs, so a denial of that must not stop its line for good.
         let is_about_input =
             call.state.diverged().is_some_and(|diverged| diverged.fields.iter().any(|field| field == STDIN));
-        if op.action == Action::Deny && !is_about_input && !open.lineage().denied_calls.contains(&call.seq) {
-            open.job.state.lineage.denied_calls.push(call.seq);
+        if op.action == Action::Deny && !is_about_input {
+            open.note_denial(&call);
+        }
+        if op.action != Action::Invalidate {
+            open.freed_runs.insert(call.run);
         }
         let mut settlement = settlement(op, &call)?;
         let diverged = call.state.diverged().cloned();
@@ -77,6 +81,15 @@ pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Dec
         }
         Ok(decision)
     })
+}
+
+impl OpenJob<'_> {
+    pub(super) fn note_denial(&mut self, call: &Call) {
+        let denied = &mut self.job.state.lineage.denied_calls;
+        if !denied.contains(&call.seq) {
+            denied.push(call.seq);
+        }
+    }
 }
 
 /// `same` removes its call's row, so a resend finds its job only through the first answer.

@@ -11,14 +11,14 @@ use super::{
 };
 use crate::store::CallFilter;
 use ledger_core::json::canonical;
-use ledger_core::limits::PAGE_ROWS;
+use ledger_core::limits::{LABELS, PAGE_ROWS};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::rules::retry::Review;
 use ledger_core::rules::start::{self, Admission, Beginning, DEFAULT_MAX_RETRIES, LastRun, Obstacles, Wish};
 use ledger_core::rules::transition::Change;
 use ledger_core::rules::verdict;
-use ledger_core::{Json, Result};
+use ledger_core::{Code, Error, Json, Result};
 
 const DEFAULT_LEASE_S: f64 = 60.0;
 
@@ -29,6 +29,7 @@ struct Course {
     checkpoint: Option<(Checkpoint, Json)>,
     survey: Survey,
     goal: Option<String>,
+    input: Option<Json>,
 }
 
 fn check(op: &RunStart) -> Result<()> {
@@ -39,10 +40,14 @@ fn check(op: &RunStart) -> Result<()> {
     check_label("trace_id", op.trace_id.as_ref())?;
     check_name_if_given("turn", op.turn.as_ref())?;
     check_name_if_given("from", op.from.as_ref())?;
-    for (member, value) in [("config", &op.config), ("launch", &op.launch)] {
+    for (member, value) in [("config", &op.config), ("launch", &op.launch), ("input", &op.input)] {
         if let Some(value) = value {
             check_value(member, value)?;
         }
+    }
+    for (name, value) in &op.labels {
+        check_name("labels", name)?;
+        check_name(&format!("labels.{name}"), value)?;
     }
     check_lease(op.lease_s)
 }
@@ -126,6 +131,7 @@ fn start(op: &RunStart, open: &mut OpenJob) -> Result<Started> {
         checkpoint: course
             .checkpoint
             .map(|(checkpoint, state)| Resumed { checkpoint_id: checkpoint.checkpoint_id, state }),
+        input: resumed.and(op.input.clone().or(course.input)),
         lineage_id: open.lineage().id.clone(),
         lineage_started_at: open.store.run(open.job.id, first_run)?.map_or(open.now, |run| run.started_at),
         workspace: open.job.state.workspace.clone(),
@@ -165,7 +171,7 @@ fn admit(op: &RunStart, open: &mut OpenJob, wish: &Wish, resumed: Option<LastRun
     let obstacles = Obstacles { config_changes, bad_checkpoint, drifted: survey.drifted.clone() };
     let admission = start::admit_resume(wish, resumed, open.lineage(), obstacles)?;
     let checkpoint = checkpoint.filter(|_| admission.redo.is_none());
-    Ok(Course { admission, checkpoint, survey, goal: charter.goal })
+    Ok(Course { admission, checkpoint, survey, goal: charter.goal, input: charter.input.filter(|_| resumed.is_some()) })
 }
 
 /// Leaves no call of the old lineage open, since no run will ever come back to it.
@@ -260,8 +266,21 @@ fn open_run(
     if let Some(turn) = &run.turn.name {
         detail["turn"] = json!(turn);
     }
-    let charter =
-        Charter { goal: op.goal.clone().or(course.goal.clone()), config: op.config.clone(), launch: op.launch.clone() };
+    let charter = Charter {
+        goal: op.goal.clone().or(course.goal.clone()),
+        config: op.config.clone(),
+        launch: op.launch.clone(),
+        input: op.input.clone().or(course.input.clone()),
+    };
+    run.recovered_by =
+        charter.launch.as_ref().map(|_| RecoveredBy::Command).or(charter.input.as_ref().map(|_| RecoveredBy::Input));
+    if beginning != Beginning::NewTurn && run.no > RunNo::FIRST {
+        open.store.remove_recoveries(open.job.id, resumed.map(|previous| previous.no))?;
+    }
+    if !op.labels.is_empty() {
+        detail["labels"] = json!(op.labels);
+        add_labels(open, &op.labels)?;
+    }
     open.run = run;
     open.record_run(event.with(&detail), Some(Json::plain(&charter).text()))?;
     // Code that was warned goes ahead by being resumed. A model that is resumed may have forgotten the warning.
@@ -269,6 +288,19 @@ fn open_run(
         open.store.remove_bookmarks(open.job.id, WARNINGS)?;
     }
     open.store.remove_bookmarks(open.job.id, SCANS)
+}
+
+fn add_labels(open: &mut OpenJob, labels: &Labels) -> Result<()> {
+    let mut all = open.store.labels(open.job.id)?;
+    for (name, value) in labels {
+        if all.insert(name.clone(), value.clone()).as_ref() != Some(value) {
+            open.store.save_label(open.job.id, name, value)?;
+        }
+        if all.len() > LABELS {
+            return Err(Error::new(Code::TooLarge, format!("a job can have at most {LABELS} labels")));
+        }
+    }
+    Ok(())
 }
 
 /// Moves the lineage's mark past the calls that no new turn need look at. Returns whether those are all.

@@ -140,7 +140,10 @@ impl OpenJob<'_> {
     }
 
     pub fn call_view(&mut self, call: &Call, showing: Showing) -> Result<CallView> {
-        let (args, cut) = shown(self.text_at(call.args_event, showing)?, showing);
+        let (args, cut) = shown(
+            self.text_at(call.disclosure.filter(|_| showing.reveal).unwrap_or(call.args_event), showing)?,
+            showing,
+        );
         let mut view = CallView {
             idempotency_key: call.key,
             downstream_key: call.downstream_key(),
@@ -162,6 +165,7 @@ impl OpenJob<'_> {
             exec: call.exec,
             retry_due: call.state.retry() >= Retry::Due,
             unproven: call.state.is_unproven(),
+            expires_at: call.state.approval_expires_at(),
             doubt: call.state.doubt().map(|doubt| doubt.cause),
             parent: self.key_of(call.parent)?,
             diverged_from: self.key_of(call.state.diverged().map(|divergence| divergence.from))?,
@@ -209,7 +213,9 @@ impl OpenJob<'_> {
             self.store.run(self.job.id, event.run)?.map(|run| run.run_id)
         };
         let payload_sha256 = event.payload.as_ref().map(|payload| payload.digest);
-        let payload = match payloads.filter(|_| event.payload.is_some()) {
+        let payload = match payloads
+            .filter(|showing| event.payload.is_some() && (showing.reveal || event.kind != EventType::CallDisclose))
+        {
             Some(showing) => Some(shown(self.text_of(event.payload, showing)?, showing).0),
             None => None,
         };

@@ -6,7 +6,7 @@ use ledger_core::model::*;
 
 macro_rules! select {
     ($rest:literal) => {
-        concat!("SELECT id, job, status, updated_at, state FROM job_headers ", $rest)
+        concat!("SELECT id, job, status, updated_at, state, unsettled, ahead_of_feed FROM job_headers ", $rest)
     };
 }
 
@@ -14,6 +14,7 @@ const OF_RUN: &str = select!("WHERE id = (SELECT id >> 32 FROM runs WHERE run_id
 
 statements! {
     LOCK_OF_RUN = Statement::lock(OF_RUN);
+    LIST = Statement::update("job_headers", &["unsettled", "ahead_of_feed"]);
     UPDATE = Statement::update("job_headers", &["status", "updated_at", "state"]);
 }
 
@@ -23,6 +24,15 @@ impl<'a> Lookup<'a> {
     }
 }
 
+#[derive(Debug, Clone, Copy)]
+pub enum Jobs {
+    All,
+    /// Those whose latest run has not ended.
+    Running,
+    /// Those, and any with unfinished calls.
+    Unsettled,
+}
+
 pub fn decode(row: &mut Row) -> Result<Job> {
     Ok(Job {
         id: row.take()?,
@@ -30,6 +40,7 @@ pub fn decode(row: &mut Row) -> Result<Job> {
         status: row.take()?,
         updated_at: row.take()?,
         state: row.take_json::<JobStateRecord>()?.into(),
+        listed: Listed { unsettled: row.take()?, ahead_of_feed: row.take()? },
     })
 }
 
@@ -54,11 +65,15 @@ impl Store<'_> {
         self.job_where(select!("WHERE id = ?1"), params![id], lock)
     }
 
-    /// Jobs in that order of creation, starting at `from`. With `open`, only those whose run has not ended.
-    pub fn jobs(&mut self, from: JobId, order: Order, open: bool, limit: usize) -> Result<Vec<Job>> {
+    /// Jobs in that order of creation, starting at `from`.
+    pub fn jobs(&mut self, from: JobId, order: Order, which: Jobs, limit: usize) -> Result<Vec<Job>> {
         let (side, direction) = if order == Order::NewestFirst { ("<=", "DESC") } else { (">=", "ASC") };
-        let open = if open { "AND id IN (SELECT id >> 32 FROM runs WHERE status = 'running')" } else { "" };
-        let sql = format!(select!("WHERE id {} ?1 {} ORDER BY id {} LIMIT ?2"), side, open, direction);
+        let which = match which {
+            Jobs::All => "",
+            Jobs::Running => "AND unsettled = 1 AND status = 'running'",
+            Jobs::Unsettled => "AND unsettled = 1",
+        };
+        let sql = format!(select!("WHERE id {} ?1 {} ORDER BY id {} LIMIT ?2"), side, which, direction);
         self.all(&sql, params![from, limit], decode)
     }
 
@@ -83,6 +98,10 @@ impl Store<'_> {
     }
 
     pub fn save_job(&mut self, job: &Job) -> Result<()> {
+        let unsettled = job.status == RunStatus::Running || job.state.lineage.counts.unfinished() > 0;
+        if job.listed != (Listed { unsettled, ahead_of_feed: true }) {
+            self.sql.execute(&LIST, params![job.id, unsettled, true])?;
+        }
         self.sql.execute(
             &UPDATE,
             params![job.id, job.status, job.updated_at, Value::json(&JobStateRecord::from(job.state.clone()))],

@@ -4,23 +4,29 @@ mod blobs;
 mod calls;
 mod checkpoints;
 mod events;
+mod feed;
 pub(crate) mod fence;
 pub mod format;
 mod jobs;
+mod labels;
 mod migrate;
 mod ofd_locks;
 mod origins;
-
+mod recoveries;
 mod replies;
 mod runs;
 mod scratch;
+mod shared_keys;
 pub mod sqlite;
 mod statement;
 pub mod tokens;
 mod value;
 
 pub use calls::{CallFilter, Order};
+pub use feed::FeedRange;
+pub use jobs::Jobs;
 pub use origins::Origin;
+pub use recoveries::Recovery;
 pub use statement::{Lookup, Shape, Statement};
 
 pub use replies::ReplyRecord;

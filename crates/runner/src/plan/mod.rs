@@ -30,6 +30,7 @@ struct Step {
     #[serde(default)]
     needs: Vec<String>,
     when: Option<String>,
+    #[serde(default, deserialize_with = "ledger_core::model::in_any_case")]
     effect: Option<Effect>,
     #[serde(default)]
     inputs: Vec<String>,

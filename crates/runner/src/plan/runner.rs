@@ -185,7 +185,8 @@ impl Runner<'_> {
         let (step, client) = (&self.plan.steps[position], &self.job.client);
         let mut call = self.call(step.id.clone(), &step.run, &step.inputs, &step.env, needs.clone(), step.effect)?;
         call.begin.outputs.clone_from(&step.outputs);
-        call.rules = Vec::from_iter(step.approval.then(|| Rule { approval: true, ..Rule::for_tool(&step.id) })).into();
+        call.rules =
+            Vec::from_iter(step.approval.then(|| Rule { approval: true.into(), ..Rule::for_tool(&step.id) })).into();
         let path = self.outputs.join(&step.id);
         let create =
             || File::options().write(true).create(true).truncate(true).mode(0o600).open(&path).doing("writing", &path);

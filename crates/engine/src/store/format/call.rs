@@ -84,6 +84,12 @@ pub struct SealedCallFields {
     downstream_may_be_used: bool,
     #[serde(skip_serializing_if = "is_default")]
     downstream_spent: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    downstream_base: Option<Key>,
+    #[serde(skip_serializing_if = "is_default")]
+    expires_at: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
+    disclosure: Option<EventNo>,
 }
 
 /// The column `notes`: working state, which changes without an event.
@@ -144,7 +150,9 @@ impl CallRecord {
                 late_success,
             }),
             CallStatus::Pending => CallState::Pending { approved, released: facts.released },
-            CallStatus::AwaitingApproval => CallState::AwaitingApproval { approved, diverged: facts.diverged.clone() },
+            CallStatus::AwaitingApproval => {
+                CallState::AwaitingApproval { approved, diverged: facts.diverged.clone(), expires_at: facts.expires_at }
+            }
             CallStatus::Succeeded => CallState::Succeeded(settled),
             CallStatus::Skipped if facts.set_aside => CallState::SetAside { settled, approved },
             CallStatus::Skipped => CallState::Skipped(settled),
@@ -189,6 +197,7 @@ impl From<CallRecord> for Call {
             started_at: record.started_at,
             args_event: record.args_event,
             begin_event: record.begin_event,
+            disclosure: facts.disclosure,
             processes: notes.processes,
             input: notes.input,
             caller_probe: facts.caller_probe,
@@ -198,6 +207,7 @@ impl From<CallRecord> for Call {
             decision: facts.decision,
             cut_offs: facts.cut_offs,
             downstream: Downstream {
+                base: facts.downstream_base,
                 generation: facts.downstream_generation,
                 // Format 1 says only that the call was cut off.
                 may_be_used: facts.downstream_may_be_used || facts.cut_offs > 0 && facts.downstream_generation == 0,
@@ -254,6 +264,9 @@ impl From<&Call> for CallRecord {
             downstream_generation: call.downstream.generation,
             downstream_may_be_used: call.downstream.may_be_used,
             downstream_spent: call.downstream.spent,
+            downstream_base: call.downstream.base,
+            expires_at: state.approval_expires_at(),
+            disclosure: call.disclosure,
         };
         Self {
             seq: call.seq,

@@ -78,7 +78,14 @@ same_fields!(
 
 impl JobRecord {
     pub fn into_job(self, id: JobId) -> Job {
-        Job { id, name: self.name, status: self.status, updated_at: self.updated_at, state: self.state.into() }
+        Job {
+            id,
+            name: self.name,
+            status: self.status,
+            updated_at: self.updated_at,
+            state: self.state.into(),
+            listed: Listed::default(),
+        }
     }
 }
 

@@ -65,6 +65,10 @@ pub struct UnsealedRunFields {
     began_write: bool,
     #[serde(skip_serializing_if = "is_default")]
     sees_all: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    recovered_by: Option<RecoveredBy>,
+    #[serde(skip_serializing_if = "is_default")]
+    last_hold: Option<Key>,
 }
 
 impl RunRecord {
@@ -82,6 +86,8 @@ impl RunRecord {
     /// Whoever owned it does not work on an imported copy.
     pub fn disown(&mut self) {
         self.notes.owner = None;
+        // An imported command runs only when a person asks for it.
+        self.notes.recovered_by = None;
         self.notes.lease = (self.status == RunStatus::Running).then_some(Lease { seconds: 1.0, until: Time(0) });
     }
 }
@@ -118,6 +124,8 @@ impl From<RunRecord> for Run {
             interrupt_checkpoint: notes.interrupt_checkpoint,
             began_write: notes.began_write,
             sees_all: notes.sees_all,
+            recovered_by: notes.recovered_by,
+            last_hold: notes.last_hold,
         }
     }
 }
@@ -148,6 +156,8 @@ impl From<&Run> for RunRecord {
             interrupt_checkpoint: run.interrupt_checkpoint.clone(),
             began_write: run.began_write,
             sees_all: run.sees_all,
+            recovered_by: run.recovered_by,
+            last_hold: run.last_hold,
         };
         Self {
             no: run.no,

@@ -1,0 +1,114 @@
+//! `events.follow`, and the feed that it reads.
+//!
+//! Writers only flag their job. A follower then gives the committed events their positions, under one lock. So no
+//! event can turn up behind a cursor, and a ledger that nobody follows pays nothing for each event.
+
+use super::{Target, Transaction, bad_cursor, page_size, sought};
+use crate::store::{FeedRange, Store};
+use ledger_core::Result;
+use ledger_core::limits::{PAGE_BYTES, PAGE_ROWS};
+use ledger_core::model::*;
+use ledger_core::protocol::*;
+
+/// So many jobs are added in one transaction, which keeps writers waiting meanwhile.
+const JOBS_PER_STEP: usize = 500;
+/// A larger backlog is added job by job, without merging its events by time.
+const MERGED_EVENTS: u32 = 5000;
+/// A page ends after looking at this many events, so that no search holds a snapshot for long.
+const EXAMINED_PER_PAGE: usize = 200_000;
+
+pub fn is_behind(store: &mut Store) -> Result<bool> {
+    Ok(!store.jobs_ahead_of_feed(JobId(0), 1)?.is_empty())
+}
+
+/// Adds the new events of some jobs after that one. Returns the last of them if there may be more.
+pub fn extend(store: &mut Store, after: JobId) -> Result<Option<JobId>> {
+    let end = store.feed_end(true)?;
+    let jobs = store.jobs_ahead_of_feed(after, JOBS_PER_STEP)?;
+    let mut backlog = Vec::new();
+    for &job in &jobs {
+        let Some(through) = store.job_by_id(job, true)?.map(|job| job.state.events) else { continue };
+        backlog.push(FeedRange { position: 0, job, after: store.advance_fed(job, through)?, through });
+    }
+    backlog.retain(|range| range.after < range.through);
+    let events = backlog.iter().fold(0_u32, |sum, range| sum.saturating_add(range.through.0 - range.after.0));
+    let mut ranges =
+        if backlog.len() > 1 && events <= MERGED_EVENTS { merged_by_time(store, &backlog)? } else { backlog };
+    for (range, position) in ranges.iter_mut().zip(end + 1..) {
+        range.position = position;
+    }
+    store.extend_feed(&ranges)?;
+    Ok(jobs.last().copied().filter(|_| jobs.len() == JOBS_PER_STEP))
+}
+
+fn merged_by_time(store: &mut Store, backlog: &[FeedRange]) -> Result<Vec<FeedRange>> {
+    let mut events = Vec::new();
+    for range in backlog {
+        // A clock that was set back must not reorder a job's own events.
+        let mut latest = Time(0);
+        for (seq, at) in store.event_times(range.job, range.after)? {
+            latest = latest.max(at);
+            events.push((latest, range.job, seq));
+        }
+    }
+    events.sort_unstable();
+    let as_range = |run: &[(Time, JobId, EventNo)]| FeedRange {
+        position: 0,
+        job: run[0].1,
+        after: run[0].2.previous(),
+        through: run[run.len() - 1].2,
+    };
+    Ok(events.chunk_by(|a, b| a.1 == b.1).map(as_range).collect())
+}
+
+/// A range's position, and the last of its events that has been passed.
+fn parse_cursor(cursor: Option<&str>, end: i64) -> Result<(i64, EventNo)> {
+    match cursor {
+        None => Ok((1, EventNo::NONE)),
+        Some("now") => Ok((end + 1, EventNo::NONE)),
+        Some(cursor) => {
+            let parts = cursor
+                .split_once(':')
+                .and_then(|(position, event)| Some((position.parse().ok()?, event.parse().ok()?)));
+            // One from beyond the end belongs to another ledger, or to one that has been restored since.
+            parts.filter(|&(position, _)| (1..=end + 1).contains(&position)).ok_or_else(bad_cursor)
+        }
+    }
+}
+
+pub(super) fn events_follow(op: &EventsFollow, tx: &mut Transaction) -> Result<Followed> {
+    let (limit, end) = (page_size(op.limit)?, tx.store.feed_end(false)?);
+    let (mut position, mut passed) = parse_cursor(op.cursor.as_deref(), end)?;
+    // A job that does not exist yet has no events so far.
+    let only = match &op.job {
+        Some(name) => Some(tx.store.job_named(&sought(name), false)?.map_or(JobId(0), |job| job.id)),
+        None => None,
+    };
+    let (mut events, mut examined, mut bytes) = (Vec::new(), 0, 0);
+    while let ranges @ [_, ..] = &tx.store.feed(position, only, PAGE_ROWS)?[..] {
+        for range in ranges {
+            let mut after = if range.position == position { passed.max(range.after) } else { range.after };
+            while after < range.through {
+                let wanted = ((range.through.0 - after.0) as usize).min(PAGE_ROWS);
+                let page = tx.store.events_after(range.job, after, wanted)?;
+                let mut open = tx.view_of(Target::Id(range.job))?;
+                let last = page.last().map_or(range.through, |event| event.seq);
+                for event in page.into_iter().filter(|event| event.seq <= range.through) {
+                    if events.len() == limit || examined == EXAMINED_PER_PAGE || bytes > PAGE_BYTES {
+                        let next_cursor = format!("{}:{}", range.position, event.seq.previous());
+                        return Ok(Followed { events, next_cursor, caught_up: false });
+                    }
+                    examined += 1;
+                    if op.types.is_empty() || op.types.contains(&event.kind) {
+                        bytes += event.detail.len();
+                        events.push(JobEvent { job: open.job.name.clone(), event: open.event_view(event, None)? });
+                    }
+                }
+                after = last;
+            }
+            position = range.position + 1;
+            passed = EventNo::NONE;
+        }
+    }
+    Ok(Followed { events, next_cursor: format!("{}:0", position.max(end + 1)), caught_up: true })
+}
