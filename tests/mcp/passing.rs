@@ -60,7 +60,10 @@ fn the_two_tools_are_added_to_the_first_page_only() {
     let first = rig.exchange("tools/list", json!({}), json!({ "tools": tools(), "nextCursor": "2" }));
     let listed = first["tools"].as_array().unwrap();
     assert_eq!((&listed[..5], &first["nextCursor"]), (&tools().as_array().unwrap()[..], &json!("2")));
-    assert_eq!(listed[5..].iter().map(|tool| &tool["name"]).collect::<Vec<_>>(), ["ledger_packet", "ledger_resolve"]);
+    assert_eq!(
+        listed[5..].iter().map(|tool| &tool["name"]).collect::<Vec<_>>(),
+        ["ledger_packet", "ledger_lookup", "ledger_resolve"]
+    );
     let last = json!({ "tools": [{ "name": "more" }] });
     assert_eq!(rig.exchange("tools/list", json!({ "cursor": "2" }), last.clone()), last);
 }

@@ -4,8 +4,7 @@ use ledger_core::json::tokens::{as_text, member};
 use ledger_core::model::Effect;
 use ledger_core::policy::shell::{Command, Part};
 use ledger_core::policy::{Globs, Rule, Subject, Terms};
-use ledger_core::protocol::Context;
-use ledger_core::protocol::Role;
+use ledger_core::protocol::{Context, LedgerTool, Role};
 
 use super::event::ToolUse;
 use super::harness::Harness;
@@ -104,8 +103,9 @@ pub enum OwnCommand {
 }
 
 pub fn own_command(harness: &Harness, call: &ToolUse) -> Option<OwnCommand> {
-    let is_proxy_tool = |name| call.tool.strip_suffix(name).is_some_and(|server: &str| server.ends_with('_'));
-    if call.tool.starts_with("mcp_") && ["ledger_packet", "ledger_resolve"].into_iter().any(is_proxy_tool) {
+    let is_proxy_tool =
+        |name: LedgerTool| call.tool.strip_suffix(<&str>::from(name)).is_some_and(|server: &str| server.ends_with('_'));
+    if call.tool.starts_with("mcp_") && LedgerTool::ALL.into_iter().any(is_proxy_tool) {
         return Some(OwnCommand::Other);
     }
     const OWN: [&str; 5] = ["resolve", "query", "status", "packet", "events"];

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use ledger_core::json::canonical;
 use ledger_core::model::{CallStatus, Digest, Effect};
-use ledger_core::protocol::{Begun, CallBegin, CallRelease, Found, HoldReason};
+use ledger_core::protocol::{Begun, CallBegin, CallRelease, Found, HoldReason, LedgerTool};
 use ledger_core::render::mask;
 use ledger_core::{Code, Error, Json, Result};
 
@@ -40,7 +40,7 @@ impl Proxy {
             Disposition::Respond(match error.code {
                 Code::KeyConflict => tool_result::refusal(&mask::text(&error.to_string())),
                 Code::ResultTooLarge => tool_result::fault("This call was not run again", &error),
-                _ if self.is_own_tool(&call.tool) => tool_result::fault("The ledger refused", &error),
+                _ if self.own_tool(&call.tool).is_some() => tool_result::fault("The ledger refused", &error),
                 _ => tool_result::fault("This call was not run, because the ledger could not record it", &error),
             })
         });
@@ -74,8 +74,8 @@ impl Proxy {
 
     fn choose(&mut self, call: &ToolCall) -> Result<Disposition> {
         let client = Arc::clone(&self.client);
-        if self.is_own_tool(&call.tool) {
-            return self.run_own_tool(call).map(|text| Disposition::Respond(tool_result::text(&text)));
+        if let Some(name) = self.own_tool(&call.tool) {
+            return self.run_own_tool(name, call).map(|text| Disposition::Respond(tool_result::text(&text)));
         }
         let found = jobs::identify(&client, call, self.catalog.effect(&call.tool))?;
         if let Some(paused) = self.paused_twin(call, found.identity) {
@@ -186,16 +186,15 @@ impl Proxy {
         paused.min().map(|(.., index)| index)
     }
 
-    fn run_own_tool(&mut self, call: &ToolCall) -> Result<String> {
-        if call.tool == own_tools::PACKET {
-            return own_tools::packet(&self.client, &mut self.jobs);
-        }
-        let decision = own_tools::resolve(&self.client, &self.jobs, &call.args)?;
-        let (key, action) = (decision.idempotency_key, decision.action);
-        if let Some(flight) = self.flights.iter().position(|flight| flight.attempt.key == key && flight.is_working()) {
+    fn run_own_tool(&mut self, name: LedgerTool, call: &ToolCall) -> Result<String> {
+        let answer = own_tools::answer(&self.client, &mut self.jobs, name, call)?;
+        let decided = answer.decision.map(|decision| decision.idempotency_key);
+        if let Some(flight) =
+            self.flights.iter().position(|flight| Some(flight.attempt.key) == decided && flight.is_working())
+        {
             self.stop_waiting_for(flight);
         }
-        Ok(format!("Recorded `{action}` for call {}, which is now {}.", key.short(), action.status()))
+        Ok(answer.text)
     }
 
     pub fn replay(&self, call: &ToolCall, receipt: &Json, notice: &str) -> String {

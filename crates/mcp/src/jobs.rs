@@ -54,11 +54,6 @@ impl Jobs {
         if number == 1 { self.name.clone() } else { format!("{}~{number}", self.name) }
     }
 
-    pub fn includes(&self, job: &str) -> bool {
-        let number = job.strip_prefix(&self.name).and_then(|rest| rest.strip_prefix('~')?.parse::<usize>().ok());
-        job == self.nth(number.unwrap_or(1))
-    }
-
     /// Those that exist, but for the one that takes this client's new calls.
     pub fn others(&self, client: &Client) -> Result<Vec<Relaunch>> {
         let mut found = Vec::new();
@@ -170,17 +165,5 @@ impl Jobs {
 
     pub fn holds_any(&self) -> bool {
         !self.runs.is_empty()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_name_and_its_numbered_forms_are_the_proxys_jobs() {
-        let jobs = Jobs::new("mail".to_owned(), true);
-        let included = ["mail", "mail~2", "mail~1", "mail~02", "mail~x", "mail2"].map(|job| jobs.includes(job));
-        assert_eq!(included, [true, true, false, false, false, false]);
     }
 }

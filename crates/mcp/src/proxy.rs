@@ -20,6 +20,7 @@ use super::own_tools;
 use super::tasks::{OwnTask, TaskRequest};
 use super::wire::{INTERNAL_ERROR, INVALID_PARAMS, Wire, error_response};
 use ledger_console::out;
+use ledger_core::protocol::LedgerTool;
 
 /// How long calls wait for the list of tools. Without it they count as writes.
 const LISTING_LIMIT: Duration = Duration::from_secs(10);
@@ -138,7 +139,7 @@ impl Proxy {
 
     /// A client may call a tool that it has not listed, or not through this process.
     fn enqueue(&mut self, call: ToolCall) {
-        let known = self.catalog.complete || self.catalog.lists(&call.tool) || self.is_own_tool(&call.tool);
+        let known = self.catalog.complete || self.catalog.lists(&call.tool) || self.own_tool(&call.tool).is_some();
         if self.listing_since.is_none() && known {
             return self.dispatch(vec![call]);
         }
@@ -149,8 +150,8 @@ impl Proxy {
         }
     }
 
-    pub fn is_own_tool(&self, tool: &str) -> bool {
-        [own_tools::PACKET, own_tools::RESOLVE].contains(&tool) && !self.catalog.lists(tool)
+    pub fn own_tool(&self, tool: &str) -> Option<LedgerTool> {
+        tool.parse().ok().filter(|_| !self.catalog.lists(tool))
     }
 
     fn request_tools(&mut self, params: &str) {

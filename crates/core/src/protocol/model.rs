@@ -100,6 +100,10 @@ word_enum! {
     }
 }
 
+impl LedgerTool {
+    pub const ALL: [Self; 3] = [Self::Packet, Self::Lookup, Self::Resolve];
+}
+
 /// Answers a model's call of one of the ledger's tools. An error's message and hint are meant for the model too.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -116,4 +120,7 @@ pub struct ToolsCall {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ToolAnswer {
     pub text: String,
+    /// What `ledger_resolve` recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
 }

@@ -64,7 +64,7 @@ impl<'a> Ask<'a> {
             program: subject.command.map(|command| command.program().to_owned()),
             last_occurrence: open.store.last_occurrence(open.job.id, &fingerprint.shortened())?,
             memory: open.memory(),
-            shared_key: shared_key,
+            shared_key,
             parent: parent.map(|call| call.seq).filter(|&seq| seq > open.lineage().calls_before),
             origin: origin.map(|origin| identity::origin(&open.lineage().id, &begin.tool, origin)),
             reply: origin.and_then(verdict::reply_of),

@@ -16,12 +16,13 @@ pub(super) fn tools_call(op: &ToolsCall, tx: &mut Transaction) -> Result<ToolAns
     context.authority.restricted = true;
     let tx = &mut Transaction { store: tx.store.reborrow(), context: &context, evidence: tx.evidence };
     let job = tx.find_job(Target::Run(&op.run_id), false)?;
+    let mut decision = None;
     let text = match op.name {
         LedgerTool::Packet => packet(op, tx, &job)?,
         LedgerTool::Lookup => lookup(op, tx, &job, op.args.read::<Option<_>>()?.unwrap_or_default())?,
-        LedgerTool::Resolve => settle(op, tx, &job, op.args.read()?)?,
+        LedgerTool::Resolve => ledger_tools::resolved(decision.insert(settle(op, tx, &job, op.args.read()?)?)),
     };
-    Ok(ToolAnswer { text })
+    Ok(ToolAnswer { text, decision })
 }
 
 fn packet(op: &ToolsCall, tx: &mut Transaction, job: &Job) -> Result<String> {
@@ -31,9 +32,12 @@ fn packet(op: &ToolsCall, tx: &mut Transaction, job: &Job) -> Result<String> {
     for peer in &op.peers {
         let mut open = tx.view_of(Target::Job(peer))?;
         for call in open.unfinished_calls()? {
-            if entries.len() < LISTED_CALLS && open.call_status(&call) == CallStatus::InDoubt {
+            if entries.len() < LISTED_CALLS && call.is_cut_off(open.live_run()) {
                 let view = without_outcome(open.call_view(&call, Showing::BRIEF)?);
-                entries.push(format!("\n- {}\n", open.audience().in_doubt(&view)));
+                let audience = open.audience();
+                let message =
+                    if view.status == CallStatus::Running { audience.running(&view) } else { audience.in_doubt(&view) };
+                entries.push(format!("\n- {message}\n"));
             }
         }
     }
@@ -47,7 +51,7 @@ fn without_outcome(call: CallView) -> CallView {
     CallView { result: None, error: None, ..call }
 }
 
-/// A call of the model's own job, or a peer's that is in doubt. Any other is as good as absent.
+/// A call of the model's own job, or a peer's that may have happened. Any other is as good as absent.
 fn reachable_call(op: &ToolsCall, tx: &mut Transaction, job: &Job, prefix: &str, showing: Showing) -> Result<CallView> {
     let absent = || {
         Error::new(Code::NotFound, format!("this job has no call {}", one_line(prefix, 80)))
@@ -59,7 +63,7 @@ fn reachable_call(op: &ToolsCall, tx: &mut Transaction, job: &Job, prefix: &str,
     let call = open.call_by_key(&key)?;
     if owner == job.id {
         open.call_view(&call, showing)
-    } else if op.peers.contains(&open.job.name) && open.call_status(&call) == CallStatus::InDoubt {
+    } else if op.peers.contains(&open.job.name) && (call.is_cut_off(open.live_run()) || call.state.is_unproven()) {
         open.call_view(&call, showing).map(without_outcome)
     } else {
         Err(absent())
@@ -90,7 +94,7 @@ fn lookup(op: &ToolsCall, tx: &mut Transaction, job: &Job, args: LookupArgs) -> 
     Ok(ledger_tools::listing(&page.calls, page.next_cursor.as_deref()))
 }
 
-fn settle(op: &ToolsCall, tx: &mut Transaction, job: &Job, args: ResolveArgs) -> Result<String> {
+fn settle(op: &ToolsCall, tx: &mut Transaction, job: &Job, args: ResolveArgs) -> Result<Decision> {
     ledger_tools::check_action(args.action)?;
     let call = reachable_call(op, tx, job, &args.idempotency_key, Showing::BRIEF)?;
     let decision = CallResolve {
@@ -109,5 +113,5 @@ fn settle(op: &ToolsCall, tx: &mut Transaction, job: &Job, args: ResolveArgs) ->
             open.mark(&mut call, &[Mark::Warned])
         })?;
     }
-    Ok(ledger_tools::resolved(&decided))
+    Ok(decided)
 }
