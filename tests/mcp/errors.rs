@@ -122,7 +122,8 @@ fn a_write_that_may_have_acted_is_held_until_the_model_settles_it() {
         (&said("Error executing tool send")["content"][0], &json!(true))
     );
     assert!(text(&rig.answered(params("send"))).contains("may or may not"));
-    rig.resolve(&space.calls(None)[0], "rerun", json!({ "by": "person" }));
+    assert_eq!(rig.resolve(&space.calls(None)[0], "rerun", json!({ "by": "person" }))["isError"], true);
+    rig.resolve(&space.calls(None)[0], "rerun", json!({}));
     assert_eq!(space.calls(None)[0]["decision"]["decider"], "model");
     rig.executes(params("send"), said("sent"));
 }
