@@ -33,7 +33,7 @@ fn packet(op: &ToolsCall, tx: &mut Transaction, job: &Job) -> Result<String> {
         let mut open = tx.view_of(Target::Job(peer))?;
         for call in open.unfinished_calls()? {
             if entries.len() < LISTED_CALLS && call.is_cut_off(open.live_run()) {
-                let view = without_outcome(open.call_view(&call, Showing::BRIEF)?);
+                let view = open.call_view_without_outcome(&call, Showing::BRIEF)?;
                 let audience = open.audience();
                 let message =
                     if view.status == CallStatus::Running { audience.running(&view) } else { audience.in_doubt(&view) };
@@ -45,10 +45,6 @@ fn packet(op: &ToolsCall, tx: &mut Transaction, job: &Job) -> Result<String> {
         text += &format!("\n## Cut off in other sessions\n{}", entries.concat());
     }
     Ok(text)
-}
-
-fn without_outcome(call: CallView) -> CallView {
-    CallView { result: None, error: None, ..call }
 }
 
 /// A call of the model's own job, or a peer's that may have happened. Any other is as good as absent.
@@ -64,7 +60,7 @@ fn reachable_call(op: &ToolsCall, tx: &mut Transaction, job: &Job, prefix: &str,
     if owner == job.id {
         open.call_view(&call, showing)
     } else if op.peers.contains(&open.job.name) && (call.is_cut_off(open.live_run()) || call.state.is_unproven()) {
-        open.call_view(&call, showing).map(without_outcome)
+        open.call_view_without_outcome(&call, showing)
     } else {
         Err(absent())
     }

@@ -16,7 +16,7 @@ use ledger_core::{Error, Result};
 /// The least room that an entry takes, which bounds how many are worth loading.
 const CHARS_PER_ENTRY: usize = 60;
 /// The same for a write, which may be no more than a name in a list.
-const CHARS_PER_WRITE: usize = 8;
+const CHARS_PER_WRITE: usize = 16;
 const RECENT_READS: usize = 5;
 const RECENT_FAILURES: usize = 10;
 const RECENT_FILES: usize = 20;
@@ -37,7 +37,7 @@ pub(super) fn job_packet(op: &JobPacket, tx: &mut Transaction) -> Result<Rendere
     let mut unfinished = open.unfinished_calls()?;
     unfinished.sort_by_cached_key(|call| packet::urgency(open.call_status(call)));
     let newest = CallFilter { order: Order::NewestFirst, ..CallFilter::default() };
-    let writes = open.writes_to_show((max_chars / CHARS_PER_WRITE).min(20_000), brief)?;
+    let writes = open.writes_to_show((max_chars / CHARS_PER_WRITE).min(20_000), entries, brief)?;
     let reads = CallFilter { status: Some(CallStatus::Succeeded), effect: Some(Effect::Read), ..newest.clone() };
     let reads =
         if open.job.state.effects.contains(&Effect::Read) { open.calls(reads, RECENT_READS)? } else { Vec::new() };
@@ -79,7 +79,7 @@ pub(super) fn job_packet(op: &JobPacket, tx: &mut Transaction) -> Result<Rendere
 
 impl OpenJob<'_> {
     /// Up to `limit` of the latest writes, oldest first. File edits and commands do not crowd out the rest.
-    fn writes_to_show(&mut self, limit: usize, showing: Showing) -> Result<Vec<CallView>> {
+    fn writes_to_show(&mut self, limit: usize, with_outcomes: usize, showing: Showing) -> Result<Vec<CallView>> {
         const LOOK_BACK: usize = 10;
         let filter = CallFilter {
             status: Some(CallStatus::Succeeded),
@@ -87,21 +87,33 @@ impl OpenJob<'_> {
             order: Order::NewestFirst,
             ..CallFilter::default()
         };
-        let mut calls = self.calls(filter, (limit * LOOK_BACK).min(self.lineage().writes_done as usize))?;
-        if calls.len() > limit {
-            // A tool's calls have one shape, so its newest speaks for them all.
-            let mut ranks = HashMap::new();
-            for call in &calls {
-                if let Entry::Vacant(slot) = ranks.entry((call.tool.clone(), call.effect)) {
+        let calls = self.calls(filter, (limit * LOOK_BACK).min(self.lineage().writes_done as usize))?;
+        // A tool's calls have one shape, so its newest speaks for them all.
+        let mut ranks = HashMap::new();
+        let mut ranked = Vec::new();
+        for call in &calls {
+            let rank = match ranks.entry((&call.tool, call.effect)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(slot) => {
                     let args = self.value(call.args_event)?.unwrap_or_default();
-                    slot.insert(packet::rank(call.effect, call.exec, &args));
+                    *slot.insert(packet::rank(call.effect, call.exec, &args))
                 }
-            }
-            calls.sort_by_cached_key(|call| ranks[&(call.tool.clone(), call.effect)]);
-            calls.truncate(limit);
+            };
+            ranked.push((rank, call));
         }
-        calls.sort_by_key(|call| call.seq);
-        self.views(calls.iter(), showing)
+        ranked.sort_by_key(|&(rank, _)| rank);
+        let mut views = Vec::new();
+        for (index, (_, call)) in ranked.into_iter().take(limit).enumerate() {
+            // Past those, there is room for a call's name at most.
+            let view = if index < with_outcomes {
+                self.call_view(call, showing)?
+            } else {
+                self.call_view_without_outcome(call, showing)?
+            };
+            views.push((call.seq, view));
+        }
+        views.sort_by_key(|&(seq, _)| seq);
+        Ok(views.into_iter().map(|(_, view)| view).collect())
     }
 
     /// The latest `limit`, newest first.

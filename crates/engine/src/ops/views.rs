@@ -139,7 +139,7 @@ impl OpenJob<'_> {
         Ok(seq.map(|seq| self.store.call(self.job.id, seq)).transpose()?.flatten().map(|call| call.key))
     }
 
-    pub fn call_view(&mut self, call: &Call, showing: Showing) -> Result<CallView> {
+    pub fn call_view_without_outcome(&mut self, call: &Call, showing: Showing) -> Result<CallView> {
         let (args, cut) = shown(
             self.text_at(call.disclosure.filter(|_| showing.reveal).unwrap_or(call.args_event), showing)?,
             showing,
@@ -188,6 +188,11 @@ impl OpenJob<'_> {
             };
             view.replayed_in.extend(run_id);
         }
+        Ok(view)
+    }
+
+    pub fn call_view(&mut self, call: &Call, showing: Showing) -> Result<CallView> {
+        let mut view = self.call_view_without_outcome(call, showing)?;
         match call.state.outcome_event().map(|event| self.text_at(event, showing)).transpose()? {
             None => {}
             Some(Err(why)) => (view.result, view.cut) = (Some(Json::string(why)), true),

@@ -34,7 +34,7 @@ pub struct Packet {
     /// The lineage's latest 1000, oldest first.
     pub decisions: Vec<Decision>,
     pub writes_done: u32,
-    /// Receipts of writes that must not be repeated, oldest first.
+    /// Writes that must not be repeated, oldest first. Where there are many, only some come with their results.
     pub writes: Vec<CallView>,
     pub failures: Vec<CallView>,
     /// The latest reads that succeeded, oldest first.
