@@ -79,3 +79,25 @@ fn origins_and_parents_travel_in_a_bundle() {
     assert_eq!(run.begin(&deploy("r1/a")).get("notice"), None);
     run.execute(&call("mail", none()));
 }
+
+#[test]
+fn a_recalled_outcome_draws_no_warning_and_answers_no_new_request() {
+    let space = Space::new();
+    let mail = |to: &str, origin: &str| json!({ "tool": "mail", "args": { "to": to }, "origin": origin });
+    let mut run = space.start(json!({ "style": "continue" }));
+    run.succeed(&mail("a", "r1/a"), 1);
+    run.succeed(&mail("b", "step:1:task"), 2);
+    run.succeed(&deploy("step:10:task"), 3);
+    let cut_off = run.execute(&json!({ "tool": "pay", "args": {}, "origin": "r1/c" }));
+    run.crash();
+    let mut run = space.start(none());
+    let adopt = json!({ "idempotency_key": cut_off["idempotency_key"], "action": "adopt", "reason": "seen" });
+    run.ask("call.resolve", adopt).unwrap();
+    let recalled = run.in_run("call.recall", json!({ "origins": ["r1/a", "step:1", "r1/c"] })).unwrap();
+    assert_eq!(recalled["calls"], 2);
+    run.succeed(&mail("c", "r2/a"), 4);
+    run.succeed(&mail("a", "r2/b"), 5);
+    // Neither a longer step's name nor an outcome that reached nobody is recalled.
+    assert_eq!(run.begin(&deploy("r3/a"))["verdict"], "replay");
+    assert_eq!(run.begin(&json!({ "tool": "pay", "args": {}, "origin": "r3/b" }))["verdict"], "replay");
+}

@@ -122,6 +122,8 @@ pub struct BeginDetail {
     /// On a later attempt, since the row then holds another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub call_id: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub origin: Option<String>,
 }
 
 /// The detail of `call.finish`.

@@ -323,6 +323,21 @@ pub struct CallRelease {
     pub abandoned: bool,
 }
 
+/// Says which outcomes of earlier runs the caller still has, because its framework stored them. They count as seen.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallRecall {
+    pub run_id: String,
+    /// Each is a call's `origin`, or the start of one up to a `:`.
+    pub origins: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Recalled {
+    /// How many calls this run had not seen before.
+    pub calls: u32,
+}
+
 /// A null that is present is a value, not an absence.
 fn null_too<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Json>, D::Error> {
     Json::deserialize(from).map(Some)

@@ -125,6 +125,7 @@ operations! {
     "call.attach" CallAttach -> Finished, WriteLightly, RunJobs;
     "call.finish" CallFinish -> Finished, Write, RunJobs;
     "call.release" CallRelease -> Decision, Write, RunJobs;
+    "call.recall" CallRecall -> Recalled, Write, RunJobs;
     "call.resolve" CallResolve -> Decision, Write, RunJobs;
     "call.wait" CallWait -> Waited, Read, Inspect;
     "call.query" CallQuery -> CallPage, Read, Inspect;
@@ -182,6 +183,7 @@ impl Request {
             Self::RunInterrupt(op) => &op.run_id,
             Self::RunReconcile(op) => &op.run_id,
             Self::RunEnd(op) => &op.run_id,
+            Self::CallRecall(op) => &op.run_id,
             Self::ModelBegin(op) => &op.run_id,
             Self::ModelFinish(op) => &op.run_id,
             Self::ToolsCall(op) => &op.run_id,

@@ -28,6 +28,11 @@ pub fn is_seen(call: &Call, memory: &Memory) -> bool {
     call.status().is_finished() && call.marks.has(Mark::Seen, memory)
 }
 
+/// Whether a framework can have kept an outcome that this run has not seen. One that was decided later reached nobody.
+pub fn can_be_recalled(call: &Call, memory: &Memory) -> bool {
+    call.status().is_finished() && !is_seen(call, memory) && call.marks.positions(Mark::Seen).next().is_some()
+}
+
 /// Whether a finished call answers an equal begin, which asks for that `effect`.
 ///
 /// Code gets back all that its own turn did. A model, and any other turn, is only kept from repeating a write.

@@ -167,8 +167,11 @@ impl OpenJob<'_> {
         call.caller_on_interrupt = own.on_interrupt;
         call.no_effect.clone_from(&ask.terms.no_effect);
         call.processes = ask.begin.process.clone().into_iter().collect();
-        let detail =
-            BeginDetail { attempt: call.attempt, call_id: ask.begin.call_id.clone().filter(|_| call.attempt > 1) };
+        let detail = BeginDetail {
+            attempt: call.attempt,
+            call_id: ask.begin.call_id.clone().filter(|_| call.attempt > 1),
+            origin: ask.begin.origin.clone(),
+        };
         self.record_ask(ask, call, Event::new(EventType::CallBegin).with(&detail))?;
         if ask.is_write() && self.run.style == Style::Continue && !self.run.began_write {
             self.run.began_write = true;

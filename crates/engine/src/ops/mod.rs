@@ -22,6 +22,7 @@ mod payloads;
 mod query;
 #[cfg(feature = "postgres")]
 pub(crate) mod reads;
+mod recall;
 mod reconcile;
 mod recovery;
 mod replay;
@@ -74,6 +75,7 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::CallQuery(op) => Reply::CallQuery(query::call_query(op, tx)?.into()),
         Request::CallGet(op) => Reply::CallGet(inspect::call_get(op, tx)?.into()),
         Request::CallRedact(op) => Reply::CallRedact(erase::call_redact(op, tx)?.into()),
+        Request::CallRecall(op) => Reply::CallRecall(recall::call_recall(op, tx)?.into()),
         Request::ModelBegin(op) => Reply::ModelBegin(model::model_begin(op, tx)?.into()),
         Request::ModelFinish(op) => Reply::ModelFinish(model::model_finish(op, tx)?.into()),
         Request::ToolsList(_) => {
