@@ -87,3 +87,6 @@ CREATE TABLE recoveries (
     claims       BIGINT NOT NULL
 );
 CREATE INDEX recoveries_due ON recoveries (recovered_by, due_at, id) WHERE due_at IS NOT NULL;
+
+-- Only here: the topics that some request waits for. A waiter adds its row again after a crash.
+CREATE UNLOGGED TABLE waits (topic BIGINT PRIMARY KEY);

@@ -11,6 +11,7 @@ mod tool;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use builder::Builder;
 pub use errors::{CallError, ToolError};
@@ -115,6 +116,26 @@ impl Ledger {
         })
     }
 
+    /// Blocks until a held call is decided, or `limit` is up. Returns whether it is worth asking for the call again.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tool_ledger::{Action, CallError, Ledger};
+    ///
+    /// let rule = serde_json::from_str(r#"{"tool": "refund", "approval": true}"#).unwrap();
+    /// let ledger = Ledger::in_memory()?.with_rule(rule)?;
+    /// let run = ledger.start("order-7")?;
+    /// let Err(CallError::Held { key, .. }) = run.call("refund", &500, |_| Ok(())) else { panic!() };
+    /// let approver = ledger.clone();
+    /// std::thread::spawn(move || approver.resolve(key, Action::Approve, "agreed", None));
+    /// assert!(ledger.wait(key, Duration::from_secs(60))?);
+    /// run.call("refund", &500, |_| Ok(()))?;
+    /// # Ok::<(), CallError>(())
+    /// ```
+    pub fn wait(&self, key: Key, limit: Duration) -> Result<bool> {
+        self.client.wait_for_call(key, limit, &Arc::default())
+    }
+
     /// The job's resume packet, as Markdown for a model.
     pub fn packet(&self, job: &str) -> Result<String> {
         Ok(self.request(JobPacket { job: job.to_owned(), ..JobPacket::default() })?.markdown)
@@ -132,7 +153,11 @@ impl Ledger {
     /// # Ok::<(), tool_ledger::CallError>(())
     /// ```
     pub fn request<O: Op>(&self, op: O) -> Result<O::Reply> {
-        self.client.call_with(op, Context { rules: self.rules.clone(), ..Context::default() }, None)
+        self.client.call_with(op, self.context(), None)
+    }
+
+    fn context(&self) -> Context {
+        Context { rules: self.rules.clone(), ..Context::default() }
     }
 }
 

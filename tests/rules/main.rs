@@ -26,6 +26,7 @@ mod starts;
 mod support;
 mod turns;
 mod variables;
+mod waits;
 mod warnings;
 
 use serde_json::{Value, json};

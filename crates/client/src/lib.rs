@@ -17,6 +17,7 @@ mod remote;
 mod reports;
 mod settings;
 mod unended;
+mod waiting;
 pub mod wire;
 
 use std::collections::HashMap;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 pub use home::Home;
 pub use lease::Keeper;
 pub use ledger_engine::settings_file::read_settings_file;
+pub use ledger_engine::waiters::Waiter;
 use parking_lot::Mutex;
 pub use policy_file::PolicyFile;
 pub use private_file::PrivateFile;
@@ -34,6 +36,7 @@ pub use settings::{Settings, Use};
 use ledger_core::model::*;
 use ledger_core::protocol::{Access, Context, Envelope, Op, Paged, Reply, Request, Started};
 use ledger_core::render::messages::Audience;
+use ledger_core::rules::wait::Wait;
 use ledger_core::{Code, Error, Result};
 use ledger_engine::database::Backend;
 
@@ -64,6 +67,20 @@ pub struct Client {
     probes: Mutex<HashMap<String, ProbeFn>>,
     watched: Mutex<HashMap<(String, Key), files::Watched>>,
     runs: Mutex<HashMap<String, OwnRun>>,
+}
+
+/// What [`Client::prepare`] has found in a request, for [`Client::conclude`].
+pub struct Prepared {
+    /// The caller has offered to answer probes itself.
+    caller_probes: bool,
+    wait: Option<(Wait, Arc<Waiter>)>,
+}
+
+impl Prepared {
+    /// For a request that may wait: what can cancel that.
+    pub fn waiter(&self) -> Option<&Arc<Waiter>> {
+        self.wait.as_ref().map(|(_, waiter)| waiter)
+    }
 }
 
 /// A run that this client started and has not ended.
@@ -131,19 +148,35 @@ impl Client {
         Ok(O::unwrap(reply).expect("a reply has the type of its request"))
     }
 
+    /// As [`Client::call_with`], for a request that waits. Once `waiter` is cancelled, it answers as if its time were up.
+    pub fn call_until<O: Op>(&self, op: O, context: Context, waiter: &Arc<Waiter>) -> Result<O::Reply> {
+        let reply = self.send_until(Envelope { request: op.into(), context }, waiter)?;
+        Ok(O::unwrap(reply).expect("a reply has the type of its request"))
+    }
+
+    pub fn send_until(&self, mut envelope: Envelope, waiter: &Arc<Waiter>) -> Result<Reply> {
+        let mut prepared = self.prepare(&mut envelope)?;
+        prepared.wait = prepared.wait.map(|(wait, _)| (wait, Arc::clone(waiter)));
+        self.send_prepared(envelope, prepared, None)
+    }
+
     pub fn send(&self, mut envelope: Envelope, input: InputCheck) -> Result<Reply> {
-        let caller_probes = self.prepare(&mut envelope)?;
+        let prepared = self.prepare(&mut envelope)?;
+        self.send_prepared(envelope, prepared, input)
+    }
+
+    fn send_prepared(&self, envelope: Envelope, prepared: Prepared, input: InputCheck) -> Result<Reply> {
         let _span = self.span(&envelope).entered();
         let result = self.send_once(&envelope);
-        self.conclude(envelope, caller_probes, result, input)
+        self.conclude(envelope, prepared, result, input)
     }
 
     fn send_once(&self, envelope: &Envelope) -> Result<Reply> {
         self.backend.send(std::slice::from_ref(envelope)).pop().expect("a backend answers at least one request")
     }
 
-    /// Adds what this side knows. Returns whether the caller has offered to answer probes itself.
-    pub fn prepare(&self, envelope: &mut Envelope) -> Result<bool> {
+    /// Adds what this side knows.
+    pub fn prepare(&self, envelope: &mut Envelope) -> Result<Prepared> {
         let Envelope { request, context } = envelope;
         let names_its_attempt = matches!(request, Request::CallFinish(finish) if finish.idempotency_key.is_some() && finish.attempt.is_some());
         if self.backend.resends() && request.method().access() == Access::Write && !names_its_attempt {
@@ -173,11 +206,23 @@ impl Client {
         if !request.method().access().only_reads() {
             context.client.actor = Some(self.actor().to_owned());
         }
+        self.add_known_processes(evidence);
+        Ok(Prepared { caller_probes, wait: Wait::take_from(request).map(|wait| (wait, Arc::default())) })
+    }
+
+    /// What was found out before a pause may no longer hold.
+    fn renew_evidence(&self, envelope: &mut Envelope) {
+        let evidence = envelope.context.evidence.get_or_insert_default();
+        evidence.processes.clear();
+        evidence.files.clear();
+        self.add_known_processes(evidence);
+    }
+
+    fn add_known_processes(&self, evidence: &mut Evidence) {
         evidence.processes.extend(self.me.get().map(|me| (Process::clone(me), Liveness::Alive)));
         let mut last_alive = self.last_alive.lock();
         *last_alive = last_alive.take().filter(|other| self.liveness(other) == Liveness::Alive);
         evidence.processes.extend(last_alive.clone().map(|other| (other, Liveness::Alive)));
-        Ok(caller_probes)
     }
 
     /// The OS user and host.
@@ -200,9 +245,10 @@ impl Client {
         }
     }
 
-    /// Whether concluding this result may take long: it runs a probe, or waits for a hold to lapse.
-    pub fn is_slow(envelope: &Envelope, result: &Result<Reply>) -> bool {
+    /// Whether concluding this result may take long: it runs a probe, or waits.
+    pub fn is_slow(envelope: &Envelope, prepared: &Prepared, result: &Result<Reply>) -> bool {
         match (result, &envelope.request) {
+            _ if prepared.wait.is_some() => true,
             (Err(error), _) => error.needs.iter().any(|need| matches!(need, Need::Probe { .. })),
             (Ok(Reply::CallBegin(begun)), Request::CallBegin(begin)) => begin.wait_ms > 0 && begun.may_lapse(),
             _ => false,
@@ -213,9 +259,31 @@ impl Client {
     pub fn conclude(
         &self,
         mut envelope: Envelope,
+        prepared: Prepared,
+        result: Result<Reply>,
+        mut input: InputCheck,
+    ) -> Result<Reply> {
+        let mut result = self.settle(&mut envelope, prepared.caller_probes, result, &mut input);
+        if let Some((wait, waiter)) = prepared.wait {
+            result = self.wait_out(&mut envelope, prepared.caller_probes, result, wait, &waiter);
+        }
+        let result = result.inspect_err(|error| self.note_if_unended(&envelope.request, error));
+        let result = result.and_then(|reply| self.follow_up(&envelope, reply));
+        match &result {
+            Ok(Reply::CallBegin(begun)) => tracing::debug!(verdict = begun.verdict(), key = %begun.idempotency_key()),
+            Ok(_) => tracing::debug!("done"),
+            Err(error) => tracing::debug!(error.type = %error.code, "refused"),
+        }
+        result
+    }
+
+    /// Sends the request again for as long as it needs evidence, or its hold is about to lapse.
+    fn settle(
+        &self,
+        envelope: &mut Envelope,
         caller_probes: bool,
         mut result: Result<Reply>,
-        mut input: InputCheck,
+        input: &mut InputCheck,
     ) -> Result<Reply> {
         let (mut rounds, mut waiting_since) = (0, None);
         loop {
@@ -229,7 +297,7 @@ impl Client {
                         )
                         .hint("send it again"));
                     }
-                    self.gather(&mut envelope, &error.needs, caller_probes, &mut input)?;
+                    self.gather(envelope, &error.needs, caller_probes, input)?;
                 }
                 (Ok(Reply::CallBegin(begun)), Request::CallBegin(begin))
                     if begun.may_lapse()
@@ -238,18 +306,10 @@ impl Client {
                 {
                     std::thread::sleep(LAPSE_POLL);
                 }
-                _ => break,
+                _ => return result,
             }
-            result = self.send_once(&envelope);
+            result = self.send_once(envelope);
         }
-        let result = result.inspect_err(|error| self.note_if_unended(&envelope.request, error));
-        let result = result.and_then(|reply| self.follow_up(&envelope, reply));
-        match &result {
-            Ok(Reply::CallBegin(begun)) => tracing::debug!(verdict = begun.verdict(), key = %begun.idempotency_key()),
-            Ok(_) => tracing::debug!("done"),
-            Err(error) => tracing::debug!(error.type = %error.code, "refused"),
-        }
-        result
     }
 
     fn gather(

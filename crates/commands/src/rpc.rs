@@ -1,24 +1,27 @@
 //! `ledger rpc`: JSON-RPC 2.0 on stdio, one message a line.
 //!
 //! Requests that have arrived together share a commit, and are answered in order. Only one that
-//! must wait, for a probe or for a hold to lapse, is finished aside and answered later.
+//! must wait, for a probe, a hold or an event, is finished aside and answered later.
 
 use std::collections::VecDeque;
 use std::io::{BufReader, Write};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::Scope;
 
-use ledger_client::{Client, Use};
+use ledger_client::{Client, Prepared, Use, Waiter};
 use ledger_console::input::read_line;
 use ledger_core::model::RunStatus;
 use ledger_core::protocol::{Envelope, Method, Reply, RunEnd};
 use ledger_core::{Code, Error, Json, Result};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use ledger_console::args::Options;
 
 const BATCH_LIMIT: usize = 128;
+/// Each has a thread.
+const MAX_WAITING: usize = 1024;
 const READ_BYTES: usize = 256 * 1024;
 
 #[derive(Deserialize)]
@@ -40,20 +43,20 @@ fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<&'de RawV
 /// A request that is ready for the backend, apart from its envelope.
 struct Ticket {
     id: Option<Json>,
-    caller_probes: bool,
+    prepared: Prepared,
 }
 
-/// A request, and whether its caller answers probes.
-type Prepared = Result<(Envelope, bool)>;
+type Admitted = Result<(Envelope, Prepared)>;
 
 struct Server<'a> {
     options: &'a Options,
     /// Opened by the first request that can, so that each is told why the ledger cannot be used.
     client: OnceLock<Client>,
+    waiters: Mutex<Vec<Weak<Waiter>>>,
 }
 
 pub fn serve(options: &Options) -> Result<u8> {
-    let server = Server { options, client: OnceLock::new() };
+    let server = Server { options, client: OnceLock::new(), waiters: Mutex::default() };
     let opened = server.client().map(drop).inspect_err(ledger_console::out::complain);
     let mut input = BufReader::with_capacity(READ_BYTES, std::io::stdin());
     std::thread::scope(|scope| {
@@ -61,7 +64,7 @@ pub fn serve(options: &Options) -> Result<u8> {
         while let Some(line) = read_line(&mut input) {
             match line.map(|line| server.admit(&line)) {
                 Ok(None) => {}
-                Ok(Some((id, Ok((envelope, caller_probes))))) => {
+                Ok(Some((id, Ok((envelope, prepared))))) => {
                     // Any other operation has a local part that the requests after it may rely on.
                     let groups = matches!(
                         envelope.request.method(),
@@ -70,7 +73,7 @@ pub fn serve(options: &Options) -> Result<u8> {
                     if !groups {
                         server.answer(scope, &mut tickets, &mut batch, &mut answers);
                     }
-                    tickets.push_back(Ticket { id, caller_probes });
+                    tickets.push_back(Ticket { id, prepared });
                     batch.push(envelope);
                     if !groups || batch.len() == BATCH_LIMIT {
                         server.answer(scope, &mut tickets, &mut batch, &mut answers);
@@ -86,6 +89,9 @@ pub fn serve(options: &Options) -> Result<u8> {
                 server.answer(scope, &mut tickets, &mut batch, &mut answers);
                 send(&std::mem::take(&mut answers));
             }
+        }
+        for waiter in server.waiters.lock().iter().filter_map(Weak::upgrade) {
+            waiter.cancel();
         }
     });
     let Some(client) = server.client.get() else { return Ok(opened.is_err().into()) };
@@ -105,7 +111,7 @@ impl Server<'_> {
     }
 
     /// A line's id and its prepared request; `None` for a blank line.
-    fn admit(&self, line: &[u8]) -> Option<(Option<Json>, Prepared)> {
+    fn admit(&self, line: &[u8]) -> Option<(Option<Json>, Admitted)> {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
         if line.is_empty() {
             return None;
@@ -120,9 +126,23 @@ impl Server<'_> {
                 message.params.unwrap_or(serde_json::from_str("{}").expect("valid JSON")),
             )?;
             envelope.context.client = Default::default();
-            client.prepare(&mut envelope).map(|caller_probes| (envelope, caller_probes))
+            let prepared = client.prepare(&mut envelope)?;
+            prepared.waiter().map_or(Ok(()), |waiter| self.keep_waiter(waiter))?;
+            Ok((envelope, prepared))
         });
         Some((message.id.map(Json::plain), prepared))
+    }
+
+    /// Keeps it, so that the end of stdin can end its wait.
+    fn keep_waiter(&self, waiter: &Arc<Waiter>) -> Result<()> {
+        let mut waiters = self.waiters.lock();
+        waiters.retain(|other| other.strong_count() > 0);
+        if waiters.len() == MAX_WAITING {
+            return Err(Error::new(Code::Busy, format!("{MAX_WAITING} requests are waiting already"))
+                .hint("send it again once some are answered, or follow the decisions with one events.follow"));
+        }
+        waiters.push(Arc::downgrade(waiter));
+        Ok(())
     }
 
     fn answer<'s>(
@@ -136,11 +156,11 @@ impl Server<'_> {
         while !batch.is_empty() {
             let results = client.backend().send(batch);
             let answered = batch.drain(..results.len()).zip(tickets.drain(..results.len()));
-            for ((envelope, Ticket { id, caller_probes }), result) in answered.zip(results) {
-                let slow = Client::is_slow(&envelope, &result);
+            for ((envelope, Ticket { id, prepared }), result) in answered.zip(results) {
+                let slow = Client::is_slow(&envelope, &prepared, &result);
                 let conclude = move |answers: &mut Vec<u8>| {
                     let _span = client.span(&envelope).entered();
-                    encode(answers, id.as_ref(), &client.conclude(envelope, caller_probes, result, None));
+                    encode(answers, id.as_ref(), &client.conclude(envelope, prepared, result, None));
                 };
                 if slow {
                     scope.spawn(move || {

@@ -5,3 +5,4 @@ pub mod database;
 pub mod ops;
 pub mod settings_file;
 pub mod store;
+pub mod waiters;

@@ -43,7 +43,7 @@ impl Bodies {
     }
 
     async fn collect(&self, mut body: Body, limit: usize) -> Result<(Vec<u8>, Room)> {
-        let (mut bytes, mut room) = (Vec::new(), Room(self.reserve(0)?));
+        let (mut bytes, mut room) = (Vec::new(), self.no_room()?);
         loop {
             // The hint is the rest of Content-Length, so a declared excess is refused unread.
             if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
@@ -54,6 +54,10 @@ impl Bodies {
             room.0.merge(self.reserve(piece.len())?);
             bytes.extend_from_slice(&piece);
         }
+    }
+
+    pub fn no_room(&self) -> Result<Room> {
+        self.reserve(0).map(Room)
     }
 
     fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {

@@ -5,6 +5,7 @@ mod bodies;
 mod bulk;
 mod dispatch;
 mod listen;
+mod long_poll;
 mod metrics;
 mod openapi;
 mod operations;
@@ -60,6 +61,7 @@ struct Service {
     dispatcher: dispatch::Dispatcher,
     gate: auth::Gate,
     bodies: bodies::Bodies,
+    long_polls: long_poll::LongPolls,
     policy: PolicyFile,
     metrics: Arc<metrics::Metrics>,
 }
@@ -83,8 +85,10 @@ impl ServeArgs {
         let (dispatcher, writers) = dispatch::Dispatcher::start(&engine, &metrics, self.max_queue, timeout);
         let gate = auth::Gate::new(&engine, address.port(), self.behind_tls_proxy);
         let bodies = bodies::Bodies::new(self.max_body as usize, timeout);
-        let routes = routes(Service { dispatcher, gate, bodies, policy, metrics });
-        listen::serve(listener, routes, timeout, || self.announce(address, first_token))
+        let stopping = tokio::sync::watch::Sender::new(false);
+        let long_polls = long_poll::LongPolls::new(timeout, stopping.subscribe());
+        let routes = routes(Service { dispatcher, gate, bodies, long_polls, policy, metrics });
+        listen::serve(listener, routes, timeout, &stopping, || self.announce(address, first_token))
             .doing("serving on", &self.listen)?;
         // They end with their queue, and the engine then closes here, outside the runtime. One that is stuck is left.
         let deadline = Instant::now() + LAST_COMMIT;

@@ -10,6 +10,7 @@ use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 
 use ledger_console::out;
 
@@ -19,11 +20,12 @@ const MAX_CONNECTIONS: usize = 8192;
 const HEAD_BYTES: usize = 64 * 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// Calls `ready` once a signal would drain it.
+/// Calls `ready` once a signal would drain it. `stopping` turns true when one does.
 pub fn serve(
     listener: std::net::TcpListener,
     routes: Router,
     timeout: Duration,
+    stopping: &watch::Sender<bool>,
     ready: impl FnOnce(),
 ) -> std::io::Result<()> {
     // The usual 1,024 descriptors would run out before the queue does. Failing this, accepting pauses.
@@ -33,7 +35,7 @@ pub fn serve(
     let threads = (std::thread::available_parallelism()?.get() / 2).clamp(1, 4);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     listener.set_nonblocking(true)?;
-    let served = runtime.block_on(accept(listener, routes, timeout, ready));
+    let served = runtime.block_on(accept(listener, routes, timeout, stopping, ready));
     runtime.shutdown_timeout(Duration::from_secs(1));
     served
 }
@@ -42,6 +44,7 @@ async fn accept(
     listener: std::net::TcpListener,
     routes: Router,
     timeout: Duration,
+    stopping: &watch::Sender<bool>,
     ready: impl FnOnce(),
 ) -> std::io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
@@ -71,6 +74,7 @@ async fn accept(
         }
     }
     drop(listener);
+    stopping.send_replace(true);
     out::say("stopping once the requests under way are answered");
     tokio::select! {
         () = connections.shutdown() => {}

@@ -8,7 +8,8 @@ use axum::extract::State;
 use axum::http::Uri;
 use ledger_client::wire::{BATCH_REQUESTS, Batch, BatchAnswer, BatchAnswers};
 use ledger_core::limits::{MESSAGE_BYTES, VALUE_BYTES};
-use ledger_core::protocol::{Access, Authority, Envelope, Method, Permission, Request};
+use ledger_core::protocol::{Access, Authority, Envelope, Method, Permission, Reply, Request};
+use ledger_core::rules::wait::Wait;
 use ledger_core::{Error, Json, Result};
 use ledger_engine::database::Backend;
 use ledger_engine::store::tokens::Token;
@@ -25,14 +26,21 @@ const ORDINARY_BYTES: usize = VALUE_BYTES + VALUE_BYTES / 4;
 const LEASE_SECONDS: f64 = 60.0;
 
 pub async fn one(State(service): Shared, Caller(token): Caller, uri: Uri, body: Body) -> HttpResult {
-    let (began, name) = (Instant::now(), uri.path().trim_start_matches("/v1/").to_owned());
+    let (mut began, name) = (Instant::now(), uri.path().trim_start_matches("/v1/").to_owned());
     let method = name.parse::<Method>().ok();
     // An oversized result must still arrive, so that the outcome is recorded.
     let limit = if method == Some(Method::CallFinish) { MESSAGE_BYTES } else { ORDINARY_BYTES };
     let result = async {
         let parse = move |bytes: &[u8]| Envelope::parse(&name, parse_json::<&RawValue>(bytes)?);
         let (envelope, room) = service.bodies.read(body, limit, parse).await?;
-        service.perform(service.authorize(&token, envelope)?, room).await
+        let mut envelope = service.authorize(&token, envelope)?;
+        let Some(wait) = Wait::take_from(&mut envelope.request) else {
+            return service.perform_at_once(envelope, room, |reply| Ok(encode(&reply))).await;
+        };
+        let result = service.long_poll(envelope, wait, room).await;
+        // The time that its caller asked to wait says nothing about the service's speed.
+        began = Instant::now();
+        Ok(encode(&result?))
     };
     let result = result.await;
     service.metrics.answered(method.map_or("unknown", Into::into), result.as_ref().err(), began);
@@ -54,8 +62,9 @@ fn parse_batch(bytes: &[u8]) -> Result<Vec<Result<Envelope>>> {
     }
     let parse = |method: &str, params: &Json| {
         let envelope = Envelope::parse(method, params.read()?)?;
+        let may_join = envelope.request.method().access().may_share_commit() && Wait::of(&envelope.request).is_none();
         let alone = || Error::invalid(format!("{method} cannot be part of a batch")).hint("send it by itself");
-        envelope.request.method().access().may_share_commit().then_some(envelope).ok_or_else(alone)
+        may_join.then_some(envelope).ok_or_else(alone)
     };
     Ok(requests.iter().map(|request| parse(&request.method, &request.params)).collect())
 }
@@ -78,17 +87,22 @@ impl Service {
         Ok(envelope)
     }
 
-    /// The result, as JSON.
-    async fn perform(&self, envelope: Envelope, room: Room) -> Result<Vec<u8>> {
+    /// `finish` gets the reply of a read off the network's thread, since it may be large.
+    pub(super) async fn perform_at_once<T: Send + 'static>(
+        &self,
+        envelope: Envelope,
+        room: Room,
+        finish: fn(Reply) -> Result<T>,
+    ) -> Result<T> {
         let (dispatcher, access) = (&self.dispatcher, envelope.request.method().access());
         if access.may_share_commit() {
             let reply = dispatcher.in_time(dispatcher.write(vec![envelope], room)).await?.remove(0)?;
             self.metrics.replied(&reply);
-            return Ok(encode(&reply));
+            return finish(reply);
         }
         let work = move |engine: &ledger_engine::database::Engine| {
             let _held = room;
-            Ok(encode(&engine.send(&[envelope]).remove(0)?))
+            finish(engine.send(&[envelope]).remove(0)?)
         };
         match access {
             // Erasing takes as long as there is to erase.

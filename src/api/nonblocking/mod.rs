@@ -5,6 +5,7 @@ mod tool;
 mod unclaimed;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pool::{DropOnPool, Scope};
 use serde::Serialize;
@@ -12,14 +13,16 @@ use serde::de::DeserializeOwned;
 use unclaimed::Unclaimed;
 
 use super::{Builder, CallError, Executing, Ledger, Probe, Run, Tool, ToolError};
+use ledger_client::Waiter;
 use ledger_core::model::{Action, CallView, Decision, Key, RunView};
 use ledger_core::policy::Rule;
-use ledger_core::protocol::{Op, RunStart, Started};
+use ledger_core::protocol::{Envelope, Op, RunStart, Started};
+use ledger_core::rules::wait::Wait;
 use ledger_core::{Json, Result};
 
 /// A [`Ledger`] for async code, on any runtime. Neither its methods nor its drop block the thread.
 ///
-/// A request whose future is dropped after its first poll is still carried out.
+/// A request whose future is dropped after its first poll is still carried out. One that waits stops waiting.
 ///
 /// ```
 /// use tool_ledger::{AsyncLedger, CallError, Ledger};
@@ -80,7 +83,7 @@ impl AsyncLedger {
         let start = start.into();
         let ledger = self.ledger();
         let scope = Scope::new(&ledger, Some(&start.job));
-        let run = scope.run(move || ledger.start(start)).await?;
+        let run = Self::perform(&scope, ledger, start, Run::new).await?;
         Ok(AsyncRun { run: scope.guard(Arc::new(run)), unclaimed: Unclaimed::default() })
     }
 
@@ -88,6 +91,12 @@ impl AsyncLedger {
     pub async fn resolve(&self, key: Key, action: Action, reason: &str, result: Option<Json>) -> Result<Decision> {
         let reason = reason.to_owned();
         self.on_pool(move |ledger| ledger.resolve(key, action, &reason, result)).await
+    }
+
+    /// See [`Ledger::wait`].
+    pub async fn wait(&self, key: Key, limit: Duration) -> Result<bool> {
+        let ledger = self.ledger();
+        self.0.scope.wait(move |waiter| ledger.client.wait_for_call(key, limit, waiter)).await
     }
 
     /// See [`Ledger::packet`].
@@ -98,7 +107,23 @@ impl AsyncLedger {
 
     /// See [`Ledger::request`].
     pub async fn request<O: Op<Reply: Send> + Send + 'static>(&self, op: O) -> Result<O::Reply> {
-        self.on_pool(|ledger| ledger.request(op)).await
+        Self::perform(&self.0.scope, self.ledger(), op, |_, reply| reply).await
+    }
+
+    /// `finish` runs off the runtime too, so that what it makes is dropped there if nobody takes it.
+    async fn perform<O: Op + 'static, T: Send + 'static>(
+        scope: &Scope,
+        ledger: Ledger,
+        op: O,
+        finish: fn(Ledger, O::Reply) -> T,
+    ) -> Result<T> {
+        let envelope = Envelope { request: op.into(), context: ledger.context() };
+        let waits = Wait::of(&envelope.request).is_some();
+        let work = move |waiter: &Arc<Waiter>| {
+            let reply = ledger.client.send_until(envelope, waiter)?;
+            Ok(finish(ledger, O::unwrap(reply).expect("a reply has the type of its request")))
+        };
+        if waits { scope.wait(work).await } else { scope.run(|| work(&Arc::default())).await }
     }
 
     /// Drops this handle, and waits until the runs and calls that were dropped are on record.

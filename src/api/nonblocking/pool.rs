@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
 use blocking::{Task, unblock};
+use ledger_client::Waiter;
 use parking_lot::Mutex;
 
 use crate::Ledger;
@@ -37,16 +38,31 @@ impl Scope {
 
     /// Runs `work` on the pool. If the future is dropped, the work still ends, and its value is dropped there.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.run_on(unblock, work).await
+    }
+
+    /// As [`Scope::run`], for work that waits. Dropping the future cancels the wait.
+    pub async fn wait<T: Send + 'static>(&self, work: impl FnOnce(&Arc<Waiter>) -> T + Send + 'static) -> T {
+        let waiter = CancelOnDrop(Arc::default());
+        let its_waiter = Arc::clone(&waiter.0);
+        self.run_on(on_own_thread, move || work(&its_waiter)).await
+    }
+
+    async fn run_on<T: Send + 'static>(
+        &self,
+        spawn: fn(Job<Outcome<T>>) -> Task<Outcome<T>>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         let earlier: Vec<_> =
             DROPS.lock().iter().filter(|(scope, _)| self.waits_for(scope)).map(|(_, done)| Arc::clone(done)).collect();
         let subscriber = tracing::dispatcher::get_default(Clone::clone);
         let span = tracing::Span::current();
-        let task = unblock(move || {
+        let task = spawn(Box::new(move || {
             for done in earlier {
                 done.wait();
             }
             catch_unwind(AssertUnwindSafe(|| tracing::dispatcher::with_default(&subscriber, || span.in_scope(work))))
-        });
+        }));
         let mut guard = self.guard(JoinOnDrop(Some(task)));
         let outcome = guard.get_mut().0.as_mut().expect("it was just put there").await;
         guard.into_inner().0 = None;
@@ -55,6 +71,25 @@ impl Scope {
 
     pub fn guard<T: Send + 'static>(&self, value: T) -> DropOnPool<T> {
         DropOnPool { value: Some(value), scope: self.clone() }
+    }
+}
+
+type Job<T> = Box<dyn FnOnce() -> T + Send>;
+type Outcome<T> = std::thread::Result<T>;
+
+/// The pool's threads are limited, and waiters must leave some for the work that they wait for.
+fn on_own_thread<T: Send + 'static>(work: Job<T>) -> Task<T> {
+    let schedule = |runnable: async_task::Runnable| _ = std::thread::spawn(|| runnable.run());
+    let (runnable, task) = async_task::spawn(async { work() }, schedule);
+    runnable.schedule();
+    task
+}
+
+struct CancelOnDrop(Arc<Waiter>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
     }
 }
 

@@ -129,6 +129,10 @@ impl Backend for Remote {
         true
     }
 
+    fn waits(&self) -> bool {
+        true
+    }
+
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>> {
         let writes =
             batch.iter().take(wire::BATCH_REQUESTS).take_while(|one| one.request.method().access().may_share_commit());

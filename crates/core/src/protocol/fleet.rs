@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::*;
 
-/// Answers when the call is decided, or the time is up.
+/// Answers when the call is decided, or the time is up. It also answers, undecided, when a running call falls in
+/// doubt or the `lifts_at` of one in doubt comes: asking for the call again then runs its probe.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CallWait {

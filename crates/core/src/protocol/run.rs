@@ -38,6 +38,9 @@ pub struct RunStart {
     pub if_done: Option<IfDone>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub if_live: IfLive,
+    /// With `if_live: "wait"`: how long, before it is refused with `run_live`. The default is ten minutes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<u32>,
     /// Stored, and given to whoever recovers the job. Only a run that has one is recovered by a program's own handler.
     /// It defaults to that of the turn's previous run.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -15,4 +15,5 @@ pub mod start;
 
 pub mod transition;
 pub mod verdict;
+pub mod wait;
 pub mod warning;

@@ -4,20 +4,24 @@ mod ledger_file;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod sqlite;
+mod wait_files;
 mod wal_checkpointer;
 mod writer;
 
 use std::collections::HashSet;
 use std::io::{BufRead, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use sqlite::{Lifespan, SqliteDatabase};
 
 use crate::ops::{bundle, feed};
 use crate::store::{Sql, Store};
+use crate::waiters::Waiter;
 use ledger_core::model::JobId;
 use ledger_core::protocol::{Access, ChainHead, Context, Envelope, Reply, Request};
-use ledger_core::{Code, Result};
+use ledger_core::rules::wait::Topic;
+use ledger_core::{Code, Error, Result};
 
 /// Where a client sends its requests: a database, or a service in front of one. It takes plain data.
 pub trait Backend: Send + Sync {
@@ -26,6 +30,14 @@ pub trait Backend: Send + Sync {
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>>;
     /// Whether it may send a request twice, so that each write needs a `request_id`.
     fn resends(&self) -> bool {
+        false
+    }
+    /// Whether it keeps a request for its `wait_ms`. If not, it answers at once, and its caller subscribes.
+    fn waits(&self) -> bool {
+        false
+    }
+    /// Has the waiter woken once, by the next commit that concerns one of the topics. Returns whether it could.
+    fn subscribe(&self, _: &[Topic], _: &Arc<Waiter>) -> bool {
         false
     }
     fn export(&self, job: &str, to: &mut dyn Write) -> Result<ChainHead>;
@@ -86,6 +98,10 @@ pub trait Database: Send + Sync {
     /// Runs the work once, on one snapshot, without holding up writers.
     fn read(&self, work: Work) -> Result<()>;
     fn maintain(&self, chore: &Chore) -> Result<Vec<String>>;
+    /// See [`Backend::subscribe`].
+    fn subscribe(&self, _: &[Topic], _: &Arc<Waiter>) -> Result<()> {
+        Err(Error::new(Code::Unavailable, "this database announces no changes"))
+    }
     /// Whether writers take turns, so that one transaction may serve any requests without risking a deadlock.
     fn has_one_writer(&self) -> bool;
 }
@@ -211,6 +227,10 @@ impl Backend for Engine {
             }
         }
         batch.iter().take(1).map(|envelope| self.send_alone(envelope)).collect()
+    }
+
+    fn subscribe(&self, topics: &[Topic], waiter: &Arc<Waiter>) -> bool {
+        self.0.subscribe(topics, waiter).inspect_err(|error| tracing::debug!("polling: {}", error.message)).is_ok()
     }
 
     fn export(&self, job: &str, to: &mut dyn Write) -> Result<ChainHead> {

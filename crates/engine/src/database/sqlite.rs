@@ -1,14 +1,17 @@
 //! Transactions on SQLite: one writer, and a pool of readers where the process lives long enough.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::ledger_file::LedgerFile;
+use super::wait_files::WaitFiles;
 use super::wal_checkpointer::WalCheckpointer;
 use super::writer::Writer;
 use super::{Chore, Database, Weight, Work};
 use crate::store::sqlite::Sqlite;
+use crate::waiters::Waiter;
+use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Error, Result};
 
 const READERS: u32 = 4;
@@ -32,6 +35,7 @@ pub struct SqliteDatabase {
     readers: OnceLock<r2d2::Pool<Readers>>,
     writer: Writer,
     file: Option<LedgerFile>,
+    wait_files: Arc<WaitFiles>,
     lifespan: Lifespan,
 }
 
@@ -39,15 +43,18 @@ impl SqliteDatabase {
     pub fn open(path: &Path, lifespan: Lifespan) -> Result<Self> {
         let (mut db, serves) = (Sqlite::open(path)?, lifespan == Lifespan::Service);
         let wal_checkpointer = serves.then(|| WalCheckpointer::start(path, &mut db)).transpose()?;
-        let writer = Writer::new(db, wal_checkpointer, !serves);
-        Ok(Self { readers: OnceLock::new(), writer, file: Some(LedgerFile::at(path)?), lifespan })
+        let wait_files = Arc::new(WaitFiles::beside(path));
+        let writer = Writer::new(db, wal_checkpointer, Arc::clone(&wait_files), !serves);
+        Ok(Self { readers: OnceLock::new(), writer, file: Some(LedgerFile::at(path)?), wait_files, lifespan })
     }
 
     pub fn in_memory() -> Result<Self> {
+        let wait_files = Arc::default();
         Ok(Self {
             readers: OnceLock::new(),
-            writer: Writer::new(Sqlite::in_memory()?, None, false),
+            writer: Writer::new(Sqlite::in_memory()?, None, Arc::clone(&wait_files), false),
             file: None,
+            wait_files,
             lifespan: Lifespan::Command,
         })
     }
@@ -104,6 +111,11 @@ impl Database for SqliteDatabase {
             Chore::Compact => self.writer.idle().compact().map(|()| Vec::new()),
             Chore::CopyInto(path) => self.with_reader(|db| db.copy_into(path)).map(|()| Vec::new()),
         }
+    }
+
+    fn subscribe(&self, topics: &[Topic], waiter: &Arc<Waiter>) -> Result<()> {
+        self.check_file()?;
+        self.wait_files.subscribe(topics, waiter).map_err(|cause| Error::io("watching the ledger", cause))
     }
 
     fn has_one_writer(&self) -> bool {

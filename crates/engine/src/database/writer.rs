@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::wait_files::WaitFiles;
 use super::wal_checkpointer::WalCheckpointer;
 use super::{Weight, Work};
 use crate::store::sqlite::Sqlite;
@@ -34,12 +35,18 @@ struct State {
     /// The open transaction, with its size.
     group: Option<(usize, Commit)>,
     last_was_light: bool,
+    wait_files: Arc<WaitFiles>,
 }
 
 impl Writer {
-    pub fn new(db: Sqlite, wal_checkpointer: Option<WalCheckpointer>, may_skip_sync: bool) -> Self {
+    pub fn new(
+        db: Sqlite,
+        wal_checkpointer: Option<WalCheckpointer>,
+        wait_files: Arc<WaitFiles>,
+        may_skip_sync: bool,
+    ) -> Self {
         Self {
-            state: Mutex::new(State { wal_checkpointer, db, group: None, last_was_light: false }),
+            state: Mutex::new(State { wal_checkpointer, db, group: None, last_was_light: false, wait_files }),
             waiting: AtomicUsize::new(0),
             may_skip_sync,
         }
@@ -85,7 +92,7 @@ impl State {
     fn try_unsynced(&mut self, work: Work) -> Result<bool> {
         self.db.begin(false)?;
         let committed =
-            self.run(work).and_then(|must_sync| if must_sync { Ok(false) } else { self.db.commit().map(|()| true) });
+            self.run(work).and_then(|must_sync| if must_sync { Ok(false) } else { self.commit().map(|()| true) });
         self.db.roll_back();
         committed
     }
@@ -109,9 +116,15 @@ impl State {
         Ok((result.map(drop), commit))
     }
 
+    fn commit(&mut self) -> Result<()> {
+        self.db.commit()?;
+        self.wait_files.announce(&std::mem::take(&mut self.db.topics));
+        Ok(())
+    }
+
     fn commit_group(&mut self) {
         if let Some((_, commit)) = self.group.take() {
-            let result = self.db.commit();
+            let result = self.commit();
             self.db.roll_back();
             _ = commit.set(result);
             if let Some(checkpointer) = &mut self.wal_checkpointer {

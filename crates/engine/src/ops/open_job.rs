@@ -16,6 +16,7 @@ use ledger_core::render::messages::Audience;
 use ledger_core::render::text::one_line;
 use ledger_core::rules::recovery::is_hold;
 use ledger_core::rules::transition::{Change, Moment, transition};
+use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Error, Json, Result};
 
 /// What an operation is handed.
@@ -298,6 +299,7 @@ impl OpenJob<'_> {
         self.store.save_call(self.job.id, &row, call.stored_as.is_none())?;
         let before = call.stored_as.replace((row.status, call.effect));
         if let Some(before) = before {
+            self.store.announce(Topic::call(&call.key));
             self.count(call, before, -1);
         }
         self.count(call, (row.status, call.effect), 1);
@@ -328,6 +330,7 @@ impl OpenJob<'_> {
         if let Some(stored) = call.stored_as {
             self.count(call, stored, -1);
         }
+        self.store.announce(Topic::call(&call.key));
         self.store.remove_call(self.job.id, call.seq)
     }
 
@@ -368,6 +371,9 @@ impl OpenJob<'_> {
         self.run.last_event = self.next_event();
         self.live = self.run.status == RunStatus::Running;
         self.job.status = self.run.status;
+        if !self.live {
+            self.store.announce(Topic::end_of_run(&self.job.name));
+        }
         self.save_run()?;
         self.append(Event { seal: Some(RunRecord::from(&self.run).seal()), ..event }, payload)
     }

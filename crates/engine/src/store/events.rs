@@ -3,6 +3,7 @@ use super::{Lookup, Row, Statement, Store, last_id, params, position, row_id};
 use ledger_core::Result;
 use ledger_core::limits::PAGE_BYTES;
 use ledger_core::model::*;
+use ledger_core::rules::wait::Topic;
 
 macro_rules! select {
     ($rest:literal) => {
@@ -109,6 +110,8 @@ impl Store<'_> {
     }
 
     pub fn add_event(&mut self, job: JobId, event: &Event) -> Result<()> {
+        self.announce(Topic::ANY_EVENT);
+        self.announce(Topic::event_type(event.kind));
         self.require_sync();
         let payload = event.payload.as_ref();
         self.sql.execute(

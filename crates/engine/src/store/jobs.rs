@@ -3,6 +3,7 @@ use super::statement::{lookup, statements};
 use super::{Lookup, Order, Row, Statement, Store, Value, params};
 use ledger_core::Result;
 use ledger_core::model::*;
+use ledger_core::rules::wait::Topic;
 
 macro_rules! select {
     ($rest:literal) => {
@@ -98,6 +99,7 @@ impl Store<'_> {
     }
 
     pub fn save_job(&mut self, job: &Job) -> Result<()> {
+        self.announce(Topic::event_of_job(&job.name));
         let unsettled = job.status == RunStatus::Running || job.state.lineage.counts.unfinished() > 0;
         if job.listed != (Listed { unsettled, ahead_of_feed: true }) {
             self.sql.execute(&LIST, params![job.id, unsettled, true])?;

@@ -37,6 +37,7 @@ pub(crate) use {jobs::decode as decode_job, runs::decode as decode_run};
 
 use ledger_core::Result;
 use ledger_core::model::{JobId, Time};
+use ledger_core::rules::wait::Topic;
 
 /// Takes one row, and says whether more are wanted.
 pub type EachRow<'a> = &'a mut dyn FnMut(&mut Row) -> Result<bool>;
@@ -54,6 +55,9 @@ pub trait Sql: Send {
     fn read_locking(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
         self.read(sql, params, each)
     }
+
+    /// Wakes those who wait for the topic, once the transaction has committed.
+    fn announce(&mut self, _: Topic) {}
 
     /// A write that the driver may batch with those of other jobs.
     fn execute(&mut self, statement: &'static Statement, params: &[Value]) -> Result<()> {
@@ -88,6 +92,10 @@ impl<'a> Store<'a> {
 
     pub fn require_sync(&mut self) {
         *self.must_sync = true;
+    }
+
+    pub fn announce(&mut self, topic: Topic) {
+        self.sql.announce(topic);
     }
 
     pub fn now(&mut self) -> Result<Time> {

@@ -1,5 +1,6 @@
 //! The SQLite driver.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use super::ofd_locks::Registration;
 use super::{EachRow, Row, Sql, Value, migrate};
 use ledger_core::error::Doing;
 use ledger_core::model::Time;
+use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Error, Result};
 
 /// How long to wait for another process's write, such as a prune of a large ledger.
@@ -25,11 +27,13 @@ pub struct Sqlite {
     _ofd_locks: Option<Registration>,
     /// Commits wait for the disk.
     synced: bool,
+    /// To announce after the commit.
+    pub topics: BTreeSet<Topic>,
 }
 
 impl Sqlite {
     fn new(connection: Connection) -> Self {
-        Self { connection, _ofd_locks: None, synced: true }
+        Self { connection, _ofd_locks: None, synced: true, topics: BTreeSet::new() }
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -240,6 +244,10 @@ impl rusqlite::ToSql for Value<'_> {
 }
 
 impl Sql for Sqlite {
+    fn announce(&mut self, topic: Topic) {
+        self.topics.insert(topic);
+    }
+
     fn write(&mut self, sql: &str, params: &[Value]) -> Result<()> {
         self.connection
             .prepare_cached(sql)

@@ -11,6 +11,7 @@ use super::statements::{Write, visit_row};
 use crate::database::{GroupWork, Senders, Work};
 use crate::store::{EachRow, Lookup, Sql, Statement, Value};
 use ledger_core::model::Time;
+use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Result};
 
 /// Runs a request that has the transaction to itself. On an error the caller rolls back.
@@ -130,6 +131,10 @@ impl Sql for Member<'_> {
             }
         }
         Ok(())
+    }
+
+    fn announce(&mut self, topic: Topic) {
+        self.session.announce(topic);
     }
 
     fn now(&mut self) -> Result<Time> {

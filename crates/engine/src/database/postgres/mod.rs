@@ -6,6 +6,7 @@ mod chores;
 mod errors;
 mod group;
 mod link;
+mod listener;
 mod pool;
 mod prefetch;
 mod schema;
@@ -14,16 +15,20 @@ mod statements;
 mod tls;
 mod values;
 
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use address::Address;
+use listener::Listener;
 use pool::Pool;
 use prefetch::{Scopes, prefetch};
 use session::{Purpose, Session};
 use statements::OnLocked;
 
 use super::{Chore, Database, Engine, GroupWork, Lifespan, Senders, Weight, Work};
+use crate::waiters::{Waiter, Waiters};
 use ledger_core::protocol::Envelope;
+use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Error, Result};
 
 const READERS: u32 = 4;
@@ -45,6 +50,9 @@ struct PostgresDatabase {
     groups: Option<Pool>,
     retry_limit: Duration,
     scopes: Scopes,
+    waiters: Arc<Waiters>,
+    /// Started by the first waiter.
+    listener: OnceLock<Listener>,
 }
 
 /// Opens the ledger at a `postgres://` address, migrating its tables as needed. `None` if there is none, and none may be created.
@@ -70,6 +78,8 @@ pub fn open(url: &str, lifespan: Lifespan, may_create: bool) -> Result<Option<En
         groups,
         retry_limit,
         scopes: Scopes::default(),
+        waiters: Arc::default(),
+        listener: OnceLock::new(),
     })))
 }
 
@@ -186,6 +196,16 @@ impl Database for PostgresDatabase {
                 self.run_once(Purpose::Read, |session| chores::copy_into(session, path)).map(|()| Vec::new())
             }
         }
+    }
+
+    fn subscribe(&self, topics: &[Topic], waiter: &Arc<Waiter>) -> Result<()> {
+        self.waiters.add(topics, waiter);
+        if self.listener.get_or_init(|| Listener::start(&self.address, &self.waiters)).is_down() {
+            return Err(errors::unavailable("it cannot be listened to"));
+        }
+        self.with_session(self.readers.as_ref().unwrap_or(&self.writers), |session| {
+            listener::add_waits(session, topics).map_err(|error| Failure::transient_if(Code::Unavailable, error))
+        })
     }
 
     fn has_one_writer(&self) -> bool {

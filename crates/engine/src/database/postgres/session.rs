@@ -1,6 +1,6 @@
 //! One connection and its transaction. Writes are queued, and leave together with the next read or the commit.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use super::errors;
 use super::link::{DriverResult, Link};
 use super::statements::Prepared;
 use ledger_core::model::Time;
+use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Error, Result};
 
 /// Every statement is written for an index, whatever the statistics of a young table say, so one
@@ -54,6 +55,8 @@ pub struct Session {
     transaction: Transaction,
     /// When the transaction took its snapshot, or its latest lock.
     pub now: Option<Time>,
+    /// To announce after the commit.
+    pub topics: BTreeSet<Topic>,
 }
 
 #[derive(Default)]
@@ -74,6 +77,7 @@ impl Session {
         let mut session = Self {
             queued: VecDeque::new(),
             now: None,
+            topics: BTreeSet::new(),
             client: client.into(),
             prepared: Prepared::default(),
             link,
@@ -88,6 +92,7 @@ impl Session {
     pub fn begin(&mut self, purpose: Purpose) -> Result<()> {
         self.transaction = Transaction { open: purpose != Purpose::Vacuum, ..Transaction::default() };
         self.now = None;
+        self.topics.clear();
         // An import or an export goes at the pace of its file or pipe.
         let unhurried = "SET LOCAL idle_in_transaction_session_timeout = '1h'";
         let start = match purpose {
@@ -108,9 +113,15 @@ impl Session {
             self.flush()?;
         }
         self.check()?;
+        let announcement = self.announcement()?;
         // Before it is queued, since a full queue leaves at once.
         self.transaction.commit_sent = true;
-        self.queue_script("COMMIT").and_then(|()| self.flush()).map_err(|error| match error.code {
+        let sent = self.queue_script("COMMIT").and_then(|()| {
+            // It leaves with the COMMIT, and nobody awaits its answer: a waiter that it misses looks by itself.
+            announcement.map(FutureExt::now_or_never);
+            self.flush()
+        });
+        sent.map_err(|error| match error.code {
             Code::Unavailable => error.context("the request may or may not be recorded"),
             _ => error,
         })?;

@@ -8,10 +8,12 @@ use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
 use tokio_postgres::types::ToSql;
 
 use super::batch;
+use super::listener::ANNOUNCE;
 use super::schema::{MIGRATIONS, newer_format};
 use super::session::{CLOCK, Request, Session};
 use crate::store::{EachRow, Lookup, Row, Sql, Statement, Value};
 use ledger_core::model::Time;
+use ledger_core::rules::wait::Topic;
 use ledger_core::{Error, Result};
 
 type Params = Vec<Value<'static>>;
@@ -113,6 +115,16 @@ impl Session {
     fn query<P: ToSql + Send + 'static>(&self, prepared: tokio_postgres::Statement, params: Vec<P>) -> Request<Rows> {
         let client = Arc::clone(&self.client);
         async move { client.query_raw(&prepared, params).await?.try_collect().await }.boxed()
+    }
+
+    /// The request that wakes those who wait for what the transaction has changed.
+    pub fn announcement(&mut self) -> Result<Option<Request<Rows>>> {
+        let topics: Vec<i64> = self.topics.iter().map(|topic| topic.0.into()).collect();
+        if topics.is_empty() {
+            return Ok(None);
+        }
+        let prepared = self.prepare(ANNOUNCE, Form::Plain)?;
+        Ok(Some(self.query(prepared, vec![topics])))
     }
 
     /// The rows of each lookup, in one round trip.
@@ -234,6 +246,10 @@ impl Sql for Session {
 
     fn read_locking(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
         self.stream(sql, Form::Locking, params, each)
+    }
+
+    fn announce(&mut self, topic: Topic) {
+        self.topics.insert(topic);
     }
 
     fn now(&mut self) -> Result<Time> {
