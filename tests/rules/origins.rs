@@ -101,3 +101,17 @@ fn a_recalled_outcome_draws_no_warning_and_answers_no_new_request() {
     assert_eq!(run.begin(&deploy("r3/a"))["verdict"], "replay");
     assert_eq!(run.begin(&json!({ "tool": "pay", "args": {}, "origin": "r3/b" }))["verdict"], "replay");
 }
+
+#[test]
+fn declines_inside_a_replayed_call_are_not_given_to_a_later_caller() {
+    let (space, pay) = (Space::new(), crate::with_effect("pay", "once"));
+    let mut run = space.start(none());
+    let outer = run.execute(&call("checkout", none()));
+    run.fail(&merged(pay.clone(), json!({ "parent": outer["idempotency_key"] })));
+    run.finish(&outer, "succeeded", none());
+    run.succeed(&pay, "paid");
+    run.crash();
+    let mut run = space.start(none());
+    run.receipt(&call("checkout", none()));
+    assert_eq!(run.receipt(&pay), "paid");
+}

@@ -102,9 +102,9 @@ fn is_included_again(work_tree: &Path, home: &Path) -> bool {
 
 /// Git must never meet half of the file.
 fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    draft.write_all(content)?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
+    let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    temporary.write_all(content)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(path)?;
     Ok(())
 }

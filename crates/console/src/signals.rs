@@ -71,7 +71,9 @@ pub fn received() -> Option<c_int> {
 /// Passes signals on to the child, and any that it has just missed.
 pub fn adopt(child: Pid) {
     CHILDREN.lock().push(child);
-    received().into_iter().for_each(|signal| send(child, signal));
+    if let Some(signal) = received() {
+        send(child, signal);
+    }
 }
 
 /// Waits for the child. It is released before it is reaped, so that no signal meets a reused pid.

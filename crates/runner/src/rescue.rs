@@ -31,16 +31,16 @@ fn write_back(client: &Client, home: &Home, location: &Path) -> Result<PathBuf> 
         home.ensure()?;
     }
     let folder = folder_of(location);
-    let draft =
+    let temporary =
         tempfile::Builder::new().prefix("rescued-").suffix(".db").tempfile_in(folder).doing("writing in", folder)?;
-    client.backend().maintain(&Chore::CopyInto(draft.path().to_owned()))?;
-    draft.as_file().sync_all().doing("writing", draft.path())?;
+    client.backend().maintain(&Chore::CopyInto(temporary.path().to_owned()))?;
+    temporary.as_file().sync_all().doing("writing", temporary.path())?;
     // The WAL of the old file, or of a new one, would damage the copy.
     let is_free = ["", "-wal", "-shm"].iter().all(|suffix| !beside(location, suffix).exists());
-    let path = if is_free && std::fs::hard_link(draft.path(), location).is_ok() {
+    let path = if is_free && std::fs::hard_link(temporary.path(), location).is_ok() {
         location.to_owned()
     } else {
-        draft.keep().map_err(|failed| failed.error).doing("writing in", folder)?.1
+        temporary.keep().map_err(|failed| failed.error).doing("writing in", folder)?.1
     };
     sync_folder(folder)?;
     Ok(path)

@@ -133,10 +133,11 @@ impl BackupArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
         refuse_to_replace(&self.file)?;
         let (client, folder) = (options.open(Use::Maintaining)?, folder_of(&self.file));
-        let draft = tempfile::NamedTempFile::new_in(folder).doing("creating a file in", folder)?;
-        client.backend().maintain(&Chore::CopyInto(draft.path().to_owned()))?;
-        draft.as_file().sync_all().doing("writing", &self.file)?;
-        let file = draft.persist_noclobber(&self.file).map_err(|failed| failed.error).doing("writing", &self.file)?;
+        let temporary = tempfile::NamedTempFile::new_in(folder).doing("creating a file in", folder)?;
+        client.backend().maintain(&Chore::CopyInto(temporary.path().to_owned()))?;
+        temporary.as_file().sync_all().doing("writing", &self.file)?;
+        let file =
+            temporary.persist_noclobber(&self.file).map_err(|failed| failed.error).doing("writing", &self.file)?;
         sync_folder(folder)?;
         out::line(format!(
             "Wrote {} ({}). It holds secrets; keep it private.",

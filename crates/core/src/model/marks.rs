@@ -5,7 +5,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{EventNo, RunNo, RunSet};
+use super::{CallNo, EventNo, RunNo, RunSet};
 
 /// One thing that a run can know about a call.
 #[derive(Debug, Clone, Copy)]
@@ -60,14 +60,17 @@ pub struct History {
 pub struct PastFailure {
     pub outcome: EventNo,
     pub unproven: bool,
+    /// The call inside which that attempt was made.
+    pub parent: Option<CallNo>,
 }
 
 impl History {
-    /// The first failure after the event `after` that the run has not had.
-    pub fn next(&self, memory: &Memory, after: EventNo) -> Option<PastFailure> {
+    /// The first failure after the event `after` that the run has not had, of those met inside `parent`.
+    /// One that was met inside another call is accounted for by that call's own replay.
+    pub fn next(&self, memory: &Memory, after: EventNo, parent: Option<CallNo>) -> Option<PastFailure> {
         let remembered = self.seen.iter().filter(|(at, _)| memory.includes(*at));
         let after = remembered.fold(after, |latest, &(_, outcome)| latest.max(outcome));
-        self.failures.iter().find(|failure| failure.outcome > after).copied()
+        self.failures.iter().find(|failure| failure.outcome > after && failure.parent == parent).copied()
     }
 
     pub fn see(&mut self, outcome: EventNo, at: Position) {

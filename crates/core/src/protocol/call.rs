@@ -80,6 +80,9 @@ pub struct Execution {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Replay {
     pub idempotency_key: Key,
+    /// The key under which its latest attempt ran.
+    #[serde(default)]
+    pub downstream_key: Key,
     pub effect: Effect,
     pub status: CallStatus,
     pub finished_at: Time,
@@ -108,6 +111,9 @@ pub struct Replay {
 pub struct Hold {
     /// Of the call that must be decided, or that a warning is about.
     pub idempotency_key: Key,
+    /// The key under which the latest attempt of that call ran, by which its provider can be asked.
+    #[serde(default)]
+    pub downstream_key: Key,
     pub status: CallStatus,
     pub reason: HoldReason,
     /// The cause, and the exact way out.
@@ -167,7 +173,13 @@ impl Replay {
 
 impl Hold {
     pub fn new(call: &Call, reason: HoldReason, message: String) -> Self {
-        Self { idempotency_key: call.key, status: call.status(), reason, message }
+        Self {
+            idempotency_key: call.key,
+            downstream_key: call.downstream_key(),
+            status: call.status(),
+            reason,
+            message,
+        }
     }
 
     /// It ends by itself once the run has asked for the older calls.

@@ -107,7 +107,11 @@ fn leave_outcome(call: &mut Call, memory: &Memory) {
         && call.marks.has(Mark::Seen, memory)
         && memory.turn.contains(call.run)
     {
-        call.history.failures.push(PastFailure { outcome: settled.outcome, unproven: kind == FailureKind::Unproven });
+        call.history.failures.push(PastFailure {
+            outcome: settled.outcome,
+            unproven: kind == FailureKind::Unproven,
+            parent: call.parent,
+        });
         for position in call.marks.positions(Mark::Seen) {
             call.history.see(settled.outcome, position);
         }
@@ -243,9 +247,9 @@ mod tests {
         let call = after(&[DECLINE, BEGIN, DECLINE, Change::AllowRetry(Retry::Due), BEGIN, DECLINE, BEGIN]);
         let kept: Vec<u32> = call.history.failures.iter().map(|failure| failure.outcome.0).collect();
         assert_eq!(kept, [1, 6]);
-        assert_eq!(call.history.next(&memory(1), EventNo::NONE), None);
-        assert_eq!(call.history.next(&memory(2), EventNo::NONE).unwrap().outcome, EventNo(1));
-        assert_eq!(call.history.next(&memory(2), EventNo(2)).unwrap().outcome, EventNo(6));
+        assert_eq!(call.history.next(&memory(1), EventNo::NONE, None), None);
+        assert_eq!(call.history.next(&memory(2), EventNo::NONE, None).unwrap().outcome, EventNo(1));
+        assert_eq!(call.history.next(&memory(2), EventNo(2), None).unwrap().outcome, EventNo(6));
     }
 
     #[test]

@@ -106,16 +106,17 @@ pub struct Caller<'a> {
     pub void_through: EventNo,
     /// Failures up to this event answered other requests than this one.
     pub asked_after: EventNo,
+    pub parent: Option<CallNo>,
 }
 
 pub fn step(call: &Call, caller: &Caller) -> Step {
-    let Caller { style, memory, void_through, asked_after } = *caller;
+    let Caller { style, memory, void_through, asked_after, parent } = *caller;
     if call.is_running_in(memory.now.run) {
         return Step::HoldRunning;
     }
     let own_turn = memory.turn.contains(call.run);
     let replays = style == Style::Replay && own_turn && !is_seen(call, memory);
-    if replays && let Some(failure) = call.history.next(memory, asked_after.max(void_through)) {
+    if replays && let Some(failure) = call.history.next(memory, asked_after.max(void_through), parent) {
         return Step::ReplayPast(failure);
     }
     match call.state {
@@ -222,7 +223,13 @@ mod tests {
             (2, Denied, Retry::No, Continue, Step::Replay),
             (1, Denied, Retry::No, Continue, Step::AskPersonAgain),
         ] {
-            let caller = Caller { style, memory: &memory(), void_through: EventNo::NONE, asked_after: EventNo::NONE };
+            let caller = Caller {
+                style,
+                memory: &memory(),
+                void_through: EventNo::NONE,
+                asked_after: EventNo::NONE,
+                parent: None,
+            };
             assert_eq!(step(&failed(run, kind, retry), &caller), expected, "run {run}: {kind:?} {retry:?} {style}");
         }
     }

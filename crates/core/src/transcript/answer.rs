@@ -34,12 +34,12 @@ pub(super) enum Outcome {
     Unknown,
 }
 
-pub struct Answer {
+pub struct SuppliedResult {
     pub(super) text: String,
     pub(super) outcome: Outcome,
 }
 
-impl Answer {
+impl SuppliedResult {
     pub(super) fn quoted(&self) -> String {
         Json::string(&self.text).text().to_owned()
     }
@@ -63,11 +63,11 @@ pub(super) fn lacks_outcome(result: &str) -> bool {
 }
 
 /// The result for an open call, unless its framework is about to give it one.
-pub fn answer(asked: &Asked, record: &Record, audience: &Audience) -> Option<Answer> {
+pub fn answer(asked: &Asked, record: &Record, audience: &Audience) -> Option<SuppliedResult> {
     Some(match (record, asked.approval) {
         (Record::Call(call), _) => recorded(call, audience),
         (_, Some(Approval::Underway)) => return None,
-        (_, Some(Approval::Refused)) => Answer {
+        (_, Some(Approval::Refused)) => SuppliedResult {
             text: format!("{DENIED} a person refused this call, and it was not run."),
             outcome: Outcome::Denied,
         },
@@ -82,25 +82,25 @@ pub fn answer(asked: &Asked, record: &Record, audience: &Audience) -> Option<Ans
     })
 }
 
-fn never_started(more: &str) -> Answer {
-    Answer { text: format!("{NEVER_STARTED} {more}"), outcome: Outcome::Undone }
+fn never_started(more: &str) -> SuppliedResult {
+    SuppliedResult { text: format!("{NEVER_STARTED} {more}"), outcome: Outcome::Undone }
 }
 
-fn in_doubt(more: &str) -> Answer {
-    Answer { text: format!("{IN_DOUBT} {more}"), outcome: Outcome::Unknown }
+fn in_doubt(more: &str) -> SuppliedResult {
+    SuppliedResult { text: format!("{IN_DOUBT} {more}"), outcome: Outcome::Unknown }
 }
 
-fn denied(decision: &Decision) -> Answer {
+fn denied(decision: &Decision) -> SuppliedResult {
     let who = if decision.decider == Decider::Person { "a person refused this call" } else { "this call was refused" };
     let text = format!(
         "{DENIED} {who} at {}, and it was not run. The reason: {}",
         decision.decided_at.brief(),
         one_line(&decision.reason, REASON_CHARS)
     );
-    Answer { text, outcome: Outcome::Denied }
+    SuppliedResult { text, outcome: Outcome::Denied }
 }
 
-fn recorded(call: &CallView, audience: &Audience) -> Answer {
+fn recorded(call: &CallView, audience: &Audience) -> SuppliedResult {
     let when = call.finished_at.unwrap_or(call.started_at);
     let shown = |value: &Option<Json>| {
         let text = value.as_ref().map_or("null", Json::text);
@@ -111,17 +111,17 @@ fn recorded(call: &CallView, audience: &Audience) -> Answer {
             // A success has an error only where its result could not be stored, and that says why.
             let value = if call.error.is_some() && call.result.is_none() { &call.error } else { &call.result };
             let text = format!("{}. Its result:\n{}", replay_notice(call.status, when), shown(value));
-            Answer { text, outcome: Outcome::Succeeded }
+            SuppliedResult { text, outcome: Outcome::Succeeded }
         }
         CallStatus::Failed => match &call.decision {
             Some(decision) if decision.action == Action::Deny => denied(decision),
             _ => {
                 let text = format!("{}. Its error:\n{}", replayed_failure(when, call.unproven), shown(&call.error));
-                Answer { text, outcome: Outcome::Undone }
+                SuppliedResult { text, outcome: Outcome::Undone }
             }
         },
         CallStatus::Skipped => {
-            Answer { text: format!("{}.", replay_notice(call.status, when)), outcome: Outcome::Undone }
+            SuppliedResult { text: format!("{}.", replay_notice(call.status, when)), outcome: Outcome::Undone }
         }
         CallStatus::InDoubt => in_doubt(&audience.in_doubt(call)),
         CallStatus::Running => in_doubt(&audience.running(call)),

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::answer::{Answer, RESULT_REMOVED};
+use super::answer::{RESULT_REMOVED, SuppliedResult};
 use super::conversation::{Asked, Conversation, Message, Place, Placement, Role};
 use crate::Json;
 use crate::json::tokens::as_text;
@@ -49,7 +49,7 @@ fn parsed(text: String) -> Json {
 
 impl Conversation<'_> {
     /// The messages with one result for each call. `answers` has an entry for each call: an open one with none stays open.
-    pub fn repaired(&self, answers: &[Option<Answer>]) -> Vec<Json> {
+    pub fn repaired(&self, answers: &[Option<SuppliedResult>]) -> Vec<Json> {
         let mut edits = Edits { removed: self.surplus.iter().copied().collect(), ..Edits::default() };
         let calls: Vec<_> = self.calls.iter().zip(answers).filter(|(call, _)| !call.is_hosted).collect();
         for turn in calls.chunk_by(|(one, _), (other, _)| one.turn == other.turn) {
@@ -75,7 +75,7 @@ impl Conversation<'_> {
         start + self.messages[start..].iter().take_while(|message| fits(message)).count()
     }
 
-    fn place_results(&self, turn: &[(&Asked, &Option<Answer>)], edits: &mut Edits) {
+    fn place_results(&self, turn: &[(&Asked, &Option<SuppliedResult>)], edits: &mut Edits) {
         let (first, _) = turn[0];
         let is_in_pieces = self.messages[first.message].is_piece;
         let next = self.end_of(first.message + 1, |message| is_in_pieces && message.is_piece);

@@ -9,6 +9,6 @@ mod formats;
 mod object;
 mod pairing;
 
-pub use answer::{Answer, Record, answer};
+pub use answer::{Record, SuppliedResult, answer};
 pub use conversation::{Asked, Conversation};
 pub use pairing::{Pairing, Recorded, Sought, pair};

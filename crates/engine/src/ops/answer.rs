@@ -73,6 +73,7 @@ impl OpenJob<'_> {
             memory: &ask.memory,
             void_through: self.lineage().void_through,
             asked_after: origin.map_or(EventNo::NONE, |origin| origin.asked_after),
+            parent: ask.parent,
         };
         let mut decided = false;
         loop {

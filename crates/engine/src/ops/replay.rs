@@ -75,6 +75,7 @@ impl OpenJob<'_> {
         let settled = call.state.settled().unwrap_or_default();
         let replay = Replay {
             idempotency_key: call.key,
+            downstream_key: call.downstream_key(),
             effect: call.effect,
             status: call.status(),
             finished_at: settled.at,
@@ -104,6 +105,7 @@ impl OpenJob<'_> {
         let is_own = origin.is_some_and(|origin| origin.is_own);
         let replay = Replay {
             idempotency_key: call.key,
+            downstream_key: call.downstream_key(),
             effect: call.effect,
             status: CallStatus::Failed,
             finished_at,

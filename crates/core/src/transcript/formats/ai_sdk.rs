@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Format, Sign, check_content, part_of_type, role_among};
 use crate::Json;
-use crate::transcript::answer::{Answer, Outcome};
+use crate::transcript::answer::{Outcome, SuppliedResult};
 use crate::transcript::conversation::{Approval, Asked, Given, Message, Placement, Role};
 use crate::transcript::object::Object;
 
@@ -71,7 +71,7 @@ impl Format for AiSdk {
         }
     }
 
-    fn result(&self, call: &Asked, _: &Message, answer: &Answer) -> String {
+    fn result(&self, call: &Asked, _: &Message, answer: &SuppliedResult) -> String {
         let (kind, field) = match answer.outcome {
             Outcome::Succeeded => ("text", "value"),
             Outcome::Denied => ("execution-denied", "reason"),

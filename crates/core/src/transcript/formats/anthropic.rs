@@ -1,7 +1,7 @@
 //! Anthropic's Messages API.
 
 use super::{Format, Sign, check_content, part_of_type, role_among};
-use crate::transcript::answer::Answer;
+use crate::transcript::answer::SuppliedResult;
 use crate::transcript::conversation::{Asked, Given, Message, Placement, Role};
 use crate::transcript::object::Object;
 
@@ -28,7 +28,7 @@ impl Format for Anthropic {
         Ok(())
     }
 
-    fn result(&self, call: &Asked, _: &Message, answer: &Answer) -> String {
+    fn result(&self, call: &Asked, _: &Message, answer: &SuppliedResult) -> String {
         let (id, text, is_error) = (call.quoted_id, answer.quoted(), answer.is_error());
         format!(r#"{{"type":"tool_result","tool_use_id":{id},"content":{text},"is_error":{is_error}}}"#)
     }

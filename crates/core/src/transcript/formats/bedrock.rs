@@ -1,7 +1,7 @@
 //! Amazon Bedrock's Converse API.
 
 use super::{Format, Sign, role_among};
-use crate::transcript::answer::Answer;
+use crate::transcript::answer::SuppliedResult;
 use crate::transcript::conversation::{Asked, Given, Message, Placement, Role};
 use crate::transcript::object::Object;
 
@@ -38,7 +38,7 @@ impl Format for Bedrock {
     }
 
     /// It has no `status`, which many of Bedrock's models refuse. The text says as much.
-    fn result(&self, call: &Asked, _: &Message, answer: &Answer) -> String {
+    fn result(&self, call: &Asked, _: &Message, answer: &SuppliedResult) -> String {
         format!(
             r#"{{"toolResult":{{"toolUseId":{},"content":[{}]}}}}"#,
             call.quoted_id,

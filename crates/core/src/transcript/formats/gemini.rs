@@ -2,7 +2,7 @@
 
 use super::{Format, Sign, role_among};
 use crate::Json;
-use crate::transcript::answer::Answer;
+use crate::transcript::answer::SuppliedResult;
 use crate::transcript::conversation::{Asked, Given, Message, Placement, Role};
 use crate::transcript::object::Object;
 
@@ -53,7 +53,7 @@ impl Format for Gemini {
         Ok(())
     }
 
-    fn result(&self, call: &Asked, message: &Message, answer: &Answer) -> String {
+    fn result(&self, call: &Asked, message: &Message, answer: &SuppliedResult) -> String {
         let is_snake_case = call.part.is_some_and(|part| message.parts[part].has("function_call"));
         let kind = if is_snake_case { "function_response" } else { "functionResponse" };
         let id = if call.id.is_some() { format!(r#""id":{},"#, call.quoted_id) } else { String::new() };

@@ -3,7 +3,7 @@
 use super::{Format, Sign, check_content, part_of_type};
 use crate::Json;
 use crate::json::tokens::as_text;
-use crate::transcript::answer::Answer;
+use crate::transcript::answer::SuppliedResult;
 use crate::transcript::conversation::{Asked, Given, Message, Role};
 use crate::transcript::object::Object;
 
@@ -84,7 +84,7 @@ impl Format for Langchain {
     }
 
     /// In the form of the message that made the call.
-    fn result(&self, call: &Asked, message: &Message, answer: &Answer) -> String {
+    fn result(&self, call: &Asked, message: &Message, answer: &SuppliedResult) -> String {
         let status = if answer.is_error() { "error" } else { "success" };
         let (id, name, text) = (call.quoted_id, Json::string(&call.tool), answer.quoted());
         let fields = format!(r#""content":{text},"tool_call_id":{id},"name":{},"status":"{status}""#, name.text());

@@ -9,7 +9,7 @@ mod openai;
 
 use strum::VariantArray;
 
-use super::answer::Answer;
+use super::answer::SuppliedResult;
 use super::conversation::{Asked, Message};
 use super::object::Object;
 use crate::protocol::TranscriptFormat;
@@ -27,10 +27,10 @@ pub(super) trait Format {
     fn review(&self, _messages: &[Message], _calls: &mut [Asked]) {}
 
     /// The part, or the whole message, that answers a call of that message.
-    fn result(&self, call: &Asked, message: &Message, answer: &Answer) -> String;
+    fn result(&self, call: &Asked, message: &Message, answer: &SuppliedResult) -> String;
 
     /// A message for after the turn's results, where the result has no room for the answer's words.
-    fn note(&self, _call: &Asked, _message: &Message, _answer: &Answer) -> Option<String> {
+    fn note(&self, _call: &Asked, _message: &Message, _answer: &SuppliedResult) -> Option<String> {
         None
     }
 

@@ -3,7 +3,7 @@
 use super::{Format, Sign, part_of_type, role_among};
 use crate::Json;
 use crate::render::text::one_line;
-use crate::transcript::answer::{Answer, Outcome};
+use crate::transcript::answer::{Outcome, SuppliedResult};
 use crate::transcript::conversation::{Asked, Given, Message, Placement, Role};
 use crate::transcript::object::Object;
 
@@ -44,7 +44,7 @@ fn call_item<'a>(kind: &str, item: &Object<'a>) -> Asked<'a> {
 }
 
 /// The members of an output item, other than its type and its call.
-fn output_members(kind: &str, call: &Asked, item: &Object, answer: &Answer) -> String {
+fn output_members(kind: &str, call: &Asked, item: &Object, answer: &SuppliedResult) -> String {
     let text = answer.quoted();
     match kind {
         "shell_call" => {
@@ -116,7 +116,7 @@ impl Format for Openai {
         Ok(())
     }
 
-    fn result(&self, call: &Asked, message: &Message, answer: &Answer) -> String {
+    fn result(&self, call: &Asked, message: &Message, answer: &SuppliedResult) -> String {
         let (id, item) = (call.quoted_id, &message.object);
         if call.placement == Placement::Item {
             let kind = item.text("type").unwrap_or_default();
@@ -130,7 +130,7 @@ impl Format for Openai {
     }
 
     /// In the user's role, the least trusted that takes text, since it can quote a tool's result.
-    fn note(&self, call: &Asked, message: &Message, answer: &Answer) -> Option<String> {
+    fn note(&self, call: &Asked, message: &Message, answer: &SuppliedResult) -> Option<String> {
         message.object.is("type", "computer_call").then(|| {
             let text = Json::string(&answer.beside_blank_screen(call.id.as_deref().unwrap_or_default()));
             format!(r#"{{"role":"user","content":{}}}"#, text.text())

@@ -84,6 +84,8 @@ impl Drop for Link {
     fn drop(&mut self) {
         // Once the client is dropped, one poll sends the Terminate message.
         self.traffic.take().map(FutureExt::now_or_never);
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

@@ -111,9 +111,9 @@ pub struct UnsealedCallFields {
     input: Option<Input>,
     #[serde(skip_serializing_if = "is_default")]
     loosely_asked_as: Option<ShortDigest>,
-    /// Each failure's event, and whether it is unproven.
+    /// Each failure's event, whether it is unproven, and its parent.
     #[serde(skip_serializing_if = "is_default")]
-    history: Vec<(EventNo, bool)>,
+    history: Vec<(EventNo, bool, Option<CallNo>)>,
     /// Entries of run, epoch and the latest of those events that it had.
     #[serde(skip_serializing_if = "is_default")]
     history_seen: Vec<(RunNo, u32, EventNo)>,
@@ -217,7 +217,7 @@ impl From<CallRecord> for Call {
                 failures: notes
                     .history
                     .into_iter()
-                    .map(|(outcome, unproven)| PastFailure { outcome, unproven })
+                    .map(|(outcome, unproven, parent)| PastFailure { outcome, unproven, parent })
                     .collect(),
                 seen: notes
                     .history_seen
@@ -305,7 +305,12 @@ impl From<&Call> for UnsealedCallFields {
             lease_until: call.state.lease_until(),
             input: call.input,
             loosely_asked_as: call.loosely_asked_as,
-            history: call.history.failures.iter().map(|failure| (failure.outcome, failure.unproven)).collect(),
+            history: call
+                .history
+                .failures
+                .iter()
+                .map(|failure| (failure.outcome, failure.unproven, failure.parent))
+                .collect(),
             history_seen: call.history.seen.iter().map(|&(at, event)| (at.run, at.epoch, event)).collect(),
         }
     }
