@@ -160,4 +160,6 @@ fn a_bad_scope_or_duration_is_a_policy_error_that_names_its_line() {
         refund(&space, line);
         space.ledger(&["run", &space.job, "--", "true"]).exits(2).says("line 4");
     }
+    space.write("ledger.toml", "\n[[rule]]\ntool = ''\napproval = true");
+    space.ledger(&["run", &space.job, "--", "true"]).exits(2).says("line 2");
 }

@@ -33,6 +33,15 @@ impl From<bool> for Approval {
     }
 }
 
+/// Why one call needs approval.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ApprovalCause {
+    /// What the rule that asks for it fits, as it would be written.
+    pub rule: String,
+    /// How the arguments stand to its condition; empty if it has none.
+    pub condition: String,
+}
+
 /// Every part that is given must hold.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a condition such as { gt = 10000 }")]
@@ -54,7 +63,7 @@ pub struct Condition {
 }
 
 impl Approval {
-    /// Why a call with those arguments needs approval, as words that follow the rule's name.
+    /// Why a call with those arguments needs approval; empty if every call does.
     pub fn reason(&self, args: &str) -> Option<String> {
         let conditions = match self {
             Self::Always(always) => return always.then(String::new),
@@ -64,10 +73,10 @@ impl Approval {
         for (path, condition) in conditions {
             match member_at(args, path).and_then(|value| condition.holds(value)) {
                 Some(holds) => all_hold &= holds,
-                None => return Some(format!(", as {path} is missing or cannot be compared")),
+                None => return Some(format!("{path} is missing or cannot be compared")),
             }
         }
-        all_hold.then(|| format!(", approval = {}", crate::Json::plain(conditions).text()))
+        all_hold.then(|| format!("its arguments meet {}", crate::Json::plain(conditions).text()))
     }
 }
 

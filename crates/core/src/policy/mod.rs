@@ -9,7 +9,7 @@ mod wrappers;
 
 use std::sync::Arc;
 
-pub use approval::{Approval, Condition};
+pub use approval::{Approval, ApprovalCause, Condition};
 pub use rule::{Glob, Globs, Rule, parse_policy};
 use shell::{Command, Part};
 
@@ -47,8 +47,7 @@ pub struct Terms {
     pub settle_s: Option<f64>,
     pub on_interrupt: Option<OnInterrupt>,
     pub no_effect: Vec<Glob>,
-    /// If each execution needs approval: the rule that says so, by what it fits.
-    pub approval: Option<String>,
+    pub approval: Option<ApprovalCause>,
     pub approval_ttl: Option<Period>,
     /// The secret fields that stay hidden from the approver too: not those of a party that is trusted less than the one that asks for approval.
     pub hidden_from_approver: Vec<String>,
@@ -135,7 +134,7 @@ impl Terms {
             ttl: rule.ttl,
             secret_fields: rule.secret_fields.clone(),
             on_interrupt: rule.on_interrupt.filter(|&choice| choice == OnInterrupt::Hold),
-            approval: rule.approval.reason(args).map(|reason| rule.subject() + &reason),
+            approval: rule.approval.reason(args).map(|condition| ApprovalCause { rule: rule.subject(), condition }),
             approval_ttl: rule.approval_ttl,
             ..Self::default()
         }
@@ -226,7 +225,7 @@ impl Terms {
             settle_s: rule.settle_s,
             on_interrupt: rule.on_interrupt,
             no_effect: rule.no_effect.iter().flat_map(Globs::iter).cloned().collect(),
-            approval: rule.approval.reason(args).map(|reason| rule.subject() + &reason),
+            approval: rule.approval.reason(args).map(|condition| ApprovalCause { rule: rule.subject(), condition }),
             approval_ttl: rule.approval_ttl,
         }
     }

@@ -115,6 +115,10 @@ impl Rule {
         {
             return Err("`tool` does not expand braces; write a list, such as tool = [\"a\", \"b\"]".into());
         }
+        if self.tool.iter().chain(&self.command).any(|globs| globs.iter().all(|glob| glob.0.as_str().trim().is_empty()))
+        {
+            return Err("its `tool` or `command` is empty, so it fits no call".into());
+        }
         if self.settle_s.is_some_and(|seconds| !(0.0..=86_400.0).contains(&seconds)) {
             return Err("`settle_s` must be from 0 to 86400".into());
         }

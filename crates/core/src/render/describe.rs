@@ -74,15 +74,18 @@ fn start_of(stream: Stream) -> String {
     }
 }
 
-/// `rule` is what the rule that asks for approval fits.
-pub fn approval_reason(rule: Option<&str>, resembles: Option<(Key, &[String])>) -> Option<String> {
-    match (resembles, rule) {
-        (Some((key, fields)), _) => {
-            Some(format!("it may be call {} in new words; they differ in {}", key.short(), code(&listed(fields), 200)))
-        }
-        (None, Some(rule)) => Some(format!("the rule for {} asks for it", code(&mask::text(rule), 200))),
-        (None, None) => None,
+/// `hold` is the detail of its `call.hold` event.
+pub fn approval_reason(hold: &str, resembles: Option<(Key, &[String])>) -> Option<String> {
+    if let Some((key, fields)) = resembles {
+        return Some(format!(
+            "it may be call {} in new words; they differ in {}",
+            key.short(),
+            code(&listed(fields), 200)
+        ));
     }
+    let quoted = |name| Some(code(&mask::text(&as_text(member(hold, name)?)?), 200));
+    let condition = quoted("condition").map(|condition| format!(" ({condition})"));
+    Some(format!("the rule for {} asks for it{}", quoted("rule")?, condition.unwrap_or_default()))
 }
 
 pub fn status(call: &CallView) -> String {

@@ -189,7 +189,14 @@ impl OpenJob<'_> {
 
     fn await_approval(&mut self, ask: &Ask, call: &mut Call, diverged: Option<Divergence>) -> Result<Begun> {
         let reason = if diverged.is_some() { HoldReason::Diverged } else { HoldReason::Approval };
-        let detail = json!({ "reason": reason, "idempotency_key": call.key, "tool": call.tool, "diverged": diverged, "rule": ask.terms.approval });
+        let mut detail =
+            json!({ "reason": reason, "idempotency_key": call.key, "tool": call.tool, "diverged": diverged });
+        if let Some(cause) = &ask.terms.approval {
+            detail["rule"] = json!(cause.rule);
+            if !cause.condition.is_empty() {
+                detail["condition"] = json!(cause.condition);
+            }
+        }
         let expires_at = ask.terms.approval_ttl.map(|ttl| self.now.plus_seconds(ttl.seconds()));
         self.apply(call, Change::AwaitApproval { diverged, expires_at });
         call.disclosure = None;

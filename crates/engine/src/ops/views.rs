@@ -2,7 +2,7 @@
 
 use super::OpenJob;
 use super::payloads::{self, Loss};
-use ledger_core::json::tokens::{as_text, member, members};
+use ledger_core::json::tokens::members;
 use ledger_core::model::*;
 use ledger_core::render::abridge::abridge;
 use ledger_core::render::text::cut;
@@ -174,8 +174,7 @@ impl OpenJob<'_> {
         if call.status() == CallStatus::AwaitingApproval {
             let hold = self.event(call.begin_event)?.detail;
             let resembles = view.diverged_from.zip(call.state.diverged().map(|divergence| &divergence.fields[..]));
-            view.approval_reason =
-                describe::approval_reason(member(&hold, "rule").and_then(as_text).as_deref(), resembles);
+            view.approval_reason = describe::approval_reason(&hold, resembles);
         }
         if !showing.reveal {
             [&mut view.key, &mut view.external_id].into_iter().for_each(mask::in_place);
