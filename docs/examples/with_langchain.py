@@ -25,6 +25,6 @@ calls = [{"name": "send_mail", "args": {"to": "board@example.com"}, "id": id} fo
 model = ScriptedModel(messages=iter([*(AIMessage("", tool_calls=[call]) for call in calls), AIMessage("Done.")]))
 
 agent = create_agent(model, [send_mail], middleware=[LedgerMiddleware()])
-with tool_ledger.run("langchain-report", style="continue"):
+with tool_ledger.run("langchain-report", if_done="skip"):
     state = agent.invoke({"messages": [{"role": "user", "content": "Mail the report."}]})
 print(state["messages"][-2].content)

@@ -19,6 +19,6 @@ steps = [[function_call("send_mail", {"to": "board@example.com"}, call_id=id)] f
 model = ScriptedModel([*steps, [assistant_message("Done.")]])
 
 agent = with_ledger(Agent(name="mailer", model=model, tools=[send_mail]))
-with tool_ledger.run("openai-report", style="continue"):
+with tool_ledger.run("openai-report", if_done="skip"):
     result = Runner.run_sync(agent, "Mail the report.")
 print(result.to_input_list()[-2])

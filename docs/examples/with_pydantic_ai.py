@@ -19,6 +19,6 @@ replies = iter([*calls, ModelResponse([TextPart("Done.")])])
 model = FunctionModel(lambda *_: next(replies))
 
 agent = Agent(model, tools=[send_mail], capabilities=[LedgerCapability()])
-with tool_ledger.run("pydantic-report", style="continue"):
+with tool_ledger.run("pydantic-report", if_done="skip"):
     result = agent.run_sync("Mail the report.")
 print(result.all_messages()[-2].parts[0])

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import tool_ledger
+from programs.provider import Provider
 
 PROGRAMS = Path(__file__).parent / "programs"
 PATIENCE_S = 120
@@ -90,6 +91,26 @@ def server(monkeypatch):
         yield effects
         effects.closing.set()
         effects.shutdown()
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    with Provider() as mock:
+        monkeypatch.setenv("PROVIDER_URL", mock.url)
+        threading.Thread(target=mock.serve_forever, args=(0.01,)).start()
+        yield mock
+        mock.may_end_stream.set()
+        mock.shutdown()
+
+
+@pytest.fixture
+def no_rules():
+    """Rules are the process's, so a test must not meet those of another test's tools."""
+    kept = dict(tool_ledger._rules.RULES)
+    tool_ledger._rules.RULES.clear()
+    yield
+    tool_ledger._rules.RULES.clear()
+    tool_ledger._rules.RULES.update(kept)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The adapters, in the real frameworks. A resume has new call ids, as a model's would."""
+"""The adapters, in the real frameworks, with no reply recorded. A resume has new call ids, as a model's would."""
 
 import asyncio
 import contextlib
@@ -46,7 +46,7 @@ def test_kill_9_repeats_no_write(start, until, statuses, server, ledger, framewo
     kill_when_hung(start, until, statuses, server, framework, replies)
     shown = resume_with_doubt(framework, replies)
     assert shown[0].startswith("replay: ") and shown[0].endswith("sent a")
-    assert "held by the ledger (in_doubt)" in shown[1] and "ledger resolve" in shown[1]
+    assert "held by the ledger (in_doubt)" in shown[1] and "ledger_resolve" in shown[1]
 
     adopt_all(ledger)
     with tool_ledger.run("job"):
@@ -67,12 +67,12 @@ def test_langgraph_goes_on_from_its_own_checkpoint(start, until, statuses, serve
     kill_when_hung(start, until, statuses, server, "checkpointed", [["a"], ["b", "b", "hang"]])
     adopt_all(ledger)
     with tool_ledger.run("job"):
-        shown = agents.checkpointed([["new"], ["new"]])
+        shown = agents.checkpointed([["new"], ["a"]])
     # The model has not asked twice, so it is told of no replay.
     assert shown[:4] == ["sent a", "sent b", "sent b", "found"]
-    # The ledger cannot know that LangGraph kept the result of "a".
-    assert "may repeat" in shown[4] and shown[5] == "sent new"
-    assert server.counts == {"a": 1, "b": 2, "hang": 1, "new": 1}
+    # LangGraph kept the result of "a", so that neither draws a warning nor answers a new call.
+    assert shown[4:] == ["sent new", "sent a"]
+    assert server.counts == {"a": 2, "b": 2, "hang": 1, "new": 1}
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

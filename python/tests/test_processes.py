@@ -215,11 +215,11 @@ def test_the_crash_example_sends_each_mail_once(project, ledger, until):
     assert len((project / "outbox.txt").read_text().splitlines()) == 3
 
 
-def test_the_loop_example_tells_its_model_of_the_replay(project, ledger, until):
+def test_the_loop_example_pays_for_no_reply_twice(project, ledger, until):
     assert example("hand_written_loop.py").returncode == -signal.SIGKILL
     until(lambda: ledger.job("chat-18")["status"] == "crashed")
     resumed = example("hand_written_loop.py")
-    assert resumed.returncode == 0 and resumed.stdout.count("replay") == 1, resumed.stderr
+    assert resumed.returncode == 0 and resumed.stdout.count("asking") == 2 and "Done" in resumed.stdout, resumed.stderr
     assert (project / "outbox.txt").read_text().split() == ["board@example.com", "sales@example.com"]
 
 

@@ -9,10 +9,14 @@ with tool_ledger.run("report-2027-w01"):
 
 from ._current import Call, current_call, current_run
 from ._ledger import Ledger, default_ledger, run
+from ._ledger_tools import ledger_tools
+from ._model import model
 from ._probes import CutOffCall, Happened
 from ._receipt import CallResult
 from ._run import Run
 from ._tool import tool
+from ._toolbox import Toolbox, ToolResult
+from ._usage import Usage
 from .errors import (
     Failed,
     Held,
@@ -23,6 +27,7 @@ from .errors import (
     Refused,
     ResultUnavailable,
     SidecarError,
+    UnrecordedToolWarning,
     UnstableValue,
 )
 
@@ -42,10 +47,16 @@ __all__ = [
     "ResultUnavailable",
     "Run",
     "SidecarError",
+    "ToolResult",
+    "Toolbox",
+    "UnrecordedToolWarning",
     "UnstableValue",
+    "Usage",
     "current_call",
     "current_run",
     "default_ledger",
+    "ledger_tools",
+    "model",
     "run",
     "tool",
 ]

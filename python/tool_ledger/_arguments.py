@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ._codec import encode
@@ -12,9 +12,19 @@ from ._json import NotSerializable
 from ._rules import RuleOptions, encode_arguments
 
 
+class _NotGiven:
+    """Stands for an argument that a framework injects later. A key that uses it cannot be made yet."""
+
+    def _refuse(self, *_: object) -> Any:
+        raise LookupError
+
+    __getattribute__ = __repr__ = __format__ = __bool__ = __eq__ = __hash__ = _refuse
+
+
 class Arguments:
     def __init__(self, tool: str, function: Callable[..., Any], options: RuleOptions) -> None:
         self._tool = tool
+        self._function = function
         self._signature = inspect.signature(function)
         parameters = list(self._signature.parameters.values())
         self._names = [parameter.name for parameter in parameters]
@@ -57,6 +67,30 @@ class Arguments:
         elif hasattr(type(receiver), "__ledger_key__"):
             given["self"], receiver = receiver, None
         return encode_arguments(self._tool, given, lambda name: self._may_be_left_out(name, given[name])), receiver
+
+    def key_for(self, key: Callable[..., str], given: Mapping[str, Any]) -> str | None:
+        """The key of a call that a dispatcher is about to make, if its arguments are enough to tell."""
+        parameters = self._signature.parameters.values()
+        required = (each for each in parameters if each.default is each.empty and each.kind is not each.VAR_KEYWORD)
+        named = {**{each.name: _NotGiven() for each in required}, **given}
+        # The key function's parameters need not have the tool's names.
+        with contextlib.suppress(Exception):
+            bound = self._signature.bind(**named)
+            found = key(*bound.args, **bound.kwargs)
+            return found if type(found) is str and found else None
+        return None
+
+    def converted(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        import typing
+
+        converted = dict(given)
+        with contextlib.suppress(Exception):
+            from pydantic import TypeAdapter
+
+            for name, hint in typing.get_type_hints(self._function).items():
+                if name in given and type(given[name]) is not hint:
+                    converted[name] = TypeAdapter(hint).validate_python(given[name])
+        return converted
 
     def _may_be_left_out(self, name: str, value: object) -> bool:
         parameter = self._signature.parameters.get(name)

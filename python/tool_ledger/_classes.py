@@ -35,4 +35,7 @@ def find(name: str) -> type:
             if kind.__qualname__ == path and name_of(kind) == name:
                 return kind
             left += type.__subclasses__(kind)
+    if path.endswith("]"):
+        # Pydantic makes a generic model's class for each parameter only when it is first used.
+        return find(name.partition("[")[0])
     raise NotSerializable(f"this program has no class {name}")

@@ -9,13 +9,15 @@ from typing import Any, Literal
 
 from ._codec import encode_or_raise
 from ._flow import Flow, run_flow, run_flow_async
-from ._json import without_none
+from ._json import dumps, without_none
 from ._rpc import query, send
 from ._sidecar import Sidecar, spawn_lock
 
 Action = Literal["adopt", "rerun", "fail", "skip", "approve", "deny", "same", "invalidate"]
 Decider = Literal["person", "model", "adapter"]
-TranscriptFormat = Literal["anthropic", "openai"]
+TranscriptFormat = Literal["anthropic", "openai", "gemini", "bedrock", "ai-sdk", "langchain"]
+#: Who reads a message: it names only the ways out that they have.
+Reader = Literal["person", "model_with_shell", "model", "model_with_tools"]
 Location = str | os.PathLike[str]
 
 
@@ -53,12 +55,12 @@ class Client:
     async def ajob(self, job: str) -> dict[str, Any]:
         return dict(await self.arequest("job.get", job=job))
 
-    def packet(self, job: str, *, max_chars: int | None = None) -> str:
+    def packet(self, job: str, *, max_chars: int | None = None, reader: Reader | None = None) -> str:
         """Markdown that tells a model where the job stands and what to do first."""
-        return str(self.request("job.packet", job=job, max_chars=max_chars)["markdown"])
+        return str(self.request("job.packet", job=job, max_chars=max_chars, reader=reader)["markdown"])
 
-    async def apacket(self, job: str, *, max_chars: int | None = None) -> str:
-        return str((await self.arequest("job.packet", job=job, max_chars=max_chars))["markdown"])
+    async def apacket(self, job: str, *, max_chars: int | None = None, reader: Reader | None = None) -> str:
+        return str((await self.arequest("job.packet", job=job, max_chars=max_chars, reader=reader))["markdown"])
 
     def query(self, *, limit: int | None = None, **filters: Any) -> list[dict[str, Any]]:
         """The calls that pass the filters of `call.query`, from all its pages. Masked unless `reveal=True`."""
@@ -79,7 +81,10 @@ class Client:
         return await run_flow_async(self._resolve(idempotency_key, action, reason, result, by))
 
     def repair(self, job: str, messages: Sequence[Any], format: TranscriptFormat) -> list[Any]:
-        """The messages as plain data, with one result for each tool call that a crash left without."""
+        """The messages with one result for each tool call that a crash left without.
+
+        They come back as plain data, unless they are LangChain's message objects.
+        """
         return run_flow(self._repair(job, messages, format))
 
     async def arepair(self, job: str, messages: Sequence[Any], format: TranscriptFormat) -> list[Any]:
@@ -93,8 +98,24 @@ class Client:
         return dict((yield from send(self._sidecar(), "call.resolve", params)))
 
     def _repair(self, job: str, messages: Sequence[Any], format: TranscriptFormat) -> Flow[list[Any]]:
+        are_objects = format == "langchain" and any(hasattr(message, "additional_kwargs") for message in messages)
+        if are_objects:
+            from langchain_core.messages import convert_to_messages, messages_from_dict, messages_to_dict
+
+            messages = convert_to_messages(messages)
+            # An artifact may be any object. It is not sent to a model, so it need not go to the ledger.
+            originals = list(messages)
+            messages = messages_to_dict([_without_artifact(message) for message in originals])
         params = {"job": job, "format": format, "messages": _plain(messages)}
-        return list((yield from send(self._sidecar(), "transcript.repair", params))["messages"])
+        repaired = list((yield from send(self._sidecar(), "transcript.repair", params))["messages"])
+        if not are_objects:
+            return repaired
+        unchanged: dict[str, list[Any]] = {}
+        for form, original in zip(params["messages"], originals, strict=True):
+            unchanged.setdefault(dumps(form), []).append(original)
+        return [
+            same.pop(0) if (same := unchanged.get(dumps(form))) else messages_from_dict([form])[0] for form in repaired
+        ]
 
     def _sidecar(self) -> Sidecar:
         with spawn_lock:
@@ -102,6 +123,10 @@ class Client:
                 self._current = Sidecar(self._folder, self._environment)
                 weakref.finalize(self, self._current.close)
             return self._current
+
+
+def _without_artifact(message: Any) -> Any:
+    return message if getattr(message, "artifact", None) is None else message.model_copy(update={"artifact": None})
 
 
 def _plain(value: Any) -> Any:

@@ -9,8 +9,8 @@ from typing import cast
 from . import _signals
 from ._execution import Execution, executing
 from ._ledger import default_ledger
-from ._run import Run, active
-from ._run_state import RunState
+from ._run import Run
+from ._run_state import RunState, active
 from .errors import NoRun
 
 
@@ -64,7 +64,7 @@ def current_call() -> Call:
 def current_run(tool: str | None = None) -> Run:
     """The run in which a tool that is called here is recorded."""
     if found := active.get():
-        return found
+        return _run_of(found)
     if execution := executing.get():
         return _run_of(execution.run)
     runs = list(_signals.open_runs)

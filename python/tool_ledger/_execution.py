@@ -7,16 +7,27 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar
 
+from . import _tracing
 from ._exceptions import describe
 from ._flow import Flow, run_flow, run_flow_async
 from ._json import dumps, valid_text
+from ._langgraph import Task, current_task
 from ._observed import bounded_text, control_flow_of, mark_recorded, observe
-from ._receipt import CallResult, Receipt, add_note, control_flow_member, fallback_details, result_member, retry_details
+from ._receipt import (
+    CallResult,
+    Receipt,
+    add_note,
+    control_flow_member,
+    fallback_details,
+    result_member,
+    retry_details,
+    shown_details,
+)
 from ._rpc import result_of, send_with_probes
 from ._rules import Rule
 from ._run_state import RunState
@@ -47,21 +58,32 @@ class CallRequest:
         call_id: str | None = None,
         origin: str | None = None,
         style: str | None = None,
+        reader: str | None = None,
+        kept_origins: Iterable[str] = (),
     ) -> None:
-        """`args` is JSON."""
+        """`args` is JSON. `kept_origins` are those whose results the caller's framework still has."""
         parent = run.parent
         outer = executing.get()
         if outer is not None and outer.run.run_id == run.run_id:
             parent = outer.idempotency_key
             style = style or outer.request.style
+            reader = reader or outer.request.reader
+        self.task: Task | None = current_task()
+        if self.task:
+            own_origin = self.task.tool_origin(rule.tool, f"{parent} {key} {args}", may_write=rule.effect != "read")
+            origin = origin or own_origin
         self.run: RunState = run
         self.rule = rule
+        self.key = key
         self.style: str | None = style
+        self.reader: str | None = reader
+        self._call_id = call_id
+        self._kept_origins = kept_origins
         # Written as text, since this is on the path of every call.
         self._params = f'{{"run_id":"{run.run_id}",{rule.begin_members},"wait_ms":{_DIVERGED_WAIT_MS},"args":{args}'
         call_id = call_id and valid_text(call_id, _MAX_ID_CHARS)
         optional = (("key", key), ("call_id", call_id), ("origin", origin), ("parent", parent), ("style", style))
-        for name, text in optional:
+        for name, text in (*optional, ("reader", reader)):
             if text is not None:
                 self._params += f',"{name}":{dumps(text)}'
 
@@ -70,11 +92,17 @@ class CallRequest:
         run = self.run
         if run.abandoned or run.stopping:
             yield from run.before_begin()
+        if self.task and self.task.invocation.kept_origins:
+            yield from run.recall(self.task.invocation.kept_origins)
+        if self._kept_origins:
+            yield from run.recall(self._kept_origins)
         answer: dict[str, Any] = yield from send_with_probes(
             run.sidecar(), "call.begin", self._params, self.rule.has_probe, run.abandoned.append
         )
+        _tracing.annotate_tool_span(self._call_id, run.job, answer)
         if answer["verdict"] == "hold":
-            raise Held(answer["reason"], answer["message"], answer["idempotency_key"])
+            is_warning = answer["reason"] == "diverged" and answer["status"] != "awaiting_approval"
+            raise Held(answer["reason"], answer["message"], answer["idempotency_key"], is_warning)
         run.paused.discard(answer["idempotency_key"])
         return answer
 
@@ -173,7 +201,7 @@ class Execution:
 
     @contextlib.contextmanager
     def delegating(self) -> Iterator[None]:
-        """Around a keyed tool under a dispatcher. That has a record of its own, but is all that this call does."""
+        """Around a tool whose key its dispatcher could not make. It has its own record, and is all that this does."""
         self.tool_error = None
         self.never_started = False
         try:
@@ -199,12 +227,14 @@ class Execution:
         else:
             yield from self._finish(f'"status":"succeeded",{result_member(value)}')
 
-    def record_error_result(self, text: str) -> Flow[None]:
-        """The framework's result says that the tool failed."""
+    def record_error_result(self, text: str, value: object) -> Flow[None]:
+        """The framework's result, `value`, says that the tool failed."""
+        shown = shown_details(value)
         if self.tool_error is not None:
-            yield from self.record_exception(self.tool_error)
+            yield from self.record_exception(self.tool_error, shown)
         else:
-            yield from self._record_error({"text": bounded_text(text)}, {"message": valid_text(text, len(text))})
+            error = {"message": valid_text(text, len(text)), **shown}
+            yield from self._record_error({"text": bounded_text(text)}, error)
 
     def record_exception(self, error: BaseException, details: Mapping[str, Any] | None = None) -> Flow[None]:
         """`details` are stored with it."""
@@ -281,24 +311,26 @@ def _reject_lazy(value: T) -> T:
     return value
 
 
-def perform(beginning: Flow[Execution | Receipt], body: Callable[[], Any], detailed: bool = False) -> Any:
+def perform(tool: str, beginning: Flow[Execution | Receipt], body: Callable[[], Any], detailed: bool = False) -> Any:
     """The tool's value or, if `detailed`, a `CallResult`."""
-    call = run_flow(beginning)
-    if isinstance(call, Receipt):
-        return _replay(call, detailed)
-    value = call.execute(body)
-    run_flow(call.record_result(value))
+    with _tracing.tool_span(tool):
+        call = run_flow(beginning)
+        if isinstance(call, Receipt):
+            return _replay(call, detailed)
+        value = call.execute(body)
+        run_flow(call.record_result(value))
     return CallResult(value, call.idempotency_key) if detailed else value
 
 
 async def perform_async(
-    beginning: Flow[Execution | Receipt], body: Callable[[], Awaitable[Any]], detailed: bool = False
+    tool: str, beginning: Flow[Execution | Receipt], body: Callable[[], Awaitable[Any]], detailed: bool = False
 ) -> Any:
-    call = await run_flow_async(beginning)
-    if isinstance(call, Receipt):
-        return _replay(call, detailed)
-    value = await call.execute_async(body)
-    await run_flow_async(call.record_result(value))
+    with _tracing.tool_span(tool):
+        call = await run_flow_async(beginning)
+        if isinstance(call, Receipt):
+            return _replay(call, detailed)
+        value = await call.execute_async(body)
+        await run_flow_async(call.record_result(value))
     return CallResult(value, call.idempotency_key) if detailed else value
 
 

@@ -18,6 +18,8 @@ T = TypeVar("T")
 _RAISED = "$raised"
 #: In an error: what the code around the tool returned after it caught the error.
 _FALLBACK = "fallback"
+#: In an error: the result that a model was shown for it.
+_SHOWN = "shown"
 #: In an error: which try it ended, if the code around the tool then tried again.
 _RETRIED = "retried"
 
@@ -60,6 +62,13 @@ class Receipt:
         """Which try of a dispatched call this failure ended, if another followed. Otherwise 0."""
         number = self._error.get(_RETRIED) if self.status == "failed" and isinstance(self._error, dict) else None
         return number if isinstance(number, int) else 0
+
+    def shown_failure(self) -> tuple[Any] | None:
+        """What a model was shown for this failure, if it was given as a result."""
+        if self.status == "failed" and isinstance(self._error, dict) and _SHOWN in self._error:
+            with contextlib.suppress(NotSerializable):
+                return (decode(self._error[_SHOWN]),)
+        return None
 
     def outcome(self) -> Any:
         """Returns what the tool returned, or raises what it raised."""
@@ -110,6 +119,11 @@ def fallback_details(value: object) -> dict[str, Any]:
         return {_FALLBACK: encode(value)}
     except NotSerializable:
         return {}
+
+
+def shown_details(value: object) -> dict[str, Any]:
+    stored = fallback_details(value)
+    return {_SHOWN: stored[_FALLBACK]} if stored else {}
 
 
 def retry_details(number: int) -> dict[str, Any]:

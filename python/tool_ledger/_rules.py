@@ -35,6 +35,10 @@ class Rule:
         self.has_probe = options.get("probe") is not None
         #: Each default, encoded, for calls whose arguments come from a model.
         self.defaults: dict[str, Any] = {}
+        #: The tool's `key=`, as a function of arguments that come by name. It gives None if they do not suffice.
+        self.key_for: Callable[[Mapping[str, Any]], str | None] = lambda _: None
+        #: Converts a model's arguments to the types that a keyed tool declares, as its framework will.
+        self.converted: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda args: args
         glob = "".join(f"[{letter}]" if letter in "*?[]" else letter for letter in tool)
         self.members: dict[str, Any] = {"tool": glob}
         for name, value in options.items():

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from types import TracebackType
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
-from . import _signals
-from ._client import Action, Client, Decider, TranscriptFormat
+from . import _signals, _tracing
+from ._client import Action, Client, Decider, Reader, TranscriptFormat
 from ._codec import decode, encode_or_raise
 from ._execution import CallRequest, Execution, begin_dispatched, invoke, perform, perform_async
 from ._flow import Flow, run_flow, run_flow_async
 from ._json import NotSerializable, valid_text, without_none
+from ._langgraph import watch_graphs
 from ._observed import group_members, message_of
 from ._receipt import CallResult, Receipt
 from ._rpc import send
 from ._rules import rule_for
-from ._run_state import RunState
+from ._run_state import RunState, active
 from ._start import RunOptions, start, wait_for_probes
 from .errors import Held, LedgerError, Refused
 
@@ -27,8 +29,6 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 _MAX_REASON_CHARS = 2000
-
-active: ContextVar[Run | None] = ContextVar("tool_ledger.run", default=None)
 
 
 class Run:
@@ -52,7 +52,9 @@ class Run:
         self.state: Any = None
         self._options = options
         self._state = RunState(self, ledger, job, joins)
-        self._outer: Run | None = None
+        self._outer: RunState | None = None
+        self._span: Any = None
+        self._span_scope = contextlib.ExitStack()
 
     @property
     def job(self) -> str:
@@ -116,7 +118,7 @@ class Run:
         With `detailed`, it returns a `CallResult`, which says whether the value is a replay.
         """
         beginning = self._begin(tool, args, call_id, key, origin)
-        return perform(beginning, lambda: invoke(function, (), args), detailed)
+        return perform(tool, beginning, lambda: invoke(function, (), args), detailed)
 
     @overload
     async def acall(
@@ -154,12 +156,12 @@ class Run:
         detailed: bool = False,
     ) -> Any:
         beginning = self._begin(tool, args, call_id, key, origin)
-        return await perform_async(beginning, lambda: invoke(function, (), args), detailed)
+        return await perform_async(tool, beginning, lambda: invoke(function, (), args), detailed)
 
     def bind(self, function: Callable[P, T]) -> Callable[P, T]:
         """`function`, with its tools in this run whichever thread calls it."""
         context = copy_context()
-        context.run(active.set, self)
+        context.run(active.set, self._state)
         return lambda *args, **kwargs: context.copy().run(function, *args, **kwargs)
 
     def checkpoint(
@@ -180,11 +182,11 @@ class Run:
     async def aupdate(self, *, provider_session_id: str | None = None, trace_id: str | None = None) -> None:
         await run_flow_async(self._update(provider_session_id, trace_id))
 
-    def packet(self, *, max_chars: int | None = None) -> str:
-        return self.ledger.packet(self.job, max_chars=max_chars)
+    def packet(self, *, max_chars: int | None = None, reader: Reader | None = None) -> str:
+        return self.ledger.packet(self.job, max_chars=max_chars, reader=reader)
 
-    async def apacket(self, *, max_chars: int | None = None) -> str:
-        return await self.ledger.apacket(self.job, max_chars=max_chars)
+    async def apacket(self, *, max_chars: int | None = None, reader: Reader | None = None) -> str:
+        return await self.ledger.apacket(self.job, max_chars=max_chars, reader=reader)
 
     def query(self, **filters: Any) -> list[dict[str, Any]]:
         return self.ledger.query(job=self.job, **filters)
@@ -232,6 +234,7 @@ class Run:
         self, tool: str, args: Mapping[str, Any], call_id: str | None, key: str | None, origin: str | None
     ) -> Flow[Execution | Receipt]:
         rule = rule_for(tool)
+        key = rule.key_for(args) if key is None else key
         request = CallRequest(self._state, rule, rule.arguments(args), key=key, call_id=call_id, origin=origin)
         return begin_dispatched(request)
 
@@ -248,21 +251,22 @@ class Run:
         state = self._state
         if state.connection is not None:
             raise LedgerError("invalid_params", "this run has been entered before", "call run() again for a new one")
-        if state.run_id:
-            started = yield from state.send("run.update")
-            state.job = started["job"]
-        else:
-            sidecar = self.ledger._sidecar()
-            started = yield from start(sidecar, self.job, self._options)
-            state.connection = sidecar
-            state.owner_pid = os.getpid()
-            state.run_id = started["run_id"]
+        self._span = _tracing.start("invoke_workflow", self.job, {"tool_ledger.job": self.job})
+        self._span_scope.enter_context(_tracing.as_current(self._span))
+        try:
+            started = yield from self._start()
+        except BaseException as error:
+            self._end_span(error)
+            raise
+        _tracing.annotate(self._span, {"tool_ledger.run_id": self.run_id})
         self.previous_run_id = started["previous_run_id"]
         self.retry_count = started["retry_count"]
         self.provider_session_id = started["provider_session_id"]
         self._outer = active.get()
         state.thread = threading.get_ident()
-        active.set(self)
+        state.follows_another = self.previous_run_id is not None
+        active.set(state)
+        watch_graphs()
         _signals.watch(state)
         try:
             if checkpoint := started.get("checkpoint"):
@@ -272,6 +276,23 @@ class Run:
             yield from self._exit(error)
             raise
         return self
+
+    def _start(self) -> Flow[dict[str, Any]]:
+        state = self._state
+        if state.run_id:
+            joined: dict[str, Any] = yield from state.send("run.update")
+            state.job = joined["job"]
+            return joined
+        sidecar = self.ledger._sidecar()
+        started = yield from start(sidecar, self.job, self._options)
+        state.connection = sidecar
+        state.owner_pid = os.getpid()
+        state.run_id = started["run_id"]
+        return started
+
+    def _end_span(self, error: BaseException | None) -> None:
+        self._span_scope.close()
+        _tracing.end(self._span, error)
 
     def _exit(self, error: BaseException | None) -> Flow[None]:
         try:
@@ -284,20 +305,23 @@ class Run:
         finally:
             active.set(self._outer)
             _signals.forget(self._state)
+            self._end_span(error)
 
     def _end_block(self, error: BaseException | None) -> Flow[None]:
         state = self._state
         # After a signal, even `sys.exit(0)` leaves work undone.
         if state.stopping or (state.signal and error is not None and not isinstance(error, Exception)):
             yield from self._interrupt(state.signal)
-        elif error is None or (isinstance(error, SystemExit) and not error.code):
+        elif _is_normal_end(error) and state.is_framework_paused():
+            yield from self._interrupt("paused by its framework")
+        elif _is_normal_end(error):
             ended = yield from self._succeed(if_unfinished="interrupt")
             # A framework's pause is no error: the program has been told, and will come back.
             if ended["status"] != "succeeded" and not state.paused:
                 raise Refused("unreconciled", ended["summary"])
-        elif _is_pause(error):
+        elif error and _is_pause(error):
             yield from self._interrupt(f"held: {error.reason}" if isinstance(error, Held) else type(error).__name__)
-        else:
+        elif error:
             yield from self._fail(f"{type(error).__name__}: {message_of(error)}", None)
 
     def _succeed(self, **params: object) -> Flow[Any]:
@@ -309,6 +333,10 @@ class Run:
 
     def _interrupt(self, reason: str | None, state: object = None) -> Flow[Any]:
         return self._state.end("run.interrupt", reason=reason, state=encode_or_raise("the state", state))
+
+
+def _is_normal_end(error: BaseException | None) -> bool:
+    return error is None or (isinstance(error, SystemExit) and not error.code)
 
 
 def _is_pause(error: BaseException) -> bool:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import collections
 import os
 import threading
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 from ._client import Client
-from ._flow import Flow
+from ._flow import Flow, Latch
 from ._json import without_none
 from ._rpc import send
 from ._sidecar import Request, Sidecar
 from .errors import NoRun, Refused
+
+active: ContextVar[RunState | None] = ContextVar("tool_ledger.run", default=None)
 
 
 class RunState:
@@ -38,6 +42,16 @@ class RunState:
         self.abandoned: collections.deque[Request] = collections.deque()
         #: Keys of the calls that a framework paused, and will come back to.
         self.paused: set[str] = set()
+        #: By a name of the framework's own: True while it is paused, False once it has finished, otherwise None.
+        self._pauses: dict[str, Callable[[], bool | None]] = {}
+        #: A run of this job came before, so a framework may have kept results that this one has not seen.
+        self.follows_another = True
+        #: The origins that the ledger need not be told of again.
+        self.known_origins: set[str] = set()
+        #: For each of a model's calls that is under way: a latch that opens at its end, and its reply's name.
+        self.calls_under_way: dict[Latch, str] = {}
+        #: The key and the JSON of the latest replies that `@model` gave, in any thread or task.
+        self.recent_replies: collections.deque[tuple[str, str]] = collections.deque(maxlen=64)
         #: By tool, the qualified name of the function that was called under that name.
         self.functions: dict[str, str] = {}
         #: By key, the object or closure that made a `once` call, and a snapshot of it.
@@ -58,6 +72,24 @@ class RunState:
 
     def send(self, method: str, **params: object) -> Flow[Any]:
         return send(self.sidecar(), method, without_none(run_id=self.run_id, **params))
+
+    def watch_pause(self, name: str, is_paused: Callable[[], bool | None]) -> None:
+        for other, check in list(self._pauses.items()):
+            if check() is False:
+                self._pauses.pop(other, None)
+        self._pauses[name] = is_paused
+
+    def end_pause(self, name: str) -> None:
+        self._pauses.pop(name, None)
+
+    def is_framework_paused(self) -> bool:
+        return any(is_paused() for is_paused in list(self._pauses.values()))
+
+    def recall(self, origins: Iterable[str]) -> Flow[None]:
+        """Tells the ledger whose results the framework has kept, so that they count as seen."""
+        if self.follows_another and (new := set(origins) - self.known_origins):
+            yield from self.send("call.recall", origins=sorted(new))
+            self.known_origins |= new
 
     def before_begin(self) -> Flow[None]:
         yield from self._release_abandoned()

@@ -9,6 +9,7 @@ import threading
 import time
 from typing import Any, Literal, TypedDict
 
+from . import _tracing
 from ._codec import encode_or_raise
 from ._flow import Flow, Sleep, run_flow
 from ._json import dumps, without_none
@@ -43,6 +44,7 @@ class RunOptions(TypedDict, total=False):
 
 def start(sidecar: Sidecar, job: str, options: RunOptions) -> Flow[dict[str, Any]]:
     params = without_none(**options, job=job, rules=_all_rules())
+    params["trace_id"] = params.get("trace_id") or _tracing.trace_id()
     params["from"] = params.pop("resume_from", None)
     params["config"] = encode_or_raise("the config", params.get("config"), identity=True)
     params["workspace"] = os.path.abspath(params["workspace"]) if "workspace" in params else None

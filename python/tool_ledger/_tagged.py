@@ -234,7 +234,8 @@ def from_json(data: dict[str, Any], classes: dict[str, type], decode: Decoder) -
 
 def _model(kind: Any, members: dict[str, Any]) -> object:
     """Without validation, which would transform the values a second time."""
-    given, private = members.pop("$set"), members.pop("$private", None)
+    private = members.pop("$private", None)
+    given = members.pop("$set") if "$set" in members else list(members)
     fields = {name: members.pop(name) for name in kind.model_fields if name in members}
     model = kind.model_construct(**fields)
     # `model_construct` prefers aliases to names.

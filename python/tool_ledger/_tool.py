@@ -70,6 +70,9 @@ class _Tool:
         self._arguments = Arguments(name, function, options)
         self._rule = declare(name, options)
         self._rule.defaults = self._arguments.defaults
+        if key:
+            self._rule.key_for = functools.partial(self._arguments.key_for, key)
+            self._rule.converted = self._arguments.converted
 
     def wrapper(self) -> Callable[..., Any]:
         function = self._function
@@ -77,10 +80,10 @@ class _Tool:
 
         def recorded(*args: Any, **kwargs: Any) -> Any:
             if (execution := self._begun_by_dispatcher()) is None:
-                return perform(self._begin(args, kwargs), lambda: function(*args, **kwargs))
-            if self._key:
+                return perform(name, self._begin(args, kwargs), lambda: function(*args, **kwargs))
+            if self._key and self._key(*args, **kwargs) != execution.request.key:
                 with execution.delegating():
-                    return perform(self._begin(args, kwargs), lambda: function(*args, **kwargs))
+                    return perform(name, self._begin(args, kwargs), lambda: function(*args, **kwargs))
             if receipt := run_flow(execution.enter_body()):
                 return receipt.outcome()
             try:
@@ -91,10 +94,10 @@ class _Tool:
 
         async def recorded_async(*args: Any, **kwargs: Any) -> Any:
             if (execution := self._begun_by_dispatcher()) is None:
-                return await perform_async(self._begin(args, kwargs), lambda: function(*args, **kwargs))
-            if self._key:
+                return await perform_async(name, self._begin(args, kwargs), lambda: function(*args, **kwargs))
+            if self._key and self._key(*args, **kwargs) != execution.request.key:
                 with execution.delegating():
-                    return await perform_async(self._begin(args, kwargs), lambda: function(*args, **kwargs))
+                    return await perform_async(name, self._begin(args, kwargs), lambda: function(*args, **kwargs))
             if receipt := await run_flow_async(execution.enter_body()):
                 return receipt.outcome()
             try:
@@ -107,7 +110,7 @@ class _Tool:
         return functools.wraps(function)(recorded_async if is_async else recorded)
 
     def _begun_by_dispatcher(self) -> Execution | None:
-        """The call that an adapter or `run.call` has begun for this tool. Only a keyed tool needs another."""
+        """The call that an adapter or `run.call` has begun for this tool. Only one with another key needs its own."""
         execution = executing.get()
         if execution and execution.dispatched_tool == self._rule.tool:
             return execution

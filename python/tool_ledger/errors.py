@@ -28,12 +28,14 @@ class Refused(LedgerError):
 class Held(LedgerError):
     """The tool did not run: the call `idempotency_key` must be decided first. The message has the commands."""
 
-    def __init__(self, reason: str, message: str, idempotency_key: str) -> None:
+    def __init__(self, reason: str, message: str, idempotency_key: str, is_warning: bool = False) -> None:
         super().__init__("held", message)
-        self.args = (reason, message, idempotency_key)
+        self.args = (reason, message, idempotency_key, is_warning)
         #: `in_doubt`, `running`, `approval` or `diverged`.
         self.reason = reason
         self.idempotency_key = idempotency_key
+        #: Nothing need be decided: the call may repeat that one, and runs if it is asked for again.
+        self.is_warning = is_warning
 
 
 class Failed(LedgerError):
@@ -65,6 +67,10 @@ class NoEffect(Exception):
 
     It speaks only for that tool. For a recorded tool around it, it is an exception like any other.
     """
+
+
+class UnrecordedToolWarning(UserWarning):
+    """An agent has a tool that its framework or provider runs out of the ledger's sight, so a resume may repeat it."""
 
 
 def from_wire(fault: dict[str, Any]) -> LedgerError:

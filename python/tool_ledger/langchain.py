@@ -7,24 +7,32 @@ ToolNode(tools)  # this module's, in place of LangGraph's
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 from uuid import UUID
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tracers.context import register_configure_hook
 from langgraph import prebuilt
+from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
+from ._chat_models import Recording, recording, watch_chat_models
 from ._execution import Execution
-from ._model_call import ModelCall, digest, unique_name, with_notice
+from ._json import digest
+from ._langgraph import current_task, watch_graphs
+from ._ledger_tools import OnHold, checked_on_hold, definitions
+from ._model_call import ModelCall, origin_of, unique_name, warn_of_unrecorded, with_notice
 from ._observed import functions_in_traceback
+from ._replies import REPLY_NAME, Cost
+from .errors import Held
 
 __all__ = ["LedgerMiddleware", "ToolNode"]
 
@@ -104,12 +112,14 @@ def _watching(tool: BaseTool | None, execution: Execution) -> Iterator[None]:
         _watch.reset(token)
 
 
-def _reply_name(request: ToolCallRequest) -> str:
+def _reply_name(request: ToolCallRequest, messages: list[BaseMessage]) -> str:
+    if messages and (name := messages[-1].response_metadata.get(REPLY_NAME)):
+        return str(name)
+    # No chat model made this reply.
     step = request.runtime.execution_info
     if step is None:
         return unique_name()
-    messages = _conversation(request.state, request.tool_call["id"]) if step.thread_id else []
-    if not messages or not messages[-1].id:
+    if not (step.thread_id and messages and messages[-1].id):
         # The step is the same when a node is retried, and new whenever the graph is invoked.
         return digest(step.checkpoint_id)
     # A thread can come back to a reply from another checkpoint, as it does after `update_state`.
@@ -129,11 +139,31 @@ def _conversation(state: Any, call_id: str | None) -> list[BaseMessage]:
     return []
 
 
+class _HeldInGraph(Held, GraphBubbleUp):
+    """Of that class, so that no handler of tool errors turns it into a result, and other tasks may finish."""
+
+
 class _Call(ModelCall[Result]):
-    def __init__(self, request: ToolCallRequest) -> None:
+    def __init__(self, request: ToolCallRequest, on_hold: OnHold) -> None:
         self._tool_call = call = request.tool_call
         self._is_unknown = request.tool is None
-        super().__init__(call["name"], call["args"], call["id"], _reply_name(request))
+        self._messages = _conversation(request.state, call["id"])
+        super().__init__(call["name"], call["args"], call["id"], _reply_name(request, self._messages), on_hold)
+
+    def kept_origins(self) -> Iterable[str]:
+        reply = None
+        for message in self._messages:
+            if isinstance(message, AIMessage):
+                reply = message.response_metadata.get(REPLY_NAME)
+            elif reply and isinstance(message, ToolMessage):
+                yield origin_of(reply, message.tool_call_id)
+
+    def pause(self, hold: Held) -> NoReturn:
+        task = current_task()
+        while task and task.invocation.has_checkpointer:
+            # A resume value decides nothing: the decision is the ledger's.
+            interrupt({"held": hold.reason, "idempotency_key": hold.idempotency_key, "message": hold.message})
+        raise _HeldInGraph(*hold.args)
 
     def values_to_store(self, result: Result) -> list[object]:
         if not isinstance(result, ToolMessage):
@@ -154,6 +184,9 @@ class _Call(ModelCall[Result]):
             value = self._message(value if isinstance(value, str | list) else "" if value is None else str(value))
         result: Result = self._readdressed(notice, value)
         return result
+
+    def replayed_failure(self, value: Any) -> Result:
+        return self.replayed(None, value) if isinstance(value, ToolMessage) else self._message(value, status="error")
 
     def not_run(self, text: str) -> Result:
         return self._message(text, status="error")
@@ -179,53 +212,99 @@ class _Call(ModelCall[Result]):
         return value
 
 
-def _record(request: ToolCallRequest, handler: Handler) -> Result:
+def _record(request: ToolCallRequest, handler: Handler, on_hold: OnHold) -> Result:
     def body(execution: Execution) -> Result:
         with _watching(request.tool, execution):
             return handler(request)
 
-    return _Call(request).perform(body)
+    return _Call(request, on_hold).perform(body)
 
 
-async def _record_async(request: ToolCallRequest, handler: AsyncHandler) -> Result:
+async def _record_async(request: ToolCallRequest, handler: AsyncHandler, on_hold: OnHold) -> Result:
     async def body(execution: Execution) -> Result:
         with _watching(request.tool, execution):
             return await handler(request)
 
-    return await _Call(request).perform_async(body)
+    return await _Call(request, on_hold).perform_async(body)
+
+
+def _answered_by_the_ledger(**_: Any) -> NoReturn:
+    raise RuntimeError("only the adapter that added this tool can answer it")
+
+
+def _prepare(options: Recording, on_hold: OnHold) -> list[BaseTool]:
+    """Starts watching LangChain, and gives the tools that the ledger adds."""
+    watch_graphs()
+    watch_chat_models(options)
+    return [
+        StructuredTool(
+            name=name, description=tool["description"], args_schema=tool["input_schema"], func=_answered_by_the_ledger
+        )
+        for name, tool in (definitions() if checked_on_hold(on_hold) == "tell" else {}).items()
+    ]
 
 
 class LedgerMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Records the agent's tool calls in the current run. Put it last, so that it sees each retry."""
+    """Records the agent's model and tool calls in the current run. Put it last, so that it sees each retry."""
+
+    def __init__(self, *, record_model: bool = True, on_hold: OnHold = "pause", cost: Cost | None = None) -> None:
+        self._recording = Recording(record_model, cost)
+        self.tools = _prepare(self._recording, on_hold)
+        self._on_hold = on_hold
+
+    def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        with self._asking(request):
+            return handler(request)
+
+    async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        with self._asking(request):
+            return await handler(request)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Result:
-        return _record(request, handler)
+        return _record(request, handler, self._on_hold)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: AsyncHandler) -> Result:
-        return await _record_async(request, handler)
+        return await _record_async(request, handler, self._on_hold)
+
+    @contextmanager
+    def _asking(self, request: Any) -> Iterator[None]:
+        # A middleware is shown the agent's tools no sooner. A dict is a tool that the provider runs.
+        hosted = (tool for tool in request.tools if isinstance(tool, dict))
+        warn_of_unrecorded(str(tool.get("name") or tool.get("type") or next(iter(tool), "")) for tool in hosted)
+        token = recording.set(self._recording)
+        try:
+            yield
+        finally:
+            recording.reset(token)
 
 
 class ToolNode(prebuilt.ToolNode):
-    """LangGraph's `ToolNode`, with its calls recorded in the current run. Your own wrappers go around the ledger."""
+    """LangGraph's `ToolNode`, with its calls and those of its graph's chat models recorded in the current run.
+
+    Your own wrappers go around the ledger.
+    """
 
     def __init__(
         self,
         tools: Sequence[BaseTool | Callable[..., Any]],
         *,
+        record_model: bool = True,
+        on_hold: OnHold = "pause",
+        cost: Cost | None = None,
         wrap_tool_call: Callable[[ToolCallRequest, Handler], Result] | None = None,
         awrap_tool_call: Callable[[ToolCallRequest, AsyncHandler], Awaitable[Result]] | None = None,
         **options: Any,
     ) -> None:
         def wrap(request: ToolCallRequest, handler: Handler) -> Result:
-            if wrap_tool_call is None:
-                return _record(request, handler)
-            return wrap_tool_call(request, lambda changed: _record(changed, handler))
+            recorded = functools.partial(_record, handler=handler, on_hold=on_hold)
+            return wrap_tool_call(request, recorded) if wrap_tool_call else recorded(request)
 
         async def awrap(request: ToolCallRequest, handler: AsyncHandler) -> Result:
-            if awrap_tool_call is None:
-                return await _record_async(request, handler)
-            return await awrap_tool_call(request, lambda changed: _record_async(changed, handler))
+            recorded = functools.partial(_record_async, handler=handler, on_hold=on_hold)
+            return await (awrap_tool_call(request, recorded) if awrap_tool_call else recorded(request))
 
         # Given only a sync wrapper, LangGraph uses that one in async runs too.
         only_sync = wrap_tool_call is not None and awrap_tool_call is None
+        self.ledger_recording = Recording(record_model, cost)
+        tools = [*tools, *_prepare(self.ledger_recording, on_hold)]
         super().__init__(tools, wrap_tool_call=wrap, awrap_tool_call=None if only_sync else awrap, **options)

@@ -5,11 +5,22 @@ from __future__ import annotations
 import copy
 import functools
 import json
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any, ClassVar, NoReturn, TypeVar
 
-from agents import Agent, FunctionTool, ItemHelpers, ModelBehaviorError, RunContextWrapper, Tool, ToolOutputText
+from agents import (
+    Agent,
+    FunctionTool,
+    ItemHelpers,
+    ModelBehaviorError,
+    RunContextWrapper,
+    Tool,
+    ToolOutputText,
+)
 from agents.tool import (
     _DEFAULT_FAILURE_HANDLED_ATTR,
+    ProgrammaticToolCallingTool,
+    ToolSearchTool,
     _FailureHandlingFunctionToolInvoker,
     maybe_invoke_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
@@ -17,9 +28,13 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from ._execution import Execution, executing
-from ._model_call import ModelCall, unique_name, with_notice
+from ._ledger_tools import OnHold, checked_on_hold, definitions
+from ._model_call import ModelCall, unique_name, warn_of_unrecorded, with_notice
 from ._observed import functions_in_traceback
-from .errors import LedgerError
+from ._openai_model import kept_origins_in
+from ._openai_runner import HeldInAgent, Options, reply_name_of, restored_items, watch_runner
+from ._replies import Cost
+from .errors import Held, LedgerError
 
 __all__ = ["with_ledger"]
 
@@ -27,56 +42,90 @@ A = TypeVar("A", bound=Agent[Any])
 
 #: Set on the context of a call whose MCP result had `isError`.
 _MCP_ERROR = "_ledger_mcp_error"
+#: The last two only find and call function tools.
+_SEEN_TOOLS = (FunctionTool, ToolSearchTool, ProgrammaticToolCallingTool)
 
 
-def with_ledger(agent: A) -> A:
-    """Has the agent record its function and MCP tools in the current run, and returns it.
+def with_ledger(agent: A, *, record_model: bool = True, on_hold: OnHold = "pause", cost: Cost | None = None) -> A:
+    """Has the agent record its model calls and its function and MCP tools in the current run, and returns it.
 
     So do its clones, the agents that it hands off to and those that it uses as tools.
     """
-    if not isinstance(agent, _Recording):
-        kind: Any = type(agent)
-        agent.__class__ = _recording(kind)
+    _watch_agents()
+    options = Options(record_model, checked_on_hold(on_hold), cost)
+    if isinstance(agent, _Recording):
+        agent.__class__ = _recording(type(agent).__bases__[1], options)
+    _wrap(agent, options)
     return agent
 
 
+def _wrap(agent: Agent[Any], options: Options) -> None:
+    if not isinstance(agent, _Recording):
+        kind: Any = type(agent)
+        agent.__class__ = _recording(kind, options)
+        unseen = (tool for tool in agent.tools if not isinstance(tool, _SEEN_TOOLS))
+        warn_of_unrecorded((f"{agent.name}'s {tool.name}" for tool in unseen), stacklevel=4)
+        _wrap_related(agent, agent.tools, options)
+
+
+def _wrap_related(agent: Agent[Any], tools: list[Tool], options: Options) -> None:
+    targets = [getattr(handoff, "_agent_ref", None) for handoff in agent.handoffs]
+    others = [*agent.handoffs, *(target() for target in targets if target)]
+    for other in others + [getattr(tool, "_agent_instance", None) for tool in tools]:
+        if isinstance(other, Agent):
+            _wrap(other, options)
+
+
 class _Recording(Agent[Any]):
+    ledger_options: ClassVar[Options]
+
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
+        options = self.ledger_options
         tools = await super().get_all_tools(run_context)
-        targets = [getattr(handoff, "_agent_ref", None) for handoff in self.handoffs]
-        others = [*self.handoffs, *(target() for target in targets if target)]
-        for other in others + [getattr(tool, "_agent_instance", None) for tool in tools]:
-            if isinstance(other, Agent):
-                with_ledger(other)
-        # The SDK asks for the tools before each reply, and shows a tool neither the reply nor the conversation.
-        reply = unique_name()
+        _wrap_related(self, tools, options)
+        if options.on_hold == "tell":
+            tools = [*tools, *map(_ledger_tool, definitions().values())]
         # An agent used as a tool can pause and go on. Its own tools are what acts.
         return [
-            _recorded(tool, reply) if isinstance(tool, FunctionTool) and not tool._is_agent_tool else tool
+            _recorded(tool, options.on_hold) if isinstance(tool, FunctionTool) and not tool._is_agent_tool else tool
             for tool in tools
         ]
 
 
 @functools.cache
-def _recording(kind: type) -> type:
-    return type(kind.__name__, (_Recording, kind), {})
+def _recording(kind: type, options: Options) -> type:
+    """The options are the class's, since that is all that a clone keeps."""
+    return type(kind.__name__, (_Recording, kind), {"ledger_options": options})
 
 
-def _recorded(tool: FunctionTool, reply: str) -> FunctionTool:
+@functools.cache
+def _watch_agents() -> None:
+    watch_runner(lambda agent: agent.ledger_options if isinstance(agent, _Recording) else None)
+
+
+def _ledger_tool(definition: dict[str, Any]) -> FunctionTool:
+    async def answered_by_the_ledger(*_: Any) -> NoReturn:
+        raise RuntimeError("only the adapter that added this tool can answer it")
+
+    name, description, schema = definition["name"], definition["description"], definition["input_schema"]
+    return FunctionTool(name, description, schema, answered_by_the_ledger, strict_json_schema=False)
+
+
+def _recorded(tool: FunctionTool, on_hold: OnHold) -> FunctionTool:
     server: Any = tool._mcp_server_ref and tool._mcp_server_ref()
     if server and not isinstance(extractor := getattr(server, "custom_data_extractor", None), _McpErrorWatch):
         server.custom_data_extractor = _McpErrorWatch(extractor)
     outer = copy.copy(tool)
-    outer.on_invoke_tool = _Invoker(tool, reply)
+    outer.on_invoke_tool = _Invoker(tool, on_hold)
     return outer
 
 
 class _Invoker(_FailureHandlingFunctionToolInvoker):
     """Of that class, because the SDK asks only such an invoker whether validation changes what was approved."""
 
-    def __init__(self, tool: FunctionTool, reply: str) -> None:
+    def __init__(self, tool: FunctionTool, on_hold: OnHold) -> None:
         self._tool = tool
-        self._reply = reply
+        self._on_hold = on_hold
         self._inner = set_function_tool_failure_error_function(copy.copy(tool), self._on_error)
         self._invoke_tool_impl = getattr(self._inner.on_invoke_tool, "_invoke_tool_impl", self._inner.on_invoke_tool)
 
@@ -103,7 +152,7 @@ class _Invoker(_FailureHandlingFunctionToolInvoker):
         return functions[2:3] == ["_prepare_arguments"]
 
     async def __call__(self, ctx: ToolContext[Any], input: str) -> Any:
-        call = _Call(self._tool, ctx, input, self._reply)
+        call = _Call(self._tool, ctx, input, self._on_hold)
         return await call.perform_async(lambda _: self._inner.on_invoke_tool(ctx, input))
 
 
@@ -119,14 +168,21 @@ class _McpErrorWatch:
 
 
 class _Call(ModelCall[Any]):
-    def __init__(self, tool: FunctionTool, context: ToolContext[Any], arguments: str, reply: str) -> None:
+    def __init__(self, tool: FunctionTool, context: ToolContext[Any], arguments: str, on_hold: OnHold) -> None:
         self._context = context
         try:
             args = json.loads(arguments or "{}")
         except ValueError:
             args = None
         args = args if isinstance(args, dict) else {"input": arguments}
-        super().__init__(tool.qualified_name, args, context.tool_call_id, reply)
+        reply = reply_name_of(context.tool_call) or unique_name()
+        super().__init__(tool.qualified_name, args, context.tool_call_id, reply, on_hold)
+
+    def kept_origins(self) -> Iterable[str]:
+        return kept_origins_in(restored_items.get())
+
+    def pause(self, hold: Held) -> NoReturn:
+        raise HeldInAgent(hold)
 
     def failure_in(self, result: Any, execution: Execution) -> str | None:
         if getattr(self._context, _MCP_ERROR, False):

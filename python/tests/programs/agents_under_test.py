@@ -13,6 +13,9 @@ import uuid
 
 import tool_ledger
 
+#: These agents' models follow a script whatever they are told, and the tests read what that was.
+OPTIONS = {"record_model": False, "on_hold": "tell"}
+
 
 def send(name: str) -> str:
     """Sends a message."""
@@ -50,7 +53,7 @@ def langchain_agent(replies, tool=send, **options):
     from langchain.agents import create_agent
     from tool_ledger.langchain import LedgerMiddleware
 
-    return create_agent(chat_model(replies), [tool], middleware=[LedgerMiddleware()], **options)
+    return create_agent(chat_model(replies), [tool], middleware=[LedgerMiddleware(**OPTIONS)], **options)
 
 
 def tool_node_graph(replies, tool=send, checkpointer=None, **options):
@@ -60,7 +63,7 @@ def tool_node_graph(replies, tool=send, checkpointer=None, **options):
 
     model, graph = chat_model(replies), StateGraph(MessagesState)
     graph.add_node("model", lambda state: {"messages": model.invoke(state["messages"])})
-    graph.add_node("tools", ToolNode([tool], **options))
+    graph.add_node("tools", ToolNode([tool], **OPTIONS, **options))
     graph.add_edge(START, "model").add_edge("tools", "model").add_conditional_edges("model", tools_condition)
     return graph.compile(checkpointer=checkpointer)
 
@@ -90,7 +93,7 @@ def openai_agent(replies, tool=send, **options):
 
     steps = [[function_call("send", args, call_id=id) for args, id in calls_in(reply)] for reply in replies]
     model = ScriptedModel([*steps, [assistant_message("done")]])
-    return with_ledger(Agent(name="mailer", model=model, tools=[function_tool(tool, **options)]))
+    return with_ledger(Agent(name="mailer", model=model, tools=[function_tool(tool, **options)]), **OPTIONS)
 
 
 def tool_outputs(result):
@@ -112,7 +115,7 @@ def pydantic_agent(replies, tool=send, **options):
     steps = [[ToolCallPart("send", args, id) for args, id in calls_in(reply)] for reply in replies]
     script = iter([*steps, [TextPart("done")]])
     model = FunctionModel(lambda *_: ModelResponse(next(script)))
-    return Agent(model, tools=[tool], capabilities=[LedgerCapability()], **options)
+    return Agent(model, tools=[tool], capabilities=[LedgerCapability(**OPTIONS)], **options)
 
 
 def tool_returns(result):
