@@ -26,6 +26,7 @@ mod starts;
 mod support;
 mod turns;
 mod variables;
+mod waiting_commands;
 mod waits;
 mod warnings;
 

@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 use ledger_console::args::Options;
 
-use crate::{audit, checkpoint, query, resolve, schema, status};
+use crate::{audit, checkpoint, events, query, resolve, schema, status};
 
 /// A ledger of tool calls: a killed job resumes, repeats no write, and accounts for every cut-off call.
 #[derive(Parser)]
@@ -43,8 +43,8 @@ pub enum Command {
     Packet(status::PacketArgs),
     /// Search the calls, or show one call's whole history
     Query(query::QueryArgs),
-    /// List a job's events
-    Events(status::EventsArgs),
+    /// List or follow the events of a job, or of all
+    Events(events::EventsArgs),
     /// Save, list, show and prune checkpoints
     #[command(subcommand)]
     Checkpoint(checkpoint::CheckpointCommand),

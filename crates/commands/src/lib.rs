@@ -3,6 +3,7 @@
 mod audit;
 mod checkpoint;
 mod cli;
+mod events;
 mod query;
 mod resolve;
 mod rpc;

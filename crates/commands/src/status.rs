@@ -1,9 +1,9 @@
-//! `ledger status`, `ledger packet` and `ledger events`.
+//! `ledger status` and `ledger packet`.
 
 use ledger_client::{Client, Use};
 use ledger_core::Result;
 use ledger_core::model::{CallView, RunStatus};
-use ledger_core::protocol::{JobCharter, JobEvents, JobGet, JobInfo, JobList, JobPacket};
+use ledger_core::protocol::{JobCharter, JobGet, JobInfo, JobList, JobPacket};
 use ledger_core::render::describe;
 use ledger_core::render::text::one_line;
 
@@ -182,43 +182,6 @@ impl PacketArgs {
             out::json(&rendered)
         } else {
             out::put(&rendered.markdown)
-        }
-        Ok(0)
-    }
-}
-
-#[derive(clap::Args)]
-pub struct EventsArgs {
-    job: String,
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
-}
-
-impl EventsArgs {
-    pub fn run(self, options: &Options) -> Result<u8> {
-        let client = options.open(Use::Looking)?;
-        let mut list = JsonList::new("events");
-        for page in client.pages(JobEvents { job: job_meant(&client, &self.job)?, ..JobEvents::default() }) {
-            let page = page?;
-            if self.format == Format::Json {
-                page.events.iter().for_each(|event| list.item(event));
-            } else {
-                let rows = page.events.into_iter().map(|event| {
-                    let call =
-                        event.idempotency_key.map(|key| format!("{} {}", key.short(), event.tool.unwrap_or_default()));
-                    [
-                        event.seq.to_string(),
-                        local(event.at),
-                        event.kind.to_string(),
-                        call.unwrap_or_default(),
-                        event.detail.text().to_owned(),
-                    ]
-                });
-                table::print(["SEQ", "AT", "TYPE", "CALL", "DETAIL"], 4, rows);
-            }
-        }
-        if self.format == Format::Json {
-            list.end(None);
         }
         Ok(0)
     }

@@ -41,6 +41,11 @@ pub fn moment(text: &str) -> Result<Time, String> {
     Time::parse_relative(text, ledger_engine::clock::now(), &jiff::tz::TimeZone::system())
 }
 
+pub fn label(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
 pub fn json(text: &str) -> Result<ledger_core::Json, String> {
     ledger_core::Json::parse(text).map_err(|error| error.message)
 }

@@ -1,8 +1,10 @@
 //! Notes the signals that ask this process to stop, and passes signals on to its commands.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
+use ledger_client::Waiter;
 use ledger_core::{Error, Result};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int};
 use parking_lot::Mutex;
@@ -19,6 +21,11 @@ const ECHO: Duration = Duration::from_millis(300);
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
 static FATAL: AtomicI32 = AtomicI32::new(0);
 static CHILDREN: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+/// Present once this process listens.
+static ALSO: Mutex<Option<Callback>> = Mutex::new(None);
+static WAITER: Mutex<Option<Arc<Waiter>>> = Mutex::new(None);
+
+type Callback = Arc<dyn Fn(c_int) + Send + Sync>;
 
 fn is_ignored(signal: c_int) -> bool {
     // SAFETY: with no new action, this only reads the current one into zeroed plain data.
@@ -29,7 +36,11 @@ fn is_ignored(signal: c_int) -> bool {
 }
 
 /// Starts listening. `also` is told of each stopping signal that the terminal did not deliver to all.
-pub fn listen(also: impl Fn(c_int) + Send + 'static) -> Result<()> {
+/// It replaces any earlier one.
+pub fn listen(also: impl Fn(c_int) + Send + Sync + 'static) -> Result<()> {
+    if ALSO.lock().replace(Arc::new(also)).is_some() {
+        return Ok(());
+    }
     // What `nohup` or `&` made this process ignore, its commands must ignore too.
     let wanted: Vec<c_int> = PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)).collect();
     let failed = |cause| Error::io("listening for signals", cause);
@@ -44,18 +55,32 @@ pub fn listen(also: impl Fn(c_int) + Send + 'static) -> Result<()> {
         let mut last: Option<(c_int, Instant)> = None;
         for origin in &mut arrivals {
             let (signal, stops) = (origin.signal, STOPPING.contains(&origin.signal));
+            if let Some(waiter) = WAITER.lock().as_ref().filter(|_| stops) {
+                waiter.cancel();
+            }
             let from_terminal = matches!(origin.cause, Cause::Kernel) && signal != SIGHUP;
             if from_terminal || stops && last.is_some_and(|(earlier, at)| earlier == signal && at.elapsed() < ECHO) {
                 continue;
             }
             last = Some((signal, Instant::now()));
             CHILDREN.lock().iter().for_each(|&child| send(child, signal));
-            if stops {
+            let also = ALSO.lock().clone();
+            if let Some(also) = also.filter(|_| stops) {
                 also(signal);
             }
         }
     });
     Ok(())
+}
+
+/// A waiter that a stopping signal cancels, even one that has come already. For a process with no command running.
+pub fn waiter() -> Result<Arc<Waiter>> {
+    let waiter = Arc::clone(WAITER.lock().get_or_insert_default());
+    listen(drop)?;
+    if received().is_some() {
+        waiter.cancel();
+    }
+    Ok(waiter)
 }
 
 pub fn send(pid: Pid, signal: c_int) {

@@ -9,16 +9,17 @@ use std::time::{Duration, Instant};
 
 use ledger_client::PrivateFile;
 use ledger_client::content::digest_path;
-use ledger_client::{Client, Home, process};
+use ledger_client::{Client, Home, Waiter, process};
 use ledger_core::error::Doing;
-use ledger_core::model::{Decision, Failure, FailureClass, RunStatus, Style};
+use ledger_core::model::{Decision, Failure, FailureClass, IfLive, Mode, RunStatus, Style};
 use ledger_core::protocol::RunStart;
-use ledger_core::protocol::{Reconciled, RunEnd, RunInterrupt, RunReconcile, Started};
+use ledger_core::protocol::{Context, Reconciled, RunEnd, RunInterrupt, RunReconcile, Started};
 use ledger_core::{Code, Json, Result};
 use serde_json::json;
 
+use crate::hold::{HoldWatch, Stop};
 use crate::plan::Plan;
-use crate::run::{Launch, Resuming};
+use crate::run::{Launch, Resuming, say_done};
 use crate::{period, rescue};
 use ledger_console::{EXIT_HELD, out, signals};
 
@@ -33,7 +34,10 @@ pub struct Job {
     pub home: Home,
     location: PathBuf,
     launch: Launch,
+    trace_id: Option<String>,
     skip_owed: bool,
+    /// At a hold, it waits for the decision and resumes.
+    waits: bool,
 }
 
 /// How a job's command or plan ended.
@@ -53,43 +57,93 @@ impl Job {
         mut launch: Launch,
         resuming: Resuming,
     ) -> Result<Self> {
+        let trace_id = start.trace_id.clone();
+        let started = start_run(&client, Self::request(start, &mut launch, &resuming)?, &Arc::default())?;
+        let skip_owed = resuming.skip_owed || launch.plan.is_some();
+        Ok(Self { client: client.into(), started, home, location, launch, trace_id, skip_owed, waits: resuming.wait })
+    }
+
+    /// The whole start, with the options stored in `launch` for the next one.
+    pub fn request(start: RunStart, launch: &mut Launch, resuming: &Resuming) -> Result<RunStart> {
         launch.jobs = resuming.jobs.or(launch.jobs);
         launch.max_retries = resuming.max_retries.or(launch.max_retries);
-        let from = resuming.from.or(launch.from_checkpoint.then(|| "checkpoint".to_owned()));
+        let from = resuming.from.clone().or(launch.from_checkpoint.then(|| "checkpoint".to_owned()));
         launch.from_checkpoint = from.as_ref().is_some_and(|from| from != "start");
         let files = launch.config.iter().map(|path| Ok((path.to_string_lossy(), digest_path(path)?)));
         let config = json!({ "command": launch.command, "plan": launch.plan.as_ref().map(|path| path.to_string_lossy()), "files": files.collect::<Result<BTreeMap<_, _>>>()? });
-        let started = client.call(RunStart {
+        Ok(RunStart {
             config: Some(config.into()),
             launch: Some(Json::of(&launch)?),
             retry_failed: resuming.retry_failed || launch.plan.is_some(),
             max_retries: launch.max_retries,
+            if_live: resuming.if_live.unwrap_or(start.if_live),
             takeover: resuming.takeover,
             force: resuming.force,
             from,
             ..start
-        })?;
-        let skip_owed = resuming.skip_owed || launch.plan.is_some();
-        Ok(Self { client: client.into(), started, home, location, launch, skip_owed })
+        })
     }
 
     pub fn parallelism(&self) -> usize {
         self.launch.jobs.unwrap_or(1).clamp(1, 256).into()
     }
 
-    pub fn carry_out(self, plan: Option<Plan>) -> Result<u8> {
+    pub fn carry_out(mut self, plan: Option<Plan>) -> Result<u8> {
+        loop {
+            let watch = self.waits.then(|| HoldWatch::start(&self.client)).transpose()?;
+            let (result, was_held) = self.carry_out_run(plan.as_ref());
+            let is_fault = result.as_ref().is_err_and(|error| error.code != Code::Unreconciled);
+            let Some(watch) = watch.filter(|_| !is_fault && signals::received().is_none()) else { return result };
+            let Some(stop) = Stop::find(&self.client, &self.started, was_held)? else { return result };
+            if let Err(refusal) = &result {
+                out::complain(refusal);
+            }
+            let waiter = signals::waiter()?;
+            watch.wait(&self.client, &stop, &waiter)?;
+            let resumed = (!waiter.is_cancelled()).then(|| self.resume(stop.turn(), &waiter));
+            match (resumed, signals::received()) {
+                (Some(Ok(started)), _) => self.started = started,
+                // `ledger watch`, or a person, was quicker.
+                (Some(Err(error)), _) if error.code == Code::AlreadySucceeded => {
+                    return Ok(say_done(&self.started.job));
+                }
+                (Some(Err(error)), None) => return Err(error),
+                (_, signal) => {
+                    let resume = self.client.audience.about("resume", &self.started.job);
+                    out::say(format!("stopped waiting; to carry on: {resume}"));
+                    return Ok(signal.map_or(EXIT_HELD, |signal| 128 + signal as u8));
+                }
+            }
+        }
+    }
+
+    fn resume(&mut self, turn: Option<String>, waiter: &Arc<Waiter>) -> Result<Started> {
+        let start = RunStart {
+            mode: Some(Mode::ResumeOnly),
+            turn,
+            trace_id: self.trace_id.clone(),
+            if_live: IfLive::Wait,
+            wait_ms: Some(u32::MAX),
+            ..RunStart::new(&self.started.job)
+        };
+        start_run(&self.client, Self::request(start, &mut self.launch, &Resuming::default())?, waiter)
+    }
+
+    /// Also returns whether it ended at a hold that the runner itself met.
+    fn carry_out_run(&self, plan: Option<&Plan>) -> (Result<u8>, bool) {
         if self.started.previous_run_id.is_some() {
             out::say(format!("resuming job {} (run {})", self.started.job, self.started.retry_count + 1));
         }
         self.started.notices.iter().for_each(out::say);
         self.started.decisions.iter().for_each(announce);
-        let ending = self.listen().and_then(|()| match (self.clear_the_way()?, &plan) {
+        let ending = self.listen().and_then(|()| match (self.clear_the_way()?, plan) {
             (Some(ending), _) => Ok(ending),
-            (None, Some(plan)) => plan.carry_out(&self),
+            (None, Some(plan)) => plan.carry_out(self),
             (None, None) => self.run_command(),
         });
         _ = std::fs::remove_dir_all(self.home.path().join("run").join(&self.started.run_id));
-        match ending.and_then(|ending| self.conclude(ending)) {
+        let was_held = matches!(ending, Ok(Ending::Held(_)));
+        let result = match ending.and_then(|ending| self.conclude(ending)) {
             Err(error) if error.code == Code::Vanished => {
                 Err(rescue::after(error, &self.client, &self.home, &self.location, &self.started.job))
             }
@@ -99,7 +153,8 @@ impl Job {
                 Err(error)
             }
             code => code,
-        }
+        };
+        (result, was_held)
     }
 
     /// A shell does not pass signals on, so this sends them to the run's commands itself.
@@ -286,6 +341,16 @@ impl Job {
             ));
         }
         Ok(())
+    }
+}
+
+fn start_run(client: &Client, start: RunStart, waiter: &Arc<Waiter>) -> Result<Started> {
+    match client.call(RunStart { if_live: IfLive::Refuse, ..start.clone() }) {
+        Err(live) if live.code == Code::RunLive && start.if_live == IfLive::Wait => {
+            out::say(format!("{}; waiting for it to end", live.message));
+            client.call_until(start, Context::default(), waiter)
+        }
+        started => started,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Runs scripts and plans as jobs: `ledger run`, `ledger resume` and `ledger exec`.
 
 mod exec;
+mod hold;
 mod job;
 mod period;
 mod plan;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::tz::TimeZone;
 use ledger_client::{PolicyFile, Use};
 use ledger_core::error::Doing;
-use ledger_core::model::{IfDone, Mode, Style};
+use ledger_core::model::{IfDone, IfLive, Mode, Style};
 use ledger_core::protocol::{JobCharter, Relaunch, RunStart};
 use ledger_core::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::Job;
 use crate::period::{self, Every};
 use crate::plan::Plan;
-use ledger_console::args::{Options, word};
+use ledger_console::args::{Options, label, word};
 use ledger_console::out;
 
 #[derive(clap::Args)]
@@ -40,6 +40,12 @@ pub struct RunArgs {
     /// A file whose content must not change between resumes
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
+    /// The id of one request of a long job, such as a message. The same turn again is a resume
+    #[arg(long, value_name = "ID")]
+    turn: Option<String>,
+    /// A label for the job, by which to find it later
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
     /// What the job is for, shown first in the packet
     #[arg(long)]
     goal: Option<String>,
@@ -71,7 +77,7 @@ pub struct ResumeArgs {
     resuming: Resuming,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Resuming {
     /// What the run remembers: start, checkpoint (the latest) or a checkpoint's id [default: start;
     /// for `resume`, checkpoint if the job was started with that]
@@ -89,6 +95,12 @@ pub struct Resuming {
     /// How many steps of a plan may run at once [default: 1]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub jobs: Option<u16>,
+    /// At a hold, wait for the decision and then go on, as often as needed
+    #[arg(long)]
+    pub wait: bool,
+    /// If the job is running: refuse, or wait up to ten minutes for that run to end [default: refuse]
+    #[arg(long, value_parser = word::<IfLive>(), conflicts_with = "takeover")]
+    pub if_live: Option<IfLive>,
     /// Fence off a live run of the job
     #[arg(long)]
     pub takeover: bool,
@@ -117,7 +129,7 @@ impl Resuming {
 }
 
 /// Returns the exit status.
-fn say_done(job: &str) -> u8 {
+pub fn say_done(job: &str) -> u8 {
     out::say(format!("job {job} has succeeded and nothing is owed, so nothing was started"));
     0
 }
@@ -142,6 +154,8 @@ impl RunArgs {
             mode: self.mode,
             style: self.style,
             if_done: self.if_done,
+            turn: self.turn,
+            labels: self.labels.into_iter().collect(),
             goal: self.goal,
             provider_session_id: self.provider_session_id,
             trace_id: self.trace_id,

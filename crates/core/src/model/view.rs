@@ -27,6 +27,9 @@ pub struct RunView {
     pub failure: Option<Failure>,
     /// Its summary, or why it was interrupted.
     pub summary: Option<String>,
+    /// The call that last held it, unless it got past that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_by: Option<Key>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

@@ -81,6 +81,7 @@ impl OpenJob<'_> {
             trace_id: run.trace_id.clone(),
             failure: run.failure.clone(),
             summary: run.summary.clone(),
+            held_by: run.last_hold.filter(|_| run.status != RunStatus::Succeeded),
         };
         if !reveal {
             mask::in_place(&mut view.summary);
