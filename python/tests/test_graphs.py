@@ -107,6 +107,18 @@ def test_a_loop_and_a_second_invocation_write_again(mail, sent, checkpointer):
     assert sent == ["again"] * 4
 
 
+def test_a_later_step_gets_a_new_reply_to_the_same_request(ask):
+    graph = (
+        StateGraph(State).add_node("draft", lambda _: {"notes": [ask("an idea")]}).add_node("review", lambda _: None)
+    )
+    graph.add_edge(START, "draft").add_edge("draft", "review").add_edge("review", "draft")
+    graph = graph.compile(checkpointer=InMemorySaver(), interrupt_before=["review"])
+    for given in ({"notes": []}, None, None):
+        with tool_ledger.run("job"):
+            state = graph.invoke(given, THREAD)
+    assert state["notes"] == ["words 0", "words 1", "words 2"]
+
+
 def test_a_node_that_is_retried_asks_afresh_until_a_write_depends_on_the_reply(mail, ask, sent):
     def node():
         if (words := ask("draft")) == "words 0":

@@ -68,6 +68,7 @@ class Exchange:
         self._model = named if isinstance(named, str) else None if is_strict else name
         self._cost = cost
         self._ticket: object = None
+        self._origin: str | None = None
         self._span: Any = None
         #: The first part of the origin of each tool call in the reply. Empty until the reply is known.
         self.reply_key = ""
@@ -75,7 +76,9 @@ class Exchange:
     def begin(self) -> Flow[tuple[Any] | None]:
         """The recorded reply, if there is one. Otherwise ask the model, then `finish`."""
         task = current_task()
-        members = without_none(run_id=self.run.run_id, name=self._name, origin=task and task.model_origin(self._name))
+        self._origin = task.model_origin(self._name) if task else None
+        kept = task.invocation.kept_origins if task else None
+        members = without_none(run_id=self.run.run_id, name=self._name, origin=self._origin, kept_origins=kept or None)
         params = f'{dumps(members)[:-1]},"request":{self._request}}}'
         answer = result_of((yield Request(self.run.sidecar(), "model.begin", params)))
         self._ticket = answer["ticket"]
@@ -142,7 +145,9 @@ class Exchange:
         attributes = {f"gen_ai.usage.{name}": count for name, count in tokens.items()}
         self._end_span({**attributes, "gen_ai.response.model": model, "tool_ledger.verdict": "execute"})
         rules = [rule.members for rule in list(RULES.values()) if rule.members.get("secret_fields")]
-        members = without_none(run_id=self.run.run_id, ticket=self._ticket, model=model, cost_usd=cost_usd)
+        members = without_none(
+            run_id=self.run.run_id, ticket=self._ticket, origin=self._origin, model=model, cost_usd=cost_usd
+        )
         params = dumps({**members, "usage": tokens, "rules": rules})
         if stored is not None and len(stored) < MAX_REQUEST_BYTES // 2:
             params = f'{params[:-1]},"reply":{stored}}}'

@@ -150,6 +150,8 @@ pub struct ReplyDetail {
     pub usage: super::Usage,
     #[serde(default, skip_serializing_if = "is_default")]
     pub cost_usd: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub origin: Option<String>,
 }
 
 /// The detail of `job.prune` and `checkpoint.prune`.

@@ -18,6 +18,9 @@ pub struct ModelBegin {
     /// Names the very request, such as a framework's task with an ordinal. It then replays even within one run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
+    /// As in `call.recall`. The caller still has the replies to those origins, so none of them answers this request.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_origins: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +63,9 @@ pub struct ModelFinish {
     #[serde(default)]
     pub usage: Usage,
     pub cost_usd: Option<f64>,
+    /// The begin's, for a later `kept_origins` to name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

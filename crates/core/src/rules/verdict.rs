@@ -1,5 +1,7 @@
 //! Which earlier call a begin means, and what follows from its state.
 
+use std::collections::HashSet;
+
 use crate::model::*;
 use crate::render::mask;
 use crate::render::messages::Audience;
@@ -26,6 +28,11 @@ pub fn matching(keyed: bool, effect: Effect, style: Style) -> Matching {
 
 pub fn is_seen(call: &Call, memory: &Memory) -> bool {
     call.status().is_finished() && call.marks.has(Mark::Seen, memory)
+}
+
+/// Whether that origin, or its start up to a `:`, is among those whose outcomes a framework has kept.
+pub fn is_kept(origin: &str, kept: &HashSet<&str>) -> bool {
+    kept.contains(origin) || origin.match_indices(':').any(|(end, _)| kept.contains(&origin[..end]))
 }
 
 /// Whether a framework can have kept an outcome that this run has not seen. One that was decided later reached nobody.

@@ -1,10 +1,13 @@
 //! `model.begin` and `model.finish`: a resume gets the replies that its turn has already paid for.
 
+use std::collections::HashSet;
+
 use super::scan::SCANS;
 use super::{OpenJob, Target, Transaction, check_label, check_name, check_value};
 use crate::store::ReplyRecord;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
+use ledger_core::rules::verdict;
 use ledger_core::{Json, Result, conversation};
 
 /// Among how many replies to the same request the one with the same clock is sought.
@@ -30,15 +33,15 @@ pub(super) fn model_begin(op: &ModelBegin, tx: &mut Transaction) -> Result<Model
         let own = ticket.origin.map(|origin| open.store.reply_of_origin(open.job.id, &origin)).transpose()?.flatten();
         let found = match own {
             Some(record) => Some(record),
-            None => unseen_reply(open, &ticket)?,
+            None => unseen_reply(open, &ticket, &op.kept_origins.iter().map(String::as_str).collect())?,
         };
         let recorded = found.map(|record| replay(open, record, &ticket)).transpose()?.flatten();
         Ok(ModelBegun { recorded, ticket })
     })
 }
 
-/// The earliest reply to that request which this run has not had; of several, one with the same clock.
-fn unseen_reply(open: &mut OpenJob, ticket: &ReplyTicket) -> Result<Option<ReplyRecord>> {
+/// The earliest reply to that request which the caller has not had; of several, one with the same clock.
+fn unseen_reply(open: &mut OpenJob, ticket: &ReplyTicket, kept: &HashSet<&str>) -> Result<Option<ReplyRecord>> {
     if open.run.opens_turn() {
         return Ok(None);
     }
@@ -47,13 +50,27 @@ fn unseen_reply(open: &mut OpenJob, ticket: &ReplyTicket) -> Result<Option<Reply
     loop {
         let page = open.store.replies_to(job, &ticket.request, after, CANDIDATES)?;
         let Some(last) = page.last().map(|record| record.event) else { return Ok(None) };
-        let unseen = page.into_iter().filter(|record| !record.marks.has(Mark::Seen, &memory));
-        if let Some(record) = unseen.min_by_key(|record| (record.clocks != ticket.clocks, record.event)) {
+        let mut unseen = Vec::new();
+        for record in page {
+            if !record.marks.has(Mark::Seen, &memory) && !was_kept(open, &record, kept)? {
+                unseen.push(record);
+            }
+        }
+        if let Some(record) = unseen.into_iter().min_by_key(|record| (record.clocks != ticket.clocks, record.event)) {
             return Ok(Some(record));
         }
         after = last;
         open.store.save_bookmark(job, SCANS, &ticket.request, after.0)?;
     }
+}
+
+fn was_kept(open: &mut OpenJob, record: &ReplyRecord, kept: &HashSet<&str>) -> Result<bool> {
+    if kept.is_empty() {
+        return Ok(false);
+    }
+    let event = open.event(record.event)?;
+    let origin = if event.kind == EventType::ModelReply { event.detail::<ReplyDetail>()?.origin } else { None };
+    Ok(origin.is_some_and(|origin| verdict::is_kept(&origin, kept)))
 }
 
 /// Nothing if the reply was erased or is damaged: the model is then asked again.
@@ -68,12 +85,14 @@ fn replay(open: &mut OpenJob, mut record: ReplyRecord, ticket: &ReplyTicket) -> 
 
 pub(super) fn model_finish(op: &ModelFinish, tx: &mut Transaction) -> Result<ModelFinished> {
     check_label("model", op.model.as_ref())?;
+    check_label("origin", op.origin.as_ref())?;
     tx.change_once(Target::Run(&op.run_id), op, |open| {
         open.require_live(&op.run_id)?;
         let rules = open.context.policies().into_iter().flatten();
         let secrets: Vec<&str> = rules.flat_map(|rule| &rule.secret_fields).map(String::as_str).collect();
         let reply = op.reply.as_ref().map(Json::text).filter(|reply| !conversation::names_any(reply, &secrets));
-        let detail = ReplyDetail { model: op.model.clone(), usage: op.usage, cost_usd: op.cost_usd };
+        let detail =
+            ReplyDetail { model: op.model.clone(), usage: op.usage, cost_usd: op.cost_usd, origin: op.origin.clone() };
         let event = open.append(Event::new(EventType::ModelReply).with(&detail), reply)?;
         let lineage = &mut open.job.state.lineage;
         lineage.model.add(op.usage);

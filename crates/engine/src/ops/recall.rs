@@ -12,9 +12,7 @@ use ledger_core::rules::verdict;
 
 pub(super) fn call_recall(op: &CallRecall, tx: &mut Transaction) -> Result<Recalled> {
     let kept: HashSet<&str> = op.origins.iter().map(String::as_str).collect();
-    let is_kept = |origin: String| {
-        kept.contains(&*origin) || origin.match_indices(':').any(|(end, _)| kept.contains(&origin[..end]))
-    };
+    let is_kept = |origin: String| verdict::is_kept(&origin, &kept);
     tx.change(Target::Run(&op.run_id), |open| {
         open.require_live(&op.run_id)?;
         let memory = open.memory();
