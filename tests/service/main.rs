@@ -1,5 +1,6 @@
 //! `ledger serve`, `ledger token` and the clients of a service, as real processes on loopback.
 
+mod actors;
 mod clients;
 mod limits;
 mod log;

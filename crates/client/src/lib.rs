@@ -196,6 +196,7 @@ impl Client {
                 start.lease_s = start.lease_s.or(self.holds_leases.then_some(lease::SECONDS));
                 start.workspace = files::absolute_workspace(start.workspace.as_deref())?;
             }
+            Request::RunPreview(op) => op.start.workspace = files::absolute_workspace(op.start.workspace.as_deref())?,
             Request::CallFinish(finish) => evidence.touched = self.touched_files(finish),
             _ => {}
         }

@@ -108,6 +108,16 @@ impl Decider {
     }
 }
 
+/// The OS user or token in what [`Decider::named`] wrote.
+pub fn actor_in(decided_by: &str) -> &str {
+    decided_by.rsplit_once(", for ").map_or(decided_by, |(_, actor)| actor)
+}
+
+/// Whether `sought` names that actor: a token, `user@host`, or that user on any host.
+pub fn is_actor(sought: &str, actor: &str) -> bool {
+    actor.strip_prefix(sought).is_some_and(|rest| rest.is_empty() || rest.starts_with('@'))
+}
+
 /// A recorded decision about a call. Kept for ever; a call's latest one is current.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {

@@ -124,6 +124,9 @@ pub struct BeginDetail {
     pub call_id: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub origin: Option<String>,
+    /// The token that asked, through a service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: Option<String>,
 }
 
 /// The detail of `call.finish`.

@@ -18,8 +18,14 @@ pub struct RunView {
     pub style: Style,
     #[serde(default, skip_serializing_if = "is_default")]
     pub turn: Option<String>,
+    /// It resumes no run, and yet is no clean start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub new_turn: bool,
     pub previous_run_id: Option<String>,
     pub retry_count: u32,
+    /// The token or OS user that started it. Only `job.get` says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub started_by: Option<String>,
     pub started_at: Time,
     pub ended_at: Option<Time>,
     pub provider_session_id: Option<String>,

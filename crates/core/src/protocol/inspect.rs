@@ -13,6 +13,18 @@ pub struct JobList {
     pub status: Option<RunStatus>,
     /// Sought, in any case, in the job's name.
     pub text: Option<String>,
+    /// Only jobs that have all of these labels.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    /// Only jobs of which this token or OS user started a run; with `since`, a run that lasted until then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub actor: Option<String>,
+    /// Only jobs that have changed since then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    /// Shows secrets in labels.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reveal: bool,
     pub limit: Option<u32>,
     pub cursor: Option<String>,
 }
@@ -30,6 +42,8 @@ pub struct JobLine {
     pub runs: u32,
     pub counts: Counts,
     pub updated_at: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Labels,
 }
 
 /// One job: its runs and decisions, of every lineage, and the counts of the current one.
@@ -95,6 +109,9 @@ pub struct CallGet {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CallHistory {
     pub call: CallView,
+    /// The token or OS user that last asked for it.
+    #[serde(default)]
+    pub asked_by: Option<String>,
     /// The decisions that `call.resolve` would take now.
     pub actions: Vec<Action>,
     /// Oldest first. A long value is cut here; the call has its current ones whole.
@@ -133,7 +150,14 @@ pub struct CallQuery {
     pub call_id_prefix: Option<String>,
     pub status: Option<CallStatus>,
     pub effect: Option<Effect>,
-    /// An age (`2h`), a date or a time, in UTC unless it has an offset.
+    /// Only jobs that have all of these labels.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    /// Calls that this token or OS user began or decided, between `since` and `until`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub actor: Option<String>,
+    /// An age (`2h`), `today`, `yesterday`, a date or a time, in UTC unless it has an offset.
+    /// A call fits if it was held, or any of its attempts began, between `since` and `until`.
     pub since: Option<String>,
     pub until: Option<String>,
     /// Sought, in any case, in the tool's name, the ids, the arguments and the outcome.
@@ -147,6 +171,7 @@ pub struct CallQuery {
     pub current_lineage: bool,
     /// Only jobs whose latest run has not ended.
     pub open_jobs: bool,
+    /// Across jobs, by the time of each call's latest attempt that fits. Within one, the order of asking, reversed.
     pub newest_first: bool,
     /// Replaces a longer value by a text with its start.
     pub max_value_chars: Option<u32>,

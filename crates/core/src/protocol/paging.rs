@@ -1,6 +1,6 @@
 //! Operations whose answer comes in pages.
 
-use super::{CallQuery, CheckpointList, JobEvents, JobList, LedgerVerify, Op};
+use super::{CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, LedgerVerify, Op};
 use crate::Result;
 
 pub trait Paged: Op + Clone {
@@ -26,4 +26,4 @@ macro_rules! paged {
         }
     )*};
 }
-paged!(CallQuery, CheckpointList, JobEvents, JobList, LedgerVerify);
+paged!(CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, LedgerVerify);

@@ -45,6 +45,7 @@ impl Role {
         let refused = match request {
             _ if !self.has(method.permission()) => &format!("call {method}"),
             Request::RunStart(start) if start.force && !self.has(Permission::Operate) => "force a start",
+            Request::RunPreview(op) if op.start.force && !self.has(Permission::Operate) => "force a start",
             Request::CallResolve(resolve) if !self.may_decide(resolve.action) => "decide a call that awaits approval",
             _ if reveals(request) && !self.may_reveal() => "reveal secrets",
             _ => return Ok(()),
@@ -56,7 +57,10 @@ impl Role {
 fn reveals(request: &Request) -> bool {
     match request {
         Request::CallQuery(op) => op.reveal,
+        Request::CallTotals(op) => op.filter.reveal,
+        Request::DecisionQuery(op) => op.reveal,
         Request::CallGet(op) => op.reveal,
+        Request::JobList(op) => op.reveal,
         Request::JobGet(op) => op.reveal,
         Request::JobPacket(op) => op.reveal,
         Request::CheckpointGet(op) => op.reveal,

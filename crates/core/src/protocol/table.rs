@@ -115,6 +115,7 @@ macro_rules! operations {
 // Name, params -> result, access, permission.
 operations! {
     "run.start" RunStart -> Started, Write, RunJobs;
+    "run.preview" RunPreview -> Preview, Write, RunJobs;
     "run.update" RunUpdate -> RunView, Write, RunJobs;
     "run.checkpoint" RunCheckpoint -> Checkpointed, Write, RunJobs;
     "run.interrupt" RunInterrupt -> Checkpointed, Write, RunJobs;
@@ -129,6 +130,8 @@ operations! {
     "call.resolve" CallResolve -> Decision, Write, RunJobs;
     "call.wait" CallWait -> Waited, Read, Inspect;
     "call.query" CallQuery -> CallPage, Read, Inspect;
+    "call.totals" CallTotals -> Totals, Read, Inspect;
+    "decision.query" DecisionQuery -> DecisionPage, Read, Inspect;
     "call.get" CallGet -> CallHistory, Read, Inspect;
     "call.redact" CallRedact -> Redacted, Administer, Operate;
     "model.begin" ModelBegin -> ModelBegun, Write, RunJobs;
@@ -162,6 +165,7 @@ impl Method {
         matches!(
             self,
             Self::RunStart
+                | Self::RunPreview
                 | Self::CallBegin
                 | Self::CallFind
                 | Self::RunReconcile

@@ -172,6 +172,7 @@ impl OpenJob<'_> {
             attempt: call.attempt,
             call_id: ask.begin.call_id.clone().filter(|_| call.attempt > 1),
             origin: ask.begin.origin.clone(),
+            by: self.context.authority.actor.clone(),
         };
         self.record_ask(ask, call, Event::new(EventType::CallBegin).with(&detail))?;
         if ask.is_write() && self.run.style == Style::Continue && !self.run.began_write {
@@ -196,6 +197,9 @@ impl OpenJob<'_> {
             if !cause.condition.is_empty() {
                 detail["condition"] = json!(cause.condition);
             }
+        }
+        if let Some(token) = &self.context.authority.actor {
+            detail["by"] = json!(token);
         }
         let expires_at = ask.terms.approval_ttl.map(|ttl| self.now.plus_seconds(ttl.seconds()));
         self.apply(call, Change::AwaitApproval { diverged, expires_at });

@@ -1,9 +1,10 @@
 //! Looking at jobs, their events and one call's history.
 
+use super::filters::{Window, masked_labels};
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction, page_size, parse_cursor};
 use crate::store::format::DecisionRecord;
-use crate::store::{Jobs, Order};
+use crate::store::{JobFilter, Jobs, Order};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::render::mask;
@@ -14,16 +15,16 @@ use ledger_core::{Code, Result};
 pub(super) fn job_list(op: &JobList, tx: &mut Transaction) -> Result<JobPage> {
     let (limit, mut page) = (page_size(op.limit)?, JobPage::default());
     let needle = op.text.as_deref().unwrap_or("").to_lowercase();
-    let mut from = parse_cursor(op.cursor.as_ref())?.unwrap_or(i64::MAX);
+    let window = Window::new(tx, op.since.as_ref(), None, op.actor.as_ref())?;
+    let mut filter = JobFilter {
+        which: if op.status == Some(RunStatus::Running) { Jobs::Running } else { Jobs::All },
+        last: parse_cursor(op.cursor.as_ref())?.map(JobId),
+        ..tx.job_filter(&op.labels, window)?
+    };
     loop {
-        let jobs = tx.store.jobs(
-            JobId(from),
-            Order::NewestFirst,
-            if op.status == Some(RunStatus::Running) { Jobs::Running } else { Jobs::All },
-            limit.max(64) + 1,
-        )?;
+        let jobs = tx.store.find_jobs(&filter, Order::NewestFirst, limit.max(64) + 1)?;
         let Some(last) = jobs.last() else { return Ok(page) };
-        from = last.id.0 - 1;
+        filter.last = Some(JobId(last.id.0 - 1));
         for job in jobs
             .into_iter()
             .filter(|job| job.name.to_lowercase().contains(&needle))
@@ -31,7 +32,7 @@ pub(super) fn job_list(op: &JobList, tx: &mut Transaction) -> Result<JobPage> {
         {
             let mut open = tx.view(job)?;
             let status = open.run_status(&open.run);
-            if op.status.is_some_and(|wanted| wanted != status) {
+            if op.status.is_some_and(|wanted| wanted != status) || !was_started_by(&mut open, window)? {
                 continue;
             }
             if page.jobs.len() == limit {
@@ -44,20 +45,39 @@ pub(super) fn job_list(op: &JobList, tx: &mut Transaction) -> Result<JobPage> {
                 runs: open.job.state.runs.0,
                 counts,
                 updated_at: open.job.updated_at,
+                labels: open.label_view(op.reveal)?,
                 job: open.job.name,
             });
         }
     }
 }
 
+fn was_started_by(open: &mut OpenJob, window: Window) -> Result<bool> {
+    if window.actor.is_none() {
+        return Ok(true);
+    }
+    for run in open.store.runs_between(open.job.id, RunNo::FIRST, open.run.no)? {
+        if window.holds(run.ended_at.unwrap_or(open.job.updated_at))
+            && open.starter_of(&run)?.is_some_and(|actor| window.admits(&actor))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 pub(super) fn job_get(op: &JobGet, tx: &mut Transaction) -> Result<JobInfo> {
     let mut open = tx.view_of(Target::Job(&op.job))?;
+    let mut runs = Vec::new();
+    for run in open.store.runs_between(open.job.id, RunNo::FIRST, open.run.no)? {
+        runs.push(RunView { started_by: open.starter_of(&run)?, ..open.run_view(&run, op.reveal) });
+    }
     Ok(JobInfo {
         job: op.job.clone(),
         status: open.run_status(&open.run),
         goal: open.goal(op.reveal)?,
         labels: open.label_view(op.reveal)?,
-        runs: open.run_views(RunNo::FIRST, op.reveal)?,
+        runs,
         counts: open.counts()?,
         decisions: open
             .decisions(EventNo::NONE, op.max_decisions.unwrap_or(u32::MAX) as usize, op.reveal)?
@@ -82,7 +102,7 @@ impl OpenJob<'_> {
 
     pub(super) fn label_view(&mut self, reveal: bool) -> Result<Labels> {
         let labels = self.store.labels(self.job.id)?;
-        if reveal { Ok(labels) } else { mask::value(&ledger_core::Json::plain(&labels)).read() }
+        if reveal { Ok(labels) } else { masked_labels(&labels) }
     }
 
     pub(super) fn run_views(&mut self, first: RunNo, reveal: bool) -> Result<Vec<RunView>> {
@@ -129,14 +149,17 @@ pub(super) fn call_get(op: &CallGet, tx: &mut Transaction) -> Result<CallHistory
         events.push(event);
         Ok(true)
     })?;
-    let showing =
-        Showing { reveal: op.reveal, max_chars: op.max_value_chars.map(|chars| chars as usize), abridged: false };
+    let asked = events.iter().find(|event| event.seq == call.begin_event);
+    let asked_by = asked.map(|event| open.actor_of(event)).transpose()?.flatten();
+    let showing = Showing::of(op.reveal, op.max_value_chars);
     let in_history = Showing { max_chars: showing.max_chars.or(Some(HISTORY_CHARS)), ..showing };
     let mut actions = resolve::allowed_actions(&call, open.live_run()).to_vec();
     let live_process = open.live_process(&call);
     actions.retain(|&action| resolve::check_not_alive(&call, action, live_process).is_ok());
+    actions.retain(|&action| resolve::check_not_expired(&call, action, open.now).is_ok());
     Ok(CallHistory {
         call: open.call_view(&call, showing)?,
+        asked_by,
         actions,
         events: events
             .into_iter()

@@ -5,10 +5,12 @@ mod begin;
 mod blobs;
 pub mod bundle;
 mod checkpoint;
+mod decisions;
 mod divergence;
 mod erase;
 mod evidence;
 pub mod feed;
+mod filters;
 mod find;
 mod finish;
 mod inspect;
@@ -19,6 +21,7 @@ mod open_job;
 mod outputs;
 mod paging;
 mod payloads;
+mod preview;
 mod query;
 #[cfg(feature = "postgres")]
 pub(crate) mod reads;
@@ -33,6 +36,7 @@ mod scan;
 mod shared_keys;
 mod start;
 mod text_search;
+mod totals;
 mod transcript;
 mod verify;
 mod views;
@@ -61,6 +65,7 @@ pub fn apply(envelope: &Envelope, mut store: Store) -> Result<Reply> {
 fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
     Ok(match request {
         Request::RunStart(op) => Reply::RunStart(start::run_start(op, tx)?.into()),
+        Request::RunPreview(op) => Reply::RunPreview(preview::run_preview(op, tx)?.into()),
         Request::RunUpdate(op) => Reply::RunUpdate(run::run_update(op, tx)?.into()),
         Request::RunCheckpoint(op) => Reply::RunCheckpoint(checkpoint::run_checkpoint(op, tx)?.into()),
         Request::RunInterrupt(op) => Reply::RunInterrupt(run::run_interrupt(op, tx)?.into()),
@@ -73,6 +78,8 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::CallRelease(op) => Reply::CallRelease(resolve::call_release(op, tx)?.into()),
         Request::CallResolve(op) => Reply::CallResolve(resolve::call_resolve(op, tx)?.into()),
         Request::CallQuery(op) => Reply::CallQuery(query::call_query(op, tx)?.into()),
+        Request::CallTotals(op) => Reply::CallTotals(totals::call_totals(op, tx)?.into()),
+        Request::DecisionQuery(op) => Reply::DecisionQuery(decisions::decision_query(op, tx)?.into()),
         Request::CallGet(op) => Reply::CallGet(inspect::call_get(op, tx)?.into()),
         Request::CallRedact(op) => Reply::CallRedact(erase::call_redact(op, tx)?.into()),
         Request::CallRecall(op) => Reply::CallRecall(recall::call_recall(op, tx)?.into()),

@@ -1,24 +1,31 @@
 //! `call.query`.
 
+use super::filters::{EXAMINED_PER_PAGE, ToolPattern, Window, read_stamp, write_stamp};
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction, bad_cursor, check_label, check_name_if_given, page_size, text_search};
-use crate::store::{CallFilter, Jobs, Order};
+use crate::store::{CallFilter, EventFilter, JobFilter, Jobs, Order, Stamp};
+use ledger_core::Result;
 use ledger_core::limits::PAGE_BYTES;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
-use ledger_core::{Code, Error, Result};
 
-/// A page ends after looking at this many calls, so that no search holds a snapshot for long.
-const EXAMINED_PER_PAGE: usize = 50_000;
 const JOBS_PER_FETCH: usize = 64;
+
+/// What a query asks of a call.
+pub(super) struct Criteria<'a> {
+    pub query: &'a CallQuery,
+    pub jobs: JobFilter<'a>,
+    /// What the call's row can tell.
+    pub columns: CallFilter<'a>,
+    pub tool: ToolPattern<'a>,
+    pub window: Window<'a>,
+    run: Option<RunNo>,
+    needle: Option<String>,
+}
 
 /// One page in the making.
 struct Search<'a> {
-    query: &'a CallQuery,
-    filter: CallFilter<'a>,
-    tool_glob: Option<glob::Pattern>,
-    run: Option<RunNo>,
-    needle: Option<String>,
+    criteria: Criteria<'a>,
     limit: usize,
     examined: usize,
     bytes: usize,
@@ -26,116 +33,159 @@ struct Search<'a> {
 }
 
 pub(super) fn call_query(op: &CallQuery, tx: &mut Transaction) -> Result<CallPage> {
-    let mut search = search(op, tx)?;
-    let (mut next_job, from) = match &op.cursor {
-        None => (JobId(if op.newest_first { i64::MAX } else { 0 }), None),
-        Some(cursor) => cursor
-            .split_once(':')
-            .and_then(|(job, seq)| Some((JobId(job.parse().ok()?), Some(seq.parse().ok()?))))
-            .ok_or_else(bad_cursor)?,
-    };
-    if let Some(target) = op.run_id.as_deref().map(Target::Run).or(op.job.as_deref().map(Target::Job)) {
-        let job = match tx.find_job(target, false) {
-            Err(error) if error.code == Code::NotFound => return Ok(search.page),
-            job => job?,
-        };
-        search.run =
-            op.run_id.as_ref().map(|run_id| tx.store.run_by_id(run_id)).transpose()?.flatten().map(|run| run.no);
-        if op.job.as_ref().is_none_or(|name| *name == job.name) {
-            search.through_job(tx, job, from)?;
-        }
-        return Ok(search.page);
-    }
-    let resumed_job = next_job;
-    let which = match (op.open_jobs, search.filter.unfinished) {
-        (true, _) => Jobs::Running,
-        (_, true) => Jobs::Unsettled,
-        _ => Jobs::All,
-    };
-    loop {
-        let jobs = tx.store.jobs(next_job, search.filter.order, which, JOBS_PER_FETCH)?;
-        let Some(last) = jobs.last() else { return Ok(search.page) };
-        next_job = JobId(last.id.0 + if op.newest_first { -1 } else { 1 });
-        for job in jobs {
-            let from = from.filter(|_| job.id == resumed_job);
-            search.through_job(tx, job, from)?;
-            if search.page.next_cursor.is_some() {
-                return Ok(search.page);
-            }
-        }
-    }
-}
-
-fn search<'a>(op: &'a CallQuery, tx: &mut Transaction) -> Result<Search<'a>> {
-    check_label("text", op.text.as_ref())?;
-    check_name_if_given("call_id", op.call_id.as_ref())?;
-    check_name_if_given("call_id_prefix", op.call_id_prefix.as_ref())?;
-    check_name_if_given("tool", op.tool.as_ref())?;
-    let now = tx.store.now()?;
-    let time = |text: &Option<String>| {
-        text.as_ref()
-            .map(|text| Time::parse_relative(text, now, &jiff::tz::TimeZone::UTC).map_err(Error::invalid))
-            .transpose()
-    };
-    let tool_glob =
-        op.tool.as_ref().filter(|tool| tool.contains(['*', '?'])).and_then(|tool| glob::Pattern::new(tool).ok());
-    let filter = CallFilter {
-        unfinished: op.status.is_some_and(|status| !status.is_finished()),
-        status: op.status.filter(|status| status.is_finished()),
-        tool: op.tool.as_deref().filter(|_| tool_glob.is_none()),
-        call_id: op.call_id.as_deref(),
-        call_id_prefix: op.call_id_prefix.as_deref(),
-        effect: op.effect,
-        writes: op.writes,
-        unproven: op.unproven,
-        since: time(&op.since)?,
-        until: time(&op.until)?,
-        order: if op.newest_first { Order::NewestFirst } else { Order::OldestFirst },
-        ..CallFilter::default()
-    };
-    let needle = op.text.as_ref().map(|text| text.to_lowercase());
     let limit = page_size(op.limit)?;
-    Ok(Search {
-        query: op,
-        filter,
-        tool_glob,
-        run: None,
-        needle,
-        limit,
-        examined: 0,
-        bytes: 0,
-        page: CallPage::default(),
-    })
+    let Some(criteria) = Criteria::new(op, tx)? else { return Ok(CallPage::default()) };
+    let mut search = Search { criteria, limit, examined: 0, bytes: 0, page: CallPage::default() };
+    if op.newest_first && op.job.is_none() && op.run_id.is_none() {
+        search.by_time(tx)?;
+    } else {
+        search.job_by_job(tx)?;
+    }
+    Ok(search.page)
 }
 
-impl Search<'_> {
+impl<'a> Criteria<'a> {
+    /// `None` if the query names a job or a run that does not exist.
+    pub fn new(op: &'a CallQuery, tx: &mut Transaction) -> Result<Option<Self>> {
+        check_label("text", op.text.as_ref())?;
+        check_name_if_given("call_id", op.call_id.as_ref())?;
+        check_name_if_given("call_id_prefix", op.call_id_prefix.as_ref())?;
+        let tool = ToolPattern::new(op.tool.as_ref())?;
+        let window = Window::new(tx, op.since.as_ref(), op.until.as_ref(), op.actor.as_ref())?;
+        let columns = CallFilter {
+            unfinished: op.status.is_some_and(|status| !status.is_finished()),
+            status: op.status.filter(|status| status.is_finished()),
+            tool: tool.name(),
+            call_id: op.call_id.as_deref(),
+            call_id_prefix: op.call_id_prefix.as_deref(),
+            effect: op.effect,
+            writes: op.writes,
+            unproven: op.unproven,
+            ..CallFilter::default()
+        };
+        let which = match (op.open_jobs, columns.unfinished) {
+            (true, _) => Jobs::Running,
+            (_, true) => Jobs::Unsettled,
+            _ => Jobs::All,
+        };
+        let mut jobs = JobFilter { which, ..tx.job_filter(&op.labels, window)? };
+        let mut run = None;
+        if let Some(target) = op.run_id.as_deref().map(Target::Run).or(op.job.as_deref().map(Target::Job)) {
+            let job = tx.job_if_any(target)?.filter(|job| op.job.as_ref().is_none_or(|name| *name == job.name));
+            let Some(job) = job else { return Ok(None) };
+            jobs = jobs.only(job.id);
+            run = op.run_id.as_ref().map(|run_id| tx.store.run_by_id(run_id)).transpose()?.flatten().map(|run| run.no);
+        }
+        let needle = op.text.as_ref().map(|text| text.to_lowercase());
+        Ok(Some(Self { query: op, jobs, columns, tool, window, run, needle }))
+    }
+
     /// Whether the job's header leaves it possible that any call fits.
     fn may_fit(&self, tx: &mut Transaction, job: &Job) -> Result<bool> {
         let counts = job.state.lineage.counts.plus(job.state.earlier_counts);
         let has_status = |status| counts.of(status) > 0 || status == CallStatus::InDoubt && counts.running > 0;
         let by_header = self.query.status.is_none_or(has_status)
-            && self.query.effect.is_none_or(|effect| job.state.effects.contains(&effect))
-            && (!self.query.open_jobs || job.status == RunStatus::Running)
-            && self.filter.since.is_none_or(|since| job.updated_at >= since);
-        Ok(match (self.filter.tool, &self.tool_glob) {
-            (Some(tool), _) if by_header => tx.store.narrowing(job.id, tool)?.is_some(),
-            (_, Some(glob)) if by_header => tx.store.narrowings(job.id)?.iter().any(|(tool, _)| glob.matches(tool)),
+            && (!self.query.unproven || counts.failed > 0)
+            && self.query.effect.is_none_or(|effect| job.state.effects.contains(&effect));
+        Ok(match &self.tool {
+            ToolPattern::Name(tool) if by_header => tx.store.narrowing(job.id, tool)?.is_some(),
+            ToolPattern::Glob(glob) if by_header => {
+                tx.store.narrowings(job.id)?.iter().any(|(tool, _)| glob.matches(tool))
+            }
             _ => by_header,
         })
     }
 
+    /// Whether [`Criteria::fits`] needs more of a call than its tool and its status.
+    pub fn needs_whole_call(&self) -> bool {
+        self.run.is_some() || self.needle.is_some() || self.query.current_lineage
+    }
+
+    /// A model's reply counts as a success, and fits no question that only a tool's call can answer.
+    pub fn admits_reply(&self, reply: &Event) -> bool {
+        let CallQuery { call_id, call_id_prefix, text, effect, status, writes, unproven, .. } = self.query;
+        [call_id, call_id_prefix, text].iter().all(|given| given.is_none())
+            && !(effect.is_some() || *writes || *unproven)
+            && status.is_none_or(|status| status == CallStatus::Succeeded)
+            && self.run.is_none_or(|run| run == reply.run)
+    }
+
+    /// All but the columns and the window.
+    pub fn fits(&self, open: &mut OpenJob, call: &Call) -> Result<bool> {
+        let by_row = self.query.status.is_none_or(|status| open.call_status(call) == status)
+            && self.tool.matches(&call.tool)
+            && (!self.query.current_lineage || call.seq > open.lineage().calls_before)
+            && self.run.is_none_or(|run| call.run == run || call.marks.made_in(Mark::Executed, run));
+        let Some(needle) = self.needle.as_ref().filter(|_| by_row) else { return Ok(by_row) };
+        text_search::holds(open, call, needle)
+    }
+
+    fn is_in_window(&self, open: &mut OpenJob, call: &Call) -> Result<bool> {
+        Ok(self.window.actor.is_none() && self.window.holds(call.started_at)
+            || self.latest_in_window(open, call, None)?.is_some())
+    }
+
+    /// The call's latest event that puts it into the window, of those up to the horizon.
+    fn latest_in_window(&self, open: &mut OpenJob, call: &Call, horizon: Option<Stamp>) -> Result<Option<EventNo>> {
+        let (job, mut events) = (open.job.id, Vec::new());
+        open.walk_history(call, |event| {
+            let is_known = horizon.is_none_or(|horizon| Stamp { at: event.at, job, event: event.seq } <= horizon);
+            if is_known && self.window.event_types().contains(&event.kind) && self.window.holds(event.at) {
+                events.push(event);
+            }
+            Ok(events.is_empty() || self.window.actor.is_some())
+        })?;
+        for event in events {
+            if self.window.actor.is_none() || open.actor_of(&event)?.is_some_and(|actor| self.window.admits(&actor)) {
+                return Ok(Some(event.seq));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Search<'_> {
+    fn job_by_job(&mut self, tx: &mut Transaction) -> Result<()> {
+        let mut jobs = self.criteria.jobs.clone();
+        let mut resumed = None;
+        if let Some(cursor) = &self.criteria.query.cursor {
+            let read = |(job, seq): (&str, &str)| Some((JobId(job.parse().ok()?), seq.parse().ok()?));
+            resumed = Some(cursor.split_once(':').and_then(read).ok_or_else(bad_cursor)?);
+        }
+        jobs.first = jobs.first.or(resumed.map(|(job, _)| job));
+        loop {
+            let found = tx.store.find_jobs(&jobs, Order::OldestFirst, JOBS_PER_FETCH)?;
+            jobs.first = found.last().filter(|_| found.len() == JOBS_PER_FETCH).map(|last| JobId(last.id.0 + 1));
+            for job in found {
+                let from = resumed.filter(|&(id, _)| id == job.id).map(|(_, seq)| seq);
+                self.through_job(tx, job, from)?;
+                if self.page.next_cursor.is_some() {
+                    return Ok(());
+                }
+            }
+            if jobs.first.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
     /// Adds the job's calls from position `from` on, and sets the cursor if the page fills first.
-    fn through_job(&mut self, tx: &mut Transaction, job: Job, from: Option<CallNo>) -> Result<()> {
-        if !self.may_fit(tx, &job)? {
+    fn through_job(&mut self, tx: &mut Transaction, job: Job, mut from: Option<CallNo>) -> Result<()> {
+        if !self.criteria.may_fit(tx, &job)? {
             return Ok(());
         }
+        let Criteria { query, window, run, .. } = self.criteria;
         let mut open = tx.view(job)?;
-        let mut filter = self.filter.clone();
-        filter.after = if self.query.current_lineage { open.lineage().calls_before } else { CallNo::NONE };
-        if let Some(next) = self.run.map(|run| open.store.run(open.job.id, run.next())).transpose()?.flatten() {
+        let mut filter = CallFilter {
+            after: if query.current_lineage { open.lineage().calls_before } else { CallNo::NONE },
+            order: if query.newest_first { Order::NewestFirst } else { Order::OldestFirst },
+            since: window.since,
+            until: window.until,
+            ..self.criteria.columns.clone()
+        };
+        if let Some(next) = run.map(|run| open.store.run(open.job.id, run.next())).transpose()?.flatten() {
             filter.through = Some(next.calls_before);
         }
-        let mut from = from;
         loop {
             match (from, filter.order) {
                 (Some(from), Order::OldestFirst) => filter.after = filter.after.max(from.previous()),
@@ -145,23 +195,10 @@ impl Search<'_> {
             let wanted = (self.limit + 1).max(256);
             let calls = open.store.calls(open.job.id, &filter, wanted)?;
             for call in &calls {
-                self.examined += 1;
-                let fits = self.fits(&mut open, call)?;
-                if self.examined > EXAMINED_PER_PAGE
-                    || fits && (self.page.calls.len() == self.limit || self.bytes > PAGE_BYTES)
-                {
+                let fits = self.criteria.is_in_window(&mut open, call)? && self.criteria.fits(&mut open, call)?;
+                if !self.take(&mut open, fits.then_some(call))? {
                     self.page.next_cursor = Some(format!("{}:{}", open.job.id.0, call.seq));
                     return Ok(());
-                }
-                if fits {
-                    let showing = Showing {
-                        reveal: self.query.reveal,
-                        max_chars: self.query.max_value_chars.map(|chars| chars as usize),
-                        abridged: false,
-                    };
-                    let view = open.call_view(call, showing)?;
-                    self.bytes += view.values().map(|value| value.text().len()).sum::<usize>();
-                    self.page.calls.push(view);
                 }
             }
             let Some(last) = calls.last().filter(|_| calls.len() == wanted) else { return Ok(()) };
@@ -169,11 +206,70 @@ impl Search<'_> {
         }
     }
 
-    fn fits(&self, open: &mut OpenJob, call: &Call) -> Result<bool> {
-        let by_columns = self.query.status.is_none_or(|status| open.call_status(call) == status)
-            && self.tool_glob.as_ref().is_none_or(|glob| glob.matches(&call.tool))
-            && self.run.is_none_or(|run| call.run == run || call.marks.made_in(Mark::Executed, run));
-        let Some(needle) = self.needle.as_ref().filter(|_| by_columns) else { return Ok(by_columns) };
-        text_search::holds(open, call, needle)
+    /// Newest first across jobs. It goes by events, which never change, so that a retry between two pages moves no call:
+    /// a call stands at its latest event up to the first page's first, which is the horizon.
+    fn by_time(&mut self, tx: &mut Transaction) -> Result<()> {
+        let (mut horizon, mut past) = (None, None);
+        let (mut jobs, columns, window) =
+            (self.criteria.jobs.clone(), self.criteria.columns.clone(), self.criteria.window);
+        if let Some(cursor) = &self.criteria.query.cursor {
+            let (first, last) = cursor.split_once('-').ok_or_else(bad_cursor)?;
+            let (first, last) = (read_stamp(first)?, read_stamp(last)?);
+            (horizon, past) = (Some(first), Some(last));
+            jobs.last = tx.store.last_job_begun_by(&JobFilter::default(), last.at)?;
+        }
+        let mut before = past.map_or(Time(i64::MAX), |past| past.at);
+        let (mut job_count, mut wanted) = (4, (self.limit + 1).max(256));
+        loop {
+            // No job that was last updated before the floor has an event after it, so few jobs are read at first.
+            let floor = tx.store.update_time(&JobFilter { mentions: None, ..jobs.clone() }, before, job_count)?;
+            let since = floor.or(window.since);
+            let recent = JobFilter { updated_since: since, ..jobs.clone() };
+            let events = EventFilter {
+                types: window.event_types(),
+                since,
+                until: window.until,
+                calls: Some(&columns),
+                ..EventFilter::default()
+            };
+            let found = tx.store.events_by_time(Some(&recent), &events, (Order::NewestFirst, past), wanted)?;
+            for of_job in found.chunk_by(|(one, _), (other, _)| one.job == other.job) {
+                let mut open = tx.view_of(Target::Id(of_job[0].0.job))?;
+                for &(stamp, seq) in of_job {
+                    let horizon = *horizon.get_or_insert(stamp);
+                    let call = open.call(seq.unwrap_or_default())?;
+                    let stands_here = window.actor.is_none() && call.begin_event == stamp.event
+                        || self.criteria.latest_in_window(&mut open, &call, Some(horizon))? == Some(stamp.event);
+                    let fits = stands_here && self.criteria.fits(&mut open, &call)?;
+                    if !self.take(&mut open, fits.then_some(&call))? {
+                        self.page.next_cursor =
+                            past.map(|past| format!("{}-{}", write_stamp(horizon), write_stamp(past)));
+                        return Ok(());
+                    }
+                    past = Some(stamp);
+                }
+            }
+            match floor {
+                _ if found.len() == wanted => wanted = (wanted * 4).min(EXAMINED_PER_PAGE),
+                Some(floor) => (before, job_count) = (floor, (job_count * 16).max(self.limit)),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Counts one more call as examined, and adds it if it is given. Returns `false` if the page ends before it.
+    fn take(&mut self, open: &mut OpenJob, call: Option<&Call>) -> Result<bool> {
+        self.examined += 1;
+        let is_full = self.page.calls.len() == self.limit || self.bytes > PAGE_BYTES;
+        if self.examined > EXAMINED_PER_PAGE || call.is_some() && is_full {
+            return Ok(false);
+        }
+        if let Some(call) = call {
+            let query = self.criteria.query;
+            let view = open.call_view(call, Showing::of(query.reveal, query.max_value_chars))?;
+            self.bytes += view.values().map(|value| value.text().len()).sum::<usize>();
+            self.page.calls.push(view);
+        }
+        Ok(true)
     }
 }

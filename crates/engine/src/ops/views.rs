@@ -27,6 +27,10 @@ impl Showing {
     pub const MASKED: Self = Self { reveal: false, max_chars: None, abridged: false };
     pub const BRIEF: Self = Self { reveal: false, max_chars: Some(600), abridged: true };
 
+    pub fn of(reveal: bool, max_value_chars: Option<u32>) -> Self {
+        Self { reveal, max_chars: max_value_chars.map(|chars| chars as usize), abridged: false }
+    }
+
     /// `text` is all of a value, or its start if `bytes` is larger.
     fn value(self, text: &str, bytes: u64) -> (Json, bool) {
         let whole = bytes <= text.len() as u64;
@@ -73,8 +77,10 @@ impl OpenJob<'_> {
             status: self.run_status(run),
             style: run.style,
             turn: run.turn.name.clone(),
+            new_turn: run.previous_run_id.is_none() && run.retry_count > 0,
             previous_run_id: run.previous_run_id.clone(),
             retry_count: run.retries_in_turn(),
+            started_by: None,
             started_at: run.started_at,
             ended_at: run.ended_at,
             provider_session_id: run.provider_session_id.clone(),

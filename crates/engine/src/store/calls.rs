@@ -1,4 +1,5 @@
 use super::format::{CallRecord, UnsealedCallFields};
+use super::search::Conditions;
 use super::statement::{lookup, statements};
 use super::{Lookup, Row, Statement, Store, Value, last_id, params, position, row_id};
 use ledger_core::Result;
@@ -119,6 +120,12 @@ pub enum Order {
     NewestFirst,
 }
 
+impl Order {
+    pub(super) fn direction(self) -> &'static str {
+        if self == Self::NewestFirst { "DESC" } else { "ASC" }
+    }
+}
+
 /// Which of one job's calls to list.
 #[derive(Debug, Clone, Default)]
 pub struct CallFilter<'a> {
@@ -132,9 +139,39 @@ pub struct CallFilter<'a> {
     pub effect: Option<Effect>,
     pub writes: bool,
     pub unproven: bool,
+    /// These two leave out only the calls whose rows show that nothing happened to them in that time.
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub order: Order,
+}
+
+impl<'a> CallFilter<'a> {
+    /// The conditions that hold in any job, on a row named `c`.
+    pub(super) fn add_to(&self, all: &mut Conditions<'a>) {
+        const DECIDED: &str = r#"c.facts LIKE '%"decision":%'"#;
+        all.given("c.tool = ?", self.tool);
+        all.given("c.call_id = ?", self.call_id);
+        all.given("c.call_id >= ?", self.call_id_prefix);
+        all.given("c.call_id <= ?", self.call_id_prefix.map(|prefix| format!("{prefix}{}", char::MAX)));
+        all.given("c.effect = ?", self.effect);
+        if self.since.is_some() || self.until.is_some() {
+            all.given(&format!("(c.started_at >= ? OR {DECIDED})"), self.since);
+            all.given(&format!("(c.started_at < ? OR c.attempt > 1 OR {DECIDED})"), self.until);
+        }
+        // Spelled out, because only a literal lets the planner use a partial index.
+        if let Some(status) = self.status {
+            all.require(&format!("c.status = '{status}'"));
+        }
+        if self.unfinished {
+            all.require("c.job_partition % 2 = 1");
+        }
+        if self.writes {
+            all.require("c.effect IN ('write', 'once')");
+        }
+        if self.unproven {
+            all.require("c.status = 'failed' AND c.unproven = 1");
+        }
+    }
 }
 
 impl Store<'_> {
@@ -210,39 +247,16 @@ impl Store<'_> {
         if filter.through.is_some_and(|through| through <= filter.after) {
             return Ok(Vec::new());
         }
-        let mut values =
-            vec![Value::from(row_id(job, filter.after)), row_id(job, filter.through.unwrap_or(CallNo::MAX)).into()];
+        let mut all = Conditions::default();
         // Adding zero keeps the planner from walking the whole job in id order when an index knows better.
         let id = if filter.unfinished { "id + 0" } else { "id" };
-        let mut sql = format!(select!("WHERE {id} > ?1 AND {id} <= ?2"), id = id);
-        let conditions = [
-            ("job_partition =", Value::from(filter.unfinished.then(|| job_partition(job, false)))),
-            ("tool =", filter.tool.into()),
-            ("call_id =", filter.call_id.into()),
-            ("call_id >=", filter.call_id_prefix.into()),
-            ("call_id <=", filter.call_id_prefix.map(|prefix| format!("{prefix}{}", char::MAX)).into()),
-            ("effect =", filter.effect.into()),
-            ("started_at >=", filter.since.into()),
-            ("started_at <", filter.until.into()),
-        ];
-        for (condition, value) in conditions.into_iter().filter(|(_, value)| !matches!(value, Value::Null)) {
-            values.push(value);
-            sql += &format!(" AND {condition} ?{}", values.len());
-        }
-        // Spelled out, because only a literal lets the planner use a partial index.
-        if let Some(status) = filter.status {
-            sql += &format!(" AND status = '{status}'");
-        }
-        if filter.writes {
-            sql += " AND effect IN ('write', 'once')";
-        }
-        if filter.unproven {
-            sql += " AND status = 'failed' AND unproven = 1";
-        }
-        values.push(limit.into());
-        let direction = if filter.order == Order::NewestFirst { "DESC" } else { "ASC" };
-        sql += &format!(" ORDER BY {id} {direction} LIMIT ?{}", values.len());
-        self.all(&sql, &values, decode)
+        all.given(&format!("{id} > ?"), row_id(job, filter.after));
+        all.given(&format!("{id} <= ?"), row_id(job, filter.through.unwrap_or(CallNo::MAX)));
+        all.given("job_partition = ?", filter.unfinished.then(|| job_partition(job, false)));
+        filter.add_to(&mut all);
+        let limit = all.bind(limit);
+        let sql = format!(select!("c {} ORDER BY {} {} LIMIT {}"), all.sql, id, filter.order.direction(), limit);
+        self.all(&sql, &all.values, decode)
     }
 
     /// The positions that hold a call, even an unreadable one, with its key as stored.

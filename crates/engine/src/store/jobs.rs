@@ -1,6 +1,6 @@
 use super::format::JobStateRecord;
 use super::statement::{lookup, statements};
-use super::{Lookup, Order, Row, Statement, Store, Value, params};
+use super::{JobFilter, Lookup, Order, Row, Statement, Store, Value, params};
 use ledger_core::Result;
 use ledger_core::model::*;
 use ledger_core::rules::wait::Topic;
@@ -25,8 +25,9 @@ impl<'a> Lookup<'a> {
     }
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub enum Jobs {
+    #[default]
     All,
     /// Those whose latest run has not ended.
     Running,
@@ -68,14 +69,8 @@ impl Store<'_> {
 
     /// Jobs in that order of creation, starting at `from`.
     pub fn jobs(&mut self, from: JobId, order: Order, which: Jobs, limit: usize) -> Result<Vec<Job>> {
-        let (side, direction) = if order == Order::NewestFirst { ("<=", "DESC") } else { (">=", "ASC") };
-        let which = match which {
-            Jobs::All => "",
-            Jobs::Running => "AND unsettled = 1 AND status = 'running'",
-            Jobs::Unsettled => "AND unsettled = 1",
-        };
-        let sql = format!(select!("WHERE id {} ?1 {} ORDER BY id {} LIMIT ?2"), side, which, direction);
-        self.all(&sql, params![from, limit], decode)
+        let (first, last) = if order == Order::NewestFirst { (None, Some(from)) } else { (Some(from), None) };
+        self.find_jobs(&JobFilter { which, first, last, ..JobFilter::default() }, order, limit)
     }
 
     /// The id and name of the next job, even if the rest of its row is unreadable.

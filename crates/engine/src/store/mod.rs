@@ -16,6 +16,7 @@ mod recoveries;
 mod replies;
 mod runs;
 mod scratch;
+mod search;
 mod shared_keys;
 pub mod sqlite;
 mod statement;
@@ -27,6 +28,7 @@ pub use feed::FeedRange;
 pub use jobs::Jobs;
 pub use origins::Origin;
 pub use recoveries::Recovery;
+pub use search::{CountedCall, CountedEvent, EventFilter, JobFilter, Stamp};
 pub use statement::{Lookup, Shape, Statement};
 
 pub use replies::ReplyRecord;
@@ -100,6 +102,16 @@ impl<'a> Store<'a> {
 
     pub fn now(&mut self) -> Result<Time> {
         self.sql.now()
+    }
+
+    /// What is written from here on can be undone, though the transaction commits.
+    pub fn begin_trial(&mut self) -> Result<()> {
+        self.sql.write("SAVEPOINT trial", &[])
+    }
+
+    pub fn undo_trial(&mut self) -> Result<()> {
+        self.sql.write("ROLLBACK TO trial", &[])?;
+        self.sql.write("RELEASE trial", &[])
     }
 
     fn all<T>(&mut self, sql: &str, params: &[Value], decode: impl Fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
