@@ -21,6 +21,8 @@ mod recovery;
 mod replies;
 mod reports;
 mod scopes;
+mod searches;
+mod settling;
 mod starts;
 #[path = "../support/mod.rs"]
 mod support;

@@ -6,6 +6,7 @@
 
 pub mod dice;
 pub mod outcomes;
+pub mod terminal;
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};

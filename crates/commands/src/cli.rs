@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 use ledger_console::args::Options;
 
-use crate::{audit, checkpoint, events, query, resolve, schema, status};
+use crate::{audit, checkpoint, decisions, events, query, resolve, schema, status};
 
 /// A ledger of tool calls: a killed job resumes, repeats no write, and accounts for every cut-off call.
 #[derive(Parser)]
@@ -35,14 +35,16 @@ pub enum Command {
     Exec(ledger_runner::ExecArgs),
     /// Start a job's stored command again, in its folder
     Resume(ledger_runner::ResumeArgs),
-    /// Record a decision about a call
+    /// Record a decision about a call, or about all that fit a filter
     Resolve(resolve::ResolveArgs),
     /// List the jobs, or show where one stands
     Status(status::StatusArgs),
     /// Print the resume packet that tells a model where a job stands
     Packet(status::PacketArgs),
-    /// Search the calls, or show one call's whole history
+    /// Search or count the calls, or show one call's whole history
     Query(query::QueryArgs),
+    /// List who decided what, and why
+    Decisions(decisions::DecisionsArgs),
     /// List or follow the events of a job, or of all
     Events(events::EventsArgs),
     /// Save, list, show and prune checkpoints

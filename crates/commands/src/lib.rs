@@ -3,12 +3,17 @@
 mod audit;
 mod checkpoint;
 mod cli;
+mod decisions;
 mod events;
+mod filter;
+mod listing;
 mod query;
 mod resolve;
+mod resolve_many;
 mod rpc;
 mod schema;
 mod status;
+mod totals;
 
 use std::process::ExitCode;
 
@@ -44,6 +49,7 @@ fn dispatch(Cli { options, command }: Cli) -> Result<u8> {
         Command::Status(args) => args.run(&options),
         Command::Packet(args) => args.run(&options),
         Command::Query(args) => args.run(&options),
+        Command::Decisions(args) => args.run(&options),
         Command::Events(args) => args.run(&options),
         Command::Checkpoint(args) => args.run(&options),
         Command::Verify(args) => args.run(&options),

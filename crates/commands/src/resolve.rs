@@ -10,8 +10,13 @@ use ledger_console::args::{Format, Options, json, word};
 use ledger_console::connect::variable;
 use ledger_console::out;
 
+use crate::filter::CallOptions;
+use crate::resolve_many::Review;
+
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    allow_missing_positional = true,
+    after_help = "\
 Actions:
   a call in doubt          adopt (it happened), rerun (it did not), fail, skip
   an owed call             skip
@@ -21,10 +26,13 @@ Actions:
 Examples:
   ledger resolve 3f9a01c2 adopt --stdout '' --reason 'the tag is on the server'
   ledger resolve 3f9a01c2 adopt --result '{\"id\": \"m-7\"}' --reason 'found in Sent'
-  ledger resolve 77b0e4 invalidate --reason 'built from the wrong branch'")]
+  ledger resolve 77b0e4 invalidate --reason 'built from the wrong branch'
+  ledger resolve rerun --status in_doubt --tool send_mail --since 2h --reason 'the relay was down' --dry-run"
+)]
 pub struct ResolveArgs {
-    /// The call's key, or a prefix that only it has
-    key: String,
+    /// The call's key, or a prefix that only it has. Leave it out to choose calls by a filter
+    #[arg(conflicts_with_all = CallOptions::IDS, conflicts_with_all = ["dry_run", "confirm", "reveal"])]
+    key: Option<String>,
     #[arg(value_parser = word::<Action>(), hide_possible_values = true)]
     /// See below
     action: Action,
@@ -42,6 +50,10 @@ pub struct ResolveArgs {
     by: Decider,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    #[command(flatten)]
+    filter: CallOptions,
+    #[command(flatten)]
+    review: Review,
 }
 
 impl ResolveArgs {
@@ -53,16 +65,21 @@ impl ResolveArgs {
                  only a service's tokens keep an agent from approving",
             ));
         }
+        let text = self.filter.text.as_deref();
+        if self.key.is_none()
+            && (self.filter == CallOptions::default() || text.is_some_and(|text| text.trim().is_empty()))
+        {
+            return Err(Error::invalid("name a call by its key, or give a filter that is not empty")
+                .hint("as in `ledger resolve KEY adopt`, or `ledger resolve skip --job JOB --status in_doubt`"));
+        }
         let client = options.open(Use::Maintaining)?;
         let result = self.result.or(self.stdout.as_deref().map(Json::string));
-        let mut decision = client.call(CallResolve {
-            idempotency_key: self.key,
-            action: self.action,
-            reason: self.reason,
-            result,
-            by: self.by,
-            ..CallResolve::default()
-        })?;
+        let request =
+            CallResolve { action: self.action, reason: self.reason, result, by: self.by, ..CallResolve::default() };
+        let Some(key) = self.key else {
+            return self.review.run(&client, self.filter.query(&client)?, &request, self.format);
+        };
+        let mut decision = client.call(CallResolve { idempotency_key: key, ..request })?;
         decision.reason = mask::text(&decision.reason).into_owned();
         if self.format == Format::Json {
             out::json(&decision);

@@ -2,7 +2,7 @@
 
 use ledger_client::{Client, Use};
 use ledger_core::Result;
-use ledger_core::model::{CallView, RunStatus};
+use ledger_core::model::{CallView, Labels, RunStatus};
 use ledger_core::protocol::{JobCharter, JobGet, JobInfo, JobList, JobPacket};
 use ledger_core::render::describe;
 use ledger_core::render::text::one_line;
@@ -13,12 +13,15 @@ use ledger_console::args::{Format, Options};
 use ledger_console::out::{self, JsonList};
 use ledger_console::table::{self, local};
 
+use crate::filter::JobOptions;
+
 const RECENT: usize = 20;
 const RECENT_JOBS: u32 = 50;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
     /// Leave it out to list the jobs, newest first
+    #[arg(conflicts_with_all = JobOptions::IDS)]
     job: Option<String>,
     /// List all jobs as text, not only the newest 50
     #[arg(long)]
@@ -28,6 +31,8 @@ pub struct StatusArgs {
     /// Show secrets
     #[arg(long)]
     reveal: bool,
+    #[command(flatten)]
+    filter: JobOptions,
 }
 
 impl StatusArgs {
@@ -51,17 +56,26 @@ impl StatusArgs {
 
     fn list_jobs(&self, client: &Client) -> Result<()> {
         let all = self.all || self.format == Format::Json;
-        let request = JobList { limit: (!all).then_some(RECENT_JOBS), ..JobList::default() };
+        let request = JobList {
+            labels: self.filter.labels()?,
+            actor: self.filter.actor.clone(),
+            since: self.filter.since(),
+            reveal: self.reveal,
+            limit: (!all).then_some(RECENT_JOBS),
+            ..JobList::default()
+        };
         let (mut list, mut has_more) = (JsonList::new("jobs"), false);
         for page in client.pages(request).take(if all { usize::MAX } else { 1 }) {
             let page = page?;
             has_more = page.next_cursor.is_some();
             match self.format {
                 Format::Json => page.jobs.iter().for_each(|job| list.item(job)),
+                Format::Text if page.jobs.is_empty() && self.filter != JobOptions::default() => out::say("no job fits"),
                 Format::Text if page.jobs.is_empty() => {
                     out::say("no jobs yet; start one with `ledger run JOB -- COMMAND`")
                 }
                 Format::Text => {
+                    let has_labels = page.jobs.iter().any(|job| !job.labels.is_empty());
                     let rows = page.jobs.into_iter().map(|job| {
                         [
                             job.job,
@@ -69,9 +83,15 @@ impl StatusArgs {
                             job.runs.to_string(),
                             local(job.updated_at),
                             job.counts.to_string(),
+                            spelt(&job.labels),
                         ]
                     });
-                    table::print(["JOB", "STATUS", "RUNS", "UPDATED", "CALLS"], 4, rows);
+                    let header @ [without_labels @ .., _] = ["JOB", "STATUS", "RUNS", "UPDATED", "CALLS", "LABELS"];
+                    if has_labels {
+                        table::print(header, 4, rows);
+                    } else {
+                        table::print(without_labels, 4, rows.map(|[rest @ .., _]| rest));
+                    }
                 }
             }
         }
@@ -86,6 +106,9 @@ impl StatusArgs {
     fn describe_job(&self, client: &Client, info: &JobInfo) -> Result<()> {
         out::line(format!("Job {}: {}", info.job, info.status));
         info.goal.iter().for_each(|goal| out::line(format!("Goal: {}", one_line(goal, 400))));
+        if !info.labels.is_empty() {
+            out::line(format!("Labels: {}", spelt(&info.labels)));
+        }
         let cost = if info.cost_usd == 0.0 { String::new() } else { format!(", ${}", info.cost_usd) };
         if info.model.calls > 0 {
             out::line(format!("Model: {}", info.model));
@@ -130,6 +153,10 @@ impl StatusArgs {
         }
         Ok(())
     }
+}
+
+fn spelt(labels: &Labels) -> String {
+    labels.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
 }
 
 fn latest<'a, T>(all: &'a [T], noun: &str) -> &'a [T] {

@@ -46,6 +46,13 @@ pub fn label(text: &str) -> Result<(String, String), String> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
+/// The local zone, as a ledger on another machine can read it.
+pub fn local_zone() -> String {
+    let zone = jiff::tz::TimeZone::system();
+    let name = jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(&zone);
+    name.unwrap_or_else(|_| jiff::Timestamp::now().to_zoned_datetime(zone).strftime("%:z").to_string())
+}
+
 pub fn json(text: &str) -> Result<ledger_core::Json, String> {
     ledger_core::Json::parse(text).map_err(|error| error.message)
 }

@@ -1,9 +1,16 @@
 //! Reads messages, one a line.
 
-use std::io::{BufRead, Read};
+use std::io::{BufRead, Read, Write};
 
 use ledger_core::limits::MESSAGE_BYTES;
 use ledger_core::{Code, Error, Result};
+
+/// Asks the person at the terminal for one line. `None` at the end of the input.
+pub fn ask(question: &str) -> Option<String> {
+    crate::out::flush();
+    write!(std::io::stderr(), "{question} ").ok()?;
+    std::io::stdin().lines().next()?.ok()
+}
 
 /// `None` at the end of the input.
 pub fn read_line(input: &mut impl BufRead) -> Option<Result<Vec<u8>>> {

@@ -8,6 +8,12 @@ use crate::out;
 
 /// Each row takes one line. On a terminal, the columns from `loose` on are cut to fit it.
 pub fn print<const N: usize>(header: [&str; N], loose: usize, rows: impl IntoIterator<Item = [String; N]>) {
+    print_rows(header.map(String::from).into(), loose, rows.into_iter().map(Vec::from));
+}
+
+/// As [`print`], for columns that are not known in advance.
+pub fn print_rows(header: Vec<String>, loose: usize, rows: impl Iterator<Item = Vec<String>>) {
+    let columns = header.len();
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
@@ -18,9 +24,9 @@ pub fn print<const N: usize>(header: [&str; N], loose: usize, rows: impl IntoIte
         row
     };
     table.set_header(single(header.into()));
-    table.add_rows(rows.into_iter().map(|cells| single(cells.map(|cell| one_line(&cell, 200)).into())));
+    table.add_rows(rows.map(|cells| single(cells.iter().map(|cell| one_line(cell, 200)).into())));
     for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, if index + 1 == N { 0 } else { 2 }));
+        column.set_padding((0, if index + 1 == columns { 0 } else { 2 }));
         if index < loose {
             column.set_constraint(ColumnConstraint::ContentWidth);
         } else {

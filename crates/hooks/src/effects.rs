@@ -108,7 +108,7 @@ pub fn own_command(harness: &Harness, call: &ToolUse) -> Option<OwnCommand> {
     if call.tool.starts_with("mcp_") && LedgerTool::ALL.into_iter().any(is_proxy_tool) {
         return Some(OwnCommand::Other);
     }
-    const OWN: [&str; 5] = ["resolve", "query", "status", "packet", "events"];
+    const OWN: [&str; 6] = ["resolve", "query", "decisions", "status", "packet", "events"];
     let names = super::project::own_names();
     let mentions = |words: &[&str]| words.iter().any(|word| call.input.contains(word));
     if call.tool != harness.tools.shell || !mentions(&names.each_ref().map(String::as_str)) || !mentions(&OWN) {

@@ -2,9 +2,11 @@
 
 mod exec;
 mod hold;
+mod interactive;
 mod job;
 mod period;
 mod plan;
+mod preview;
 mod rescue;
 mod run;
 

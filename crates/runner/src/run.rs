@@ -10,6 +10,7 @@ use ledger_core::protocol::{JobCharter, Relaunch, RunStart};
 use ledger_core::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::interactive::Interview;
 use crate::job::Job;
 use crate::period::{self, Every};
 use crate::plan::Plan;
@@ -73,6 +74,12 @@ pub struct ResumeArgs {
     /// The job, or one of its runs. A job with --every means its latest period
     #[arg(value_name = "JOB|RUN_ID")]
     job: String,
+    /// Only say what it would decide, replay and hold, or why it would be refused. Probes do run
+    #[arg(long)]
+    dry_run: bool,
+    /// Ask at the terminal about each hold, then go on
+    #[arg(short, long, conflicts_with_all = ["dry_run", "wait"])]
+    interactive: bool,
     #[command(flatten)]
     resuming: Resuming,
 }
@@ -178,6 +185,7 @@ impl RunArgs {
 impl ResumeArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
         let settings = options.settings()?;
+        let interview = self.interactive.then(Interview::new).transpose()?;
         let (mut client, location) = (options.open_with(&settings, Use::Looking)?, settings.location()?);
         let stored = client.call(JobCharter { job: period::job_meant(&client, &self.job)? })?;
         let job = stored.run.job.clone();
@@ -201,6 +209,14 @@ impl ResumeArgs {
         }
         let plan = launch.plan.as_deref().map(Plan::load).transpose()?;
         let start = RunStart { mode: Some(Mode::ResumeOnly), trace_id: stored.run.trace_id, ..RunStart::new(job) };
-        Job::start(client, settings.home, location, start, launch, self.resuming)?.carry_out(plan)
+        if interview.is_none() && !self.dry_run {
+            return Job::start(client, settings.home, location, start, launch, self.resuming)?.carry_out(plan);
+        }
+        let request = Job::request(start.clone(), &mut launch, &self.resuming)?;
+        let begin = |client| Job::start(client, settings.home, location, start, launch, self.resuming);
+        match interview {
+            Some(interview) => interview.resume(client, request, begin, plan),
+            None => crate::preview::print(&client, request),
+        }
     }
 }
