@@ -1,10 +1,10 @@
 // One call: what it was asked to do, what came of it, its history, and the form that settles it.
 
 import { h, hasHidden } from "./dom.js";
-import { dollars, duration, shortKey } from "./format.js";
+import { dollars, duration, hasExpired, shortKey } from "./format.js";
 import { historyList } from "./history.js";
 import { cutValue, oneLine } from "./json.js";
-import { badge, callHref, copyButton, facts, jobLink, moment, problemBox } from "./parts.js";
+import { callBadge, callHref, copyButton, facts, jobLink, moment, problemBox } from "./parts.js";
 import { settleForm } from "./settle.js";
 import { commandOutput, valueBlock } from "./value.js";
 
@@ -20,17 +20,32 @@ const EFFECTS = {
   once: "once: never twice",
 };
 
+/** Why a call is in doubt. One with no cause on record was cut off. */
+const DOUBTS = {
+  cut_off: "It was cut off, so it may or may not have happened.",
+  stopped: "It was stopped before its end, so it may or may not have happened.",
+  inconclusive: "It ended without a clear answer, so it may or may not have happened.",
+  unproven: "It failed with an error that proves nothing, and was about to run again.",
+  unusable_receipt: "It succeeded, but its receipt cannot be used. Running it again would repeat it.",
+  erased_receipt: "It succeeded, but its receipt was erased. Running it again would repeat it.",
+};
+
 function situation(call) {
+  if (call.unproven)
+    return call.retry_due
+      ? "It failed, but may have acted. A retry is due, so look at what it acts on."
+      : "It failed, but may have acted. It is not run again until a probe, a rule or a decision settles that.";
   if (call.status === "in_doubt") {
     const isSafe = ["read", "idempotent"].includes(call.effect) && call.decision?.action !== "hold";
     const advice = isSafe
       ? "It is safe to repeat, so a resume can decide without you."
       : "Look at what it acts on before you decide.";
-    return `It was cut off, so it may or may not have happened. ${advice}`;
+    return `${DOUBTS[call.doubt ?? "cut_off"]} ${advice}`;
   }
   if (call.status === "pending") return "It is cleared to run, and executes when the job next asks for it.";
   if (call.status !== "awaiting_approval")
     return call.retry_due ? "It executes again when the job next asks for it." : null;
+  if (hasExpired(call)) return "Nobody approved it in time, so it counts as denied.";
   return call.diverged_from
     ? "It has not run. It resembles a write that already ran, so it may be a repeat in other words."
     : "It waits for approval before it runs.";
@@ -43,6 +58,8 @@ function callFacts(call) {
     Effect: EFFECTS[call.effect],
     Started: moment(call.started_at),
     Took: call.finished_at && !call.decision && duration(Date.parse(call.finished_at) - Date.parse(call.started_at)),
+    "Held because": call.approval_reason && h("bdi", call.approval_reason),
+    "Counts as denied from": call.expires_at && moment(call.expires_at),
     Attempts: call.attempt > 1 && call.attempt,
     Cost: call.cost_usd && dollars(call.cost_usd),
     Key: [
@@ -64,7 +81,7 @@ function argumentsPart({ call, events }, older) {
   if (!older) return section("Arguments", valueBlock(call.args ?? "null"), warning);
   const hold = events.findLast((event) => event.type === "call.hold");
   const fields = JSON.parse(hold.detail).diverged?.fields ?? [];
-  const earlier = [h("a", { href: callHref(older) }, "The earlier call"), " ", badge(older.status)];
+  const earlier = [h("a", { href: callHref(older) }, "The earlier call"), " ", callBadge(older)];
   return [
     h(
       "div.side-by-side",
@@ -137,8 +154,8 @@ export async function callPanel(context, key, { titleTag, onSettled }) {
     };
     const draft = panel.querySelector(".settle");
     const parts = [
-      h("div.title", h(titleTag, { tabindex: -1, "data-place": "call" }, h("bdi", call.tool)), badge(call.status)),
-      situation(call) && h("p.notice", { "data-tone": call.status }, situation(call)),
+      h("div.title", h(titleTag, { tabindex: -1, "data-place": "call" }, h("bdi", call.tool)), callBadge(call)),
+      situation(call) && h("p.notice", { "data-tone": call.unproven ? "in_doubt" : call.status }, situation(call)),
       callFacts(call),
       argumentsPart(history, older),
       outcomeParts(call),
@@ -158,5 +175,5 @@ export async function callView(context) {
     context.show(decision.action === "same" ? callHref({ idempotency_key: call.diverged_from }) : undefined);
   const { call, panel } = await callPanel(context, context.parameters.key ?? "", { titleTag: "h1", onSettled });
   const trail = h("nav.trail", { "aria-label": "Trail" }, h("a", { href: "#/jobs" }, "Jobs"), " / ", jobLink(call.job));
-  return { title: call.tool, body: h("div.narrow", trail, panel), live: !call.finished_at };
+  return { title: call.tool, body: h("div.narrow", trail, panel), live: !call.finished_at || call.unproven };
 }

@@ -8,6 +8,9 @@ export const number = (count) => count.toLocaleString("en-US");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
 export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** A call's status, which for an unproven failure is not the whole truth. */
+export const statusOf = (call) => (call.unproven ? "failed, may have acted" : words(call.status));
+export const hasExpired = (call) => Date.parse(call.expires_at) <= Date.now();
 export const shortKey = (key) => key.slice(0, 12);
 export const dollars = (amount) => `$${amount.toFixed(amount < 0.01 ? 6 : 2)}`;
 export const totalCalls = (counts) => Object.values(counts).reduce((sum, count) => sum + count, 0);

@@ -67,7 +67,7 @@ export async function inboxView(context) {
     body.push(
       empty(
         "Nothing waits for a decision",
-        "A call lands here when it was cut off and may have happened, or needs approval.",
+        "A call lands here when nobody knows whether it happened, or it needs approval.",
       ),
     );
   } else {

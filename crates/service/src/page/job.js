@@ -13,6 +13,7 @@ import {
   empty,
   facts,
   heading,
+  labelTags,
   moment,
   pager,
   table,
@@ -22,12 +23,16 @@ import { timelineTab } from "./timeline.js";
 const LATEST_DECISIONS = 200;
 
 function runsTab(_, job) {
+  const numbers = new Map(job.runs.map((run, index) => [run.run_id, index + 1]));
   const card = (run, index) => {
     const id = (text) => text && h("code", text);
-    const start = index === 0 ? "First run" : run.previous_run_id ? `Resumes run ${index}` : "Clean start";
+    const resumed = numbers.get(run.previous_run_id);
+    const start = index === 0 ? "First run" : resumed ? `Resumes run ${resumed}` : run.new_turn ? "New turn" : "Clean start";
     const details = {
       Started: moment(run.started_at),
       [run.status === "crashed" ? "Last sign of life" : "Ended"]: run.ended_at && moment(run.ended_at),
+      "Started by": run.started_by && h("bdi", run.started_by),
+      Turn: id(run.turn),
       Style: run.style,
       "Run id": id(run.run_id),
       "Provider session": id(run.provider_session_id),
@@ -47,7 +52,7 @@ function runsTab(_, job) {
 
 function decisionsTab(_, { decisions }) {
   if (!decisions.length)
-    return empty("No decision was needed", "A call that is cut off or held gets one, and it is kept for ever.");
+    return empty("No decision was needed", "A call that is in doubt or held gets one, and it is kept for ever.");
   const row = (decision) => [
     // `same` removes its call, so there is none to open.
     decision.action === "same"
@@ -65,13 +70,23 @@ function decisionsTab(_, { decisions }) {
   ];
 }
 
+const tokens = (usage) => `${number(usage?.input_tokens ?? 0)} tokens in, ${number(usage?.output_tokens ?? 0)} out`;
+
+function eventLine(event) {
+  if (!["model.reply", "call.shared"].includes(event.type)) return preview(event.detail);
+  const { model, usage, cost_usd: cost, job, tool, differs } = JSON.parse(event.detail);
+  if (event.type === "model.reply") return [model, tokens(usage), cost && dollars(cost)].filter(Boolean).join(" · ");
+  const lost = differs?.length ? `. Not applied: ${differs.join(", ")}` : "";
+  return `${tool} did not run here: it got the receipt of job ${job}${lost}`;
+}
+
 async function eventsTab(context, job) {
   const page = await context.read("job.events", { job: job.job, cursor: context.parameters.cursor, limit: PAGE_ROWS });
   const row = (event) => [
     number(event.seq),
     h("code", event.type),
     event.idempotency_key && h("a.row.name", { href: callHref(event) }, h("bdi", event.tool)),
-    h("bdi.args.clamped", preview(event.detail)),
+    h("bdi.args.clamped", eventLine(event)),
     moment(event.at),
   ];
   return [
@@ -97,7 +112,7 @@ function waitingNotice({ job, counts: { in_doubt: doubted, awaiting_approval: he
   return h(
     "div.notice.inline",
     { "data-tone": doubted ? "in_doubt" : "awaiting_approval" },
-    h("span", h("strong", parts.filter(Boolean).join(", ")), ". The job cannot succeed while a call is undecided."),
+    h("span", h("strong", parts.filter(Boolean).join(", ")), ". A turn cannot succeed while a call of its own is undecided."),
     h("a.button.primary", { href: href("inbox", { job }) }, "Open in the inbox"),
   );
 }
@@ -115,11 +130,12 @@ export async function jobView(context) {
     Runs: number(job.runs.length),
     Calls: number(totalCalls(job.counts)),
     "Time in runs": duration(job.elapsed_s * 1000),
+    Model: job.model.calls > 0 && `${counted(job.model.calls, "call")}, ${tokens(job.model)}`,
     Cost: job.cost_usd > 0 && dollars(job.cost_usd),
   };
   const about = h(
     "div",
-    h("div.title", heading(h("bdi", name)), badge(job.status)),
+    h("div.title", heading(h("bdi", name)), badge(job.status), labelTags(job.labels)),
     job.goal && h("p.goal.prose", { tabindex: job.goal.length > 200 && 0 }, h("bdi", job.goal)),
   );
   const body = [

@@ -16,14 +16,14 @@ export const isPlain = (call) =>
 
 function plainStory(call) {
   const end = call.finished_at && ms(call.finished_at);
-  return { bars: [{ runId: call.run_id, start: ms(call.started_at), end, tone: call.status }], notes: [] };
+  return { bars: [{ runId: call.run_id, start: ms(call.started_at), end, tone: call.status, unproven: call.unproven }], notes: [] };
 }
 
 function storyFrom(call, events) {
   const [bars, notes] = [new Map(), []];
   for (const event of events) {
     const [detail, at] = [JSON.parse(event.detail), ms(event.at)];
-    const close = (attempt, tone) => Object.assign(bars.get(attempt) ?? {}, { end: at, tone });
+    const close = (attempt, tone) => Object.assign(bars.get(attempt) ?? {}, { end: at, tone, unproven: detail.unproven });
     if (event.type === "call.begin") bars.set(detail.attempt, { runId: event.run_id, start: at, tone: "in_doubt" });
     if (event.type === "call.finish" && !detail.late) close(detail.attempt, detail.status);
     if (event.type === "call.hold") notes.push({ at, label: "asked", title: "It asked for approval" });
@@ -54,6 +54,7 @@ export function layOut({ job, calls, histories, covers, now }) {
     status: run.status,
     isOpen: !run.ended_at,
     resumed: Boolean(run.previous_run_id),
+    isClean: !run.new_turn,
     start: ms(run.started_at),
     end: run.status === "running" ? now : ms(run.ended_at ?? run.started_at),
     moments: [],

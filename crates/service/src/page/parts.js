@@ -1,7 +1,7 @@
 // Pieces that several views share.
 
 import { h, href, toast } from "./dom.js";
-import { ago, argumentsLine, capitalized, dateAndClock, words } from "./format.js";
+import { ago, argumentsLine, capitalized, dateAndClock, statusOf, words } from "./format.js";
 
 export const PAGE_ROWS = 50;
 /** What a listing asks for, so that a page stays small whatever the calls hold. */
@@ -9,6 +9,10 @@ export const LISTING = { limit: PAGE_ROWS, max_value_chars: 400 };
 export const CALL_STATUSES = ["succeeded", "failed", "skipped", "running", "pending", "awaiting_approval", "in_doubt"];
 
 export const badge = (status) => h("span.badge", { "data-tone": status }, words(status));
+export const callBadge = (call) =>
+  h("span.badge", { "data-tone": call.unproven ? "in_doubt" : call.status }, statusOf(call));
+export const labelTags = (labels = {}) =>
+  Object.entries(labels).map(([name, value]) => h("span.tag.decision", h("bdi", `${name}=${value}`)));
 export const dot = (status) => h("span.dot", { "data-tone": status, role: "img", "aria-label": words(status) });
 export const actionTag = (action) => h("span.tag.decision", action);
 export const moment = (time) => h("time", { datetime: time, title: time }, dateAndClock(time));

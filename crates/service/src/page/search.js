@@ -7,7 +7,7 @@ import {
   CALL_STATUSES,
   LISTING,
   NEWEST_FIRST,
-  badge,
+  callBadge,
   callHref,
   callLine,
   empty,
@@ -72,7 +72,7 @@ function searchForm(context, isBlank) {
 function callTable(calls) {
   const row = (call) => [
     h("a.row", { href: callHref(call) }, callLine(call)),
-    badge(call.status),
+    callBadge(call),
     h("bdi.args", preview(call.error ?? call.result ?? "")),
     h("bdi", call.job),
     moment(call.started_at),

@@ -15,12 +15,14 @@ const ACTIONS = {
   same: ["It is the earlier call", "It does not run; the job gets the earlier outcome."],
   invalidate: ["Void its receipt", "It executes again when it is next asked for."],
 };
+/** `rerun`, for a call that is known to have happened. */
+const REPEAT = ["Run it again", "It has happened once, so it happens twice."];
 
 const randomId = () => crypto.getRandomValues(new BigUint64Array(2)).join("-");
 
-function choice(action, unseen) {
+function choice(action, unseen, call) {
   const blocked = action === "approve" && unseen.cut;
-  const [title, consequence] = ACTIONS[action];
+  const [title, consequence] = (action === "rerun" && call.doubt?.endsWith("_receipt") && REPEAT) || ACTIONS[action];
   return h(
     "label.choice",
     h("input", { type: "radio", name: "action", value: action, required: true, disabled: blocked }),
@@ -73,10 +75,11 @@ function refusal(problem, context) {
 /** `unseen` says how the arguments on screen fall short; `draft` is the form that this one replaces. */
 export function settleForm(context, { call, actions, events }, { unseen, draft, onSettled }) {
   const { role, name, may_decide } = context.session;
+  const isSettled = Boolean(call.finished_at) && !call.unproven;
   // The service would refuse anyway; this spares filling in a form for nothing.
   const mayDecide = actions.some((action) => may_decide.includes(action));
   if (!actions.length) return null;
-  if (!mayDecide) return !call.finished_at && h("p.dim", `Signed in as an ${role}, you cannot decide on this call.`);
+  if (!mayDecide) return !isSettled && h("p.dim", `Signed in as an ${role}, you cannot decide on this call.`);
 
   const result = resultField(call);
   const consent = h(
@@ -97,7 +100,7 @@ export function settleForm(context, { call, actions, events }, { unseen, draft, 
       h("legend", "Decide"),
       h(
         "div.choices",
-        actions.map((action) => choice(action, unseen)),
+        actions.map((action) => choice(action, unseen, call)),
       ),
     ),
     result,
@@ -149,5 +152,5 @@ export function settleForm(context, { call, actions, events }, { unseen, draft, 
     "keydown",
     (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit(),
   );
-  return call.finished_at ? h("details.rare", h("summary", "Make this call run again"), form) : form;
+  return isSettled ? h("details.rare", h("summary", "Make this call run again"), form) : form;
 }

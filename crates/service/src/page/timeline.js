@@ -1,7 +1,7 @@
 // A page of a job's calls as a picture: a row for each call, a band for each run.
 
 import { h, href } from "./dom.js";
-import { clock, counted, dateAndClock, duration, number, words } from "./format.js";
+import { clock, counted, dateAndClock, duration, number, statusOf, words } from "./format.js";
 import { fraction, isPlain, layOut } from "./layout.js";
 import {
   CALL_STATUSES,
@@ -37,11 +37,11 @@ function columnWidths(runs) {
   return runs.flatMap(widths).join(" ");
 }
 
-function bar({ run, start, end, tone }) {
+function bar({ run, start, end, tone, unproven }) {
   const [left, right] = [along(run, start), end ? along(run, end) : 1];
-  const how = end ? `${words(tone)} after ${duration(end - start)}` : tone === "running" ? "still running" : "cut off";
+  const how = end ? `${statusOf({ status: tone, unproven })} after ${duration(end - start)}` : tone === "running" ? "still running" : "cut off";
   const style = { left: percent(left), width: percent(right - left) };
-  return h("span.bar", { "data-tone": tone, style, title: `Run ${run.number}, ${clock(start)}: ${how}` });
+  return h("span.bar", { "data-tone": unproven ? "in_doubt" : tone, style, title: `Run ${run.number}, ${clock(start)}: ${how}` });
 }
 
 function note({ run, zone, at, label, title }) {
@@ -57,7 +57,7 @@ const replay = ({ run }) =>
 /** The row's marks in words, for those who do not see the picture. */
 function told({ bars, notes, replays }) {
   const attempts = bars.map(
-    (bar) => `run ${bar.run.number}: ${bar.end || bar.tone === "running" ? words(bar.tone) : "cut off"}`,
+    (bar) => `run ${bar.run.number}: ${bar.end || bar.tone === "running" ? statusOf({ status: bar.tone, unproven: bar.unproven }) : "cut off"}`,
   );
   const steps = [
     ...attempts,
@@ -82,6 +82,7 @@ function callRow(row, columnOf) {
     ),
   );
   const last = bars.at(-1);
+  const outcome = call.unproven ? "may have acted" : words(call.status).replace("awaiting approval", "to approve");
   const took = call.status === "succeeded" && last?.end && last.tone === "succeeded";
   return h(
     "a.row.lane",
@@ -90,8 +91,8 @@ function callRow(row, columnOf) {
     h("span.track", cells),
     h(
       "span.outcome",
-      { "data-tone": !took && call.status },
-      took ? duration(last.end - last.start) : words(call.status).replace("awaiting approval", "to approve"),
+      { "data-tone": !took && (call.unproven ? "in_doubt" : call.status) },
+      took ? duration(last.end - last.start) : outcome,
     ),
   );
 }
@@ -106,7 +107,7 @@ function runHeading(run, columnOf) {
     h("span", h("strong", `Run ${run.number}`), " ", h("span.state", run.status)),
     h(
       "span.dim",
-      run.resumed ? "resumed · " : run.number > 1 && "clean · ",
+      run.resumed ? "resumed · " : run.number > 1 && (run.isClean ? "clean · " : "new turn · "),
       (isToday ? clock : dateAndClock)(run.from),
       length,
     ),
@@ -148,7 +149,7 @@ function picture({ runs, rows }) {
 }
 
 function legend({ runs }) {
-  const tones = { succeeded: "succeeded", failed: "failed", in_doubt: "cut off", running: "running" };
+  const tones = { succeeded: "succeeded", failed: "failed", in_doubt: "may have acted", running: "running" };
   const bars = Object.entries(tones).map(([tone, text]) => h("span", h("span.bar", { "data-tone": tone }), text));
   const others = [h("span", h("span.pin"), "decision"), h("span", h("span.crash"), "crash")];
   return h(

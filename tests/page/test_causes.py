@@ -1,0 +1,76 @@
+"""The page says what the ledger knows: why a call is in doubt or held, and what turns and models did."""
+
+import time
+
+from playwright.sync_api import expect
+from test_deciding import decide, expect_recorded
+
+
+def report(run, tool, **observed):
+    key = run.leave_open(tool, {})
+    run.ask("call.finish", run_id=run.id, idempotency_key=key, observed=observed, error="boom")
+    return key
+
+
+def test_an_unproven_failure_may_have_acted_and_can_be_adopted(page, service, start, visit):
+    key = report(start("job"), "charge", classes=["KeyError"])
+    visit("job", job="job")
+    expect(page.locator(".outcome")).to_have_text("may have acted")
+    visit("search", tool="charge")
+    expect(page.locator("table.calls .badge")).to_have_text("failed, may have acted")
+    visit("call", key=key)
+    expect(page.locator(".history")).to_contain_text("Attempt 1 failed, may have acted")
+    expect(page.locator(".choice code")).to_have_text(["adopt", "rerun", "fail", "skip", "invalidate"])
+    decide(page, "adopt")
+    expect_recorded(page, "adopt")
+    assert service.call(key)["status"] == "succeeded"
+
+
+def test_a_call_in_doubt_is_not_said_to_be_cut_off_if_it_was_not(page, start, visit):
+    visit("call", key=report(start("job"), "charge", http_status=502))
+    expect(page.locator(".notice")).to_contain_text("ended without a clear answer")
+    expect(page.locator("main")).not_to_contain_text("cut off")
+
+
+def test_an_approval_shows_its_reason_and_cannot_be_given_once_it_has_expired(page, start, visit):
+    run = start("job")
+    rule = {"tool": "refund", "approval": {"cents": {"gt": 100}}, "secret_fields": ["card"]}
+    patient, hasty = (
+        run.leave_open("refund", {"cents": cents, "card": "4242"}, rules=[{**rule, "approval_ttl": ttl}])
+        for cents, ttl in [(500, "1h"), (600, "1ms")]
+    )
+    time.sleep(0.01)
+    visit("call", key=patient)
+    expect(page.locator(".facts")).to_contain_text('{"gt":100}')
+    expect(page.locator(".facts")).to_contain_text("Counts as denied from")
+    expect(page.locator(".history")).to_contain_text("kept for the approver")
+    expect(page.locator(".choice code")).to_have_text(["approve", "deny"])
+    visit("call", key=hasty)
+    expect(page.locator("main")).to_contain_text("denied")
+    expect(page.locator("input[value=approve]")).to_have_count(0)
+
+
+def test_turns_labels_model_calls_and_other_jobs_receipts_are_told(page, start, visit):
+    once = [{"tool": "refund", "effect": "once", "scope": "ledger", "key_fields": ["order"]}]
+    owner = start("owner")
+    key = owner.leave_open("refund", {"order": 1, "cents": 5}, rules=once)
+    owner.finish(key, delivered=False)
+    owner.begin("refund", {"order": 1, "cents": 6}, rules=once)
+    start("chat", turn="m1", labels={"customer": "acme"}).crash()
+    run = start("chat", turn="m2")
+    assert run.begin("refund", {"order": 1, "cents": 5}, rules=once)["verdict"] == "replay"
+    ticket = run.ask("model.begin", run_id=run.id, name="ask", request={})["ticket"]
+    usage = {"input_tokens": 1200, "output_tokens": 7}
+    run.ask("model.finish", run_id=run.id, ticket=ticket, model="m-large", usage=usage, cost_usd=0.25)
+    run.end()
+    start("chat", turn="m1")
+
+    visit("job", job="chat", tab="runs")
+    expect(page.locator(".job-head")).to_contain_text("customer=acme")
+    expect(page.locator(".job-head")).to_contain_text("1 call, 1,200 tokens in, 7 out")
+    expect(page.locator("section.card .title .dim")).to_have_text(["Resumes run 1", "New turn", "First run"])
+    visit("job", job="chat", tab="events")
+    expect(page.locator("table.events")).to_contain_text("m-large · 1,200 tokens in, 7 out · $0.25")
+    expect(page.locator("table.events")).to_contain_text("refund did not run here: it got the receipt of job owner")
+    visit("call", key=key)
+    expect(page.locator(".history")).to_contain_text("Not applied: cents")
