@@ -4,7 +4,7 @@ use super::Ledger;
 use ledger_client::{Home, Settings, Use};
 use ledger_core::Result;
 
-/// Says which ledger to open. It reads none of the `LEDGER_` variables.
+/// Says which ledger to open. It reads no `LEDGER_` variable but the one by which `ledger drill` gives it a scratch ledger.
 ///
 /// ```no_run
 /// # let token = String::new();
@@ -50,7 +50,7 @@ impl Builder {
     pub fn open(self) -> Result<Ledger> {
         let home = Home::at(self.home.unwrap_or_else(|| ".ledger".into()))?;
         let settings = Settings { db: self.db, token: self.token, policy: self.policy, ..Settings::new(home) };
-        settings.open(Use::Recording).map(Ledger::from)
+        ledger_client::drill::redirect(settings)?.open(Use::Recording).map(Ledger::from)
     }
 }
 

@@ -4,6 +4,7 @@
 //! local part of each operation.
 
 pub mod content;
+pub mod drill;
 mod files;
 mod git_guard;
 mod home;

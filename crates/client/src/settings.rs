@@ -46,10 +46,15 @@ impl Settings {
     /// The ledger's absolute address, as a child process must be given it.
     pub fn location(&self) -> Result<PathBuf> {
         match &self.db {
-            Some(db) if self.url().is_some() => Ok(db.clone()),
+            Some(db) if self.url().is_some() || self.is_in_memory() => Ok(db.clone()),
             Some(db) => std::path::absolute(db).doing("finding", db),
             None => Ok(self.home.db()),
         }
+    }
+
+    /// Whether it is SQLite's `:memory:`, which lasts only while it is open.
+    pub fn is_in_memory(&self) -> bool {
+        self.db.as_ref().is_some_and(|db| db.as_os_str() == ":memory:")
     }
 
     /// The scheme, and the whole URL.
@@ -61,6 +66,11 @@ impl Settings {
     /// The database itself, as a service needs it.
     pub fn open_engine(&self, purpose: Use) -> Result<Engine> {
         match self.url() {
+            None if self.is_in_memory() && purpose == Use::Maintaining => {
+                Err(Error::invalid("a `:memory:` ledger belongs to the one process that opened it")
+                    .hint("name a file with --db"))
+            }
+            None if self.is_in_memory() => SqliteDatabase::in_memory().map(Engine::new),
             None => self.open_file(&self.location()?, purpose),
             #[cfg(not(feature = "postgres"))]
             Some(("postgres" | "postgresql", _)) => Err(feature_is_off("postgres", "PostgreSQL")),
@@ -87,9 +97,9 @@ impl Settings {
             _ => Arc::new(self.open_engine(purpose)?),
         });
         client.holds_leases = self.url().is_some();
-        let file = self.location()?.canonicalize().ok().filter(|_| self.url().is_none());
+        let file = self.location()?.canonicalize().ok().filter(|_| self.url().is_none() && !self.is_in_memory());
         client.locks = file.map(|file| process::Locks::new(beside(&file, "-owners")));
-        client.home = Some(self.home.clone());
+        client.home = (!self.is_in_memory()).then(|| self.home.clone());
         client.policy = match &self.policy {
             Some(path) => PolicyFile::required(path)?,
             None => PolicyFile::optional(self.home.policy()),

@@ -34,7 +34,7 @@ impl Options {
         let home = variable("LEDGER_HOME").map_or_else(|| Home::find(&current_folder()?), Home::at)?;
         let db = self.db.clone().or(variable("LEDGER_DB"));
         let token = variable("LEDGER_TOKEN").map(|token| token.to_string_lossy().trim().to_owned());
-        Ok(Settings {
+        ledger_client::drill::redirect(Settings {
             home,
             db,
             token,
@@ -55,7 +55,7 @@ impl Options {
         if is_the_runs && location == settings.home.db() && !location.exists() {
             return Err(Error::vanished(&location));
         }
-        if purpose == Use::Recording && !settings.home.path().exists() {
+        if purpose == Use::Recording && !settings.is_in_memory() && !settings.home.path().exists() {
             // With the ledger elsewhere, the home is needed only for reports, which say so themselves.
             match settings.home.ensure() {
                 Ok(true) => out::say(format!("created {}", settings.home.path().display())),

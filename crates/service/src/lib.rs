@@ -27,6 +27,7 @@ use ledger_core::error::Doing;
 use ledger_core::limits::MESSAGE_BYTES;
 use ledger_core::{Error, Result};
 use ledger_engine::database::{Engine, Lifespan};
+pub use problem::Problem;
 pub use token::TokenArgs;
 
 use ledger_console::args::Options;
