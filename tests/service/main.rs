@@ -12,3 +12,4 @@ mod signin;
 mod support;
 mod tokens;
 mod versions;
+mod waits;

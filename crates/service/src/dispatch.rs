@@ -56,6 +56,7 @@ pub struct Dispatcher {
     orders: mpsc::Sender<Order>,
     /// A turn for each run whose writes go alone, so that one locked job ties up one connection.
     runs: Mutex<HashMap<String, Weak<Semaphore>>>,
+    turn_of_waiters: Arc<Semaphore>,
     reads: Queue,
     writes: Queue,
     max_queue: usize,
@@ -85,7 +86,16 @@ impl Dispatcher {
         let queue = |at_once| Queue { places: Semaphore::new(max_queue).into(), turns: Semaphore::new(at_once).into() };
         let (reads, writes) = (queue(READS_AT_ONCE), queue(WRITES_AT_ONCE));
         (
-            Self { engine: Arc::clone(engine), orders, runs: Mutex::default(), reads, writes, max_queue, timeout },
+            Self {
+                engine: Arc::clone(engine),
+                orders,
+                runs: Mutex::default(),
+                turn_of_waiters: Semaphore::new(1).into(),
+                reads,
+                writes,
+                max_queue,
+                timeout,
+            },
             writers,
         )
     }
@@ -120,6 +130,16 @@ impl Dispatcher {
         work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.run_in_place(lane, self.take_place(lane)?, work).await
+    }
+
+    /// As a read, for a waiter. The waiters have a bound of their own, so they take no place in the queue. They look
+    /// one at a time, so that a crowd which is woken together never stands in front of a query.
+    pub async fn run_for_waiter<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = Arc::clone(&self.turn_of_waiters).acquire_owned().await;
+        self.run_in_place(Lane::Read, turn, work).await
     }
 
     /// `held` goes with the work, which goes on even if its caller has left.

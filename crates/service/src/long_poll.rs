@@ -14,7 +14,6 @@ use tokio::sync::{Semaphore, watch};
 
 use super::Service;
 use super::bodies::Room;
-use super::dispatch::Lane;
 
 /// Half of the connections that the service accepts, so that waiters never keep a decision out.
 const MAX_WAITING: usize = 4096;
@@ -42,10 +41,7 @@ impl Service {
         let mut stopping = self.long_polls.stopping.clone();
         loop {
             let next_look = Instant::now() + BETWEEN_LOOKS;
-            let (topics, subscriber) = (wait.topics.clone(), Arc::clone(&waiter));
-            let subscribe = move |engine: &Engine| Ok(engine.subscribe(&topics, &subscriber));
-            let is_subscribed = self.dispatcher.in_time(self.dispatcher.run(Lane::Read, subscribe)).await?;
-            let mut result = self.perform_at_once(envelope.clone(), self.bodies.no_room()?, Ok).await;
+            let (is_subscribed, mut result) = self.dispatcher.in_time(self.look(&envelope, &wait, &waiter)).await?;
             let Some(pause) = wait.next_pause(&mut envelope.request, &mut result, started.elapsed(), clock::now())
             else {
                 return result;
@@ -57,5 +53,20 @@ impl Service {
             }
             tokio::time::sleep(next_look.saturating_duration_since(Instant::now())).await;
         }
+    }
+
+    /// Subscribes, and then performs the request. Also returns whether it could subscribe.
+    async fn look(&self, envelope: &Envelope, wait: &Wait, waiter: &Arc<Waiter>) -> Result<(bool, Result<Reply>)> {
+        let (topics, waiter) = (wait.topics.clone(), Arc::clone(waiter));
+        let read = envelope.request.method().access().only_reads().then(|| envelope.clone());
+        let work = move |engine: &Engine| {
+            Ok((engine.subscribe(&topics, &waiter), read.map(|read| engine.send(&[read]).remove(0))))
+        };
+        Ok(match self.dispatcher.run_for_waiter(work).await? {
+            (is_subscribed, Some(result)) => (is_subscribed, result),
+            (is_subscribed, None) => {
+                (is_subscribed, self.dispatcher.write(vec![envelope.clone()], self.bodies.no_room()?).await?.remove(0))
+            }
+        })
     }
 }

@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::Uri;
 use ledger_client::wire::{BATCH_REQUESTS, Batch, BatchAnswer, BatchAnswers};
 use ledger_core::limits::{MESSAGE_BYTES, VALUE_BYTES};
-use ledger_core::protocol::{Access, Authority, Envelope, Method, Permission, Reply, Request};
+use ledger_core::protocol::{Access, Authority, Envelope, Method, Permission, Request};
 use ledger_core::rules::wait::Wait;
 use ledger_core::{Error, Json, Result};
 use ledger_engine::database::Backend;
@@ -35,12 +35,14 @@ pub async fn one(State(service): Shared, Caller(token): Caller, uri: Uri, body: 
         let (envelope, room) = service.bodies.read(body, limit, parse).await?;
         let mut envelope = service.authorize(&token, envelope)?;
         let Some(wait) = Wait::take_from(&mut envelope.request) else {
-            return service.perform_at_once(envelope, room, |reply| Ok(encode(&reply))).await;
+            return service.perform(envelope, room).await;
         };
         let result = service.long_poll(envelope, wait, room).await;
         // The time that its caller asked to wait says nothing about the service's speed.
         began = Instant::now();
-        Ok(encode(&result?))
+        let reply = result?;
+        service.metrics.replied(&reply);
+        Ok(encode(&reply))
     };
     let result = result.await;
     service.metrics.answered(method.map_or("unknown", Into::into), result.as_ref().err(), began);
@@ -87,22 +89,17 @@ impl Service {
         Ok(envelope)
     }
 
-    /// `finish` gets the reply of a read off the network's thread, since it may be large.
-    pub(super) async fn perform_at_once<T: Send + 'static>(
-        &self,
-        envelope: Envelope,
-        room: Room,
-        finish: fn(Reply) -> Result<T>,
-    ) -> Result<T> {
+    /// The result, as JSON.
+    async fn perform(&self, envelope: Envelope, room: Room) -> Result<Vec<u8>> {
         let (dispatcher, access) = (&self.dispatcher, envelope.request.method().access());
         if access.may_share_commit() {
             let reply = dispatcher.in_time(dispatcher.write(vec![envelope], room)).await?.remove(0)?;
             self.metrics.replied(&reply);
-            return finish(reply);
+            return Ok(encode(&reply));
         }
         let work = move |engine: &ledger_engine::database::Engine| {
             let _held = room;
-            finish(engine.send(&[envelope]).remove(0)?)
+            Ok(encode(&engine.send(&[envelope]).remove(0)?))
         };
         match access {
             // Erasing takes as long as there is to erase.
