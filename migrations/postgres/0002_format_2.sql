@@ -50,7 +50,6 @@ UPDATE job_headers SET unsettled = 1
 WHERE status = 'running' OR id IN (SELECT job_partition / 2 FROM tool_calls WHERE job_partition % 2 = 1);
 CREATE INDEX jobs_unsettled ON job_headers (id) WHERE unsettled = 1;
 
-ALTER TABLE job_headers ADD COLUMN fed_through BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE job_headers ADD COLUMN ahead_of_feed BIGINT NOT NULL DEFAULT 1;
 CREATE INDEX jobs_ahead_of_feed ON job_headers (id) WHERE ahead_of_feed = 1;
 
@@ -60,6 +59,7 @@ CREATE TABLE feed (
     after_event   BIGINT NOT NULL,
     through_event BIGINT NOT NULL
 );
+CREATE INDEX feed_by_job ON feed (job_id, position);
 
 CREATE TABLE feed_end (position BIGINT NOT NULL);
 INSERT INTO feed_end VALUES (0);

@@ -61,8 +61,7 @@ UPDATE job_headers SET unsettled = 1
 WHERE status = 'running' OR id IN (SELECT job_partition / 2 FROM tool_calls WHERE job_partition % 2 = 1);
 CREATE INDEX jobs_unsettled ON job_headers (id) WHERE unsettled = 1;
 
--- The feed has the job's events through `fed_through`. `ahead_of_feed` is 1 if there may be later ones.
-ALTER TABLE job_headers ADD COLUMN fed_through BIGINT NOT NULL DEFAULT 0;
+-- 1 if the job may have events that are not in the feed.
 ALTER TABLE job_headers ADD COLUMN ahead_of_feed BIGINT NOT NULL DEFAULT 1;
 CREATE INDEX jobs_ahead_of_feed ON job_headers (id) WHERE ahead_of_feed = 1;
 
@@ -73,12 +72,13 @@ CREATE TABLE feed (
     after_event   BIGINT NOT NULL,
     through_event BIGINT NOT NULL
 );
+CREATE INDEX feed_by_job ON feed (job_id, position);
 
 -- One row, whose lock lets one follower at a time extend the feed.
 CREATE TABLE feed_end (position BIGINT NOT NULL);
 INSERT INTO feed_end VALUES (0);
 
--- The keys of scope `ledger`. `call` is the id of the call that last executed under the key, or 0.
+-- The keys of scope `ledger`. `call` is the id of the call that last executed under the key.
 CREATE TABLE shared_keys (
     digest BLOB PRIMARY KEY,
     call   BIGINT NOT NULL

@@ -19,5 +19,7 @@ mod plans;
 mod released;
 mod round_trips;
 mod server;
+mod shared_keys;
 mod stores;
 mod tls;
+mod waits;

@@ -19,7 +19,7 @@ pub fn node(database: &Database, parameters: &str) -> Service {
 }
 
 /// Two nodes, which know the same operator.
-fn nodes(database: &Database) -> [Service; 2] {
+pub fn nodes(database: &Database) -> [Service; 2] {
     let [first, mut second] = [(); 2].map(|()| node(database, ""));
     second.operator.clone_from(&first.operator);
     [first, second]

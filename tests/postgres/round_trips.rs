@@ -60,10 +60,11 @@ fn a_call_takes_four_round_trips() {
     // The outer call, which the last kind of call names as its parent.
     let parent =
         harness.in_run("call.begin", json!({ "tool": "outer", "args": {} })).unwrap()["idempotency_key"].clone();
-    let kinds: [(&dyn Fn(usize) -> Value, &Value); 7] = [
+    let kinds: [(&dyn Fn(usize) -> Value, &Value); 8] = [
         (&|_| json!({}), &succeeded),
         (&|number| json!({ "key": number.to_string() }), &succeeded),
         (&|_| json!({ "effect": "once" }), &succeeded),
+        (&|_| json!({ "rules": [{ "tool": "send", "effect": "once", "scope": "ledger" }] }), &succeeded),
         (&|number| json!({ "origin": format!("reply{number}/call"), "style": "continue" }), &succeeded),
         (&|_| json!({}), &json!({ "observed": { "exit_code": 0 } })),
         (&|_| json!({}), &declined),

@@ -54,7 +54,7 @@ fn a_backup_is_a_sqlite_ledger_with_the_same_columns() {
     let copy = rusqlite::Connection::open(space.path("copy.db")).unwrap();
     let here = database.sql(
         "SELECT string_agg(table_name || '.' || column_name, ' ' ORDER BY table_name, column_name)
-         FROM information_schema.columns WHERE table_schema = 'public' AND table_name <> 'ledger_format'",
+         FROM information_schema.columns WHERE table_schema = 'public' AND table_name NOT IN ('ledger_format', 'waits')",
     );
     assert_eq!(here, copy.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap());
 }

@@ -51,8 +51,7 @@ impl<'a> Ask<'a> {
             secrets => Cow::Owned(canonical::conceal(&begin.args, secrets)),
         };
         open.follow_policy(&begin.tool)?;
-        let is_shared = terms.scope == Some(Scope::Ledger) && (begin.key.is_some() || terms.effect() == Effect::Once);
-        let shared_key = is_shared.then(|| fingerprint(begin, &terms, NO_LINEAGE).shortened());
+        let shared_key = shared_key(begin, &terms);
         let fingerprint = fingerprint(begin, &terms, &open.lineage().id);
         // A job that runs inside another job's call inherits a parent that is not its own.
         let parent = begin.parent.map(|key| open.store.call_by_key(open.job.id, &key)).transpose()?.flatten();
@@ -92,6 +91,11 @@ pub(super) fn fingerprint(begin: &CallBegin, terms: &Terms, lineage: &str) -> Di
         Some(key) => Identity::CallerKey(key).fingerprint(lineage, if begin.exec { "" } else { &begin.tool }),
         None => Identity::Arguments(identity::of_arguments(begin.args.text(), terms)).fingerprint(lineage, &begin.tool),
     }
+}
+
+pub(super) fn shared_key(begin: &CallBegin, terms: &Terms) -> Option<ShortDigest> {
+    let is_shared = terms.scope == Some(Scope::Ledger) && (begin.key.is_some() || terms.effect() == Effect::Once);
+    is_shared.then(|| fingerprint(begin, terms, NO_LINEAGE).shortened())
 }
 
 pub(super) fn check(op: &CallBegin) -> Result<()> {

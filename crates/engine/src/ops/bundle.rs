@@ -269,8 +269,7 @@ fn add(store: &mut Store, job: &Job, record: Record) -> Result<()> {
         Record::SharedKey { call, .. } if store.call(job.id, call)?.is_none() => {
             Err(unsound("a ledger-wide key has no call"))
         }
-        Record::SharedKey { digest, .. } if store.lock_shared_key(&digest)?.is_some() => Ok(()),
-        Record::SharedKey { digest, call } => store.save_shared_key(&digest, job.id, call),
+        Record::SharedKey { digest, call } => store.add_shared_key(&digest, job.id, call),
         Record::Origin(origin) => store.save_origin(job.id, &origin),
         Record::Tool { name, narrowing } => store.save_narrowing(job.id, &name, narrowing),
         Record::Blob { sha256, bytes: Some(bytes), .. } if Digest::of(&bytes.0) != sha256 => {

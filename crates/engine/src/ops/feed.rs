@@ -10,7 +10,7 @@ use ledger_core::limits::{PAGE_BYTES, PAGE_ROWS};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 
-/// So many jobs are added in one transaction, which keeps writers waiting meanwhile.
+/// So many jobs are added in one transaction, which on SQLite keeps writers waiting meanwhile.
 const JOBS_PER_STEP: usize = 500;
 /// A larger backlog is added job by job, without merging its events by time.
 const MERGED_EVENTS: u32 = 5000;
@@ -18,18 +18,14 @@ const MERGED_EVENTS: u32 = 5000;
 const EXAMINED_PER_PAGE: usize = 200_000;
 
 pub fn is_behind(store: &mut Store) -> Result<bool> {
-    Ok(!store.jobs_ahead_of_feed(JobId(0), 1)?.is_empty())
+    Ok(!store.backlog(JobId(0), 1)?.is_empty())
 }
 
 /// Adds the new events of some jobs after that one. Returns the last of them if there may be more.
 pub fn extend(store: &mut Store, after: JobId) -> Result<Option<JobId>> {
     let end = store.feed_end(true)?;
-    let jobs = store.jobs_ahead_of_feed(after, JOBS_PER_STEP)?;
-    let mut backlog = Vec::new();
-    for &job in &jobs {
-        let Some(through) = store.job_by_id(job, true)?.map(|job| job.state.events) else { continue };
-        backlog.push(FeedRange { position: 0, job, after: store.advance_fed(job, through)?, through });
-    }
+    let jobs = store.backlog(after, JOBS_PER_STEP)?;
+    let mut backlog: Vec<FeedRange> = jobs.iter().map(|&(range, _)| range).collect();
     backlog.retain(|range| range.after < range.through);
     let events = backlog.iter().fold(0_u32, |sum, range| sum.saturating_add(range.through.0 - range.after.0));
     let mut ranges =
@@ -38,7 +34,15 @@ pub fn extend(store: &mut Store, after: JobId) -> Result<Option<JobId>> {
         range.position = position;
     }
     store.extend_feed(&ranges)?;
-    Ok(jobs.last().copied().filter(|_| jobs.len() == JOBS_PER_STEP))
+    // A job at work keeps its flag, so that following it never takes its lock.
+    for (range, _) in
+        jobs.iter().filter(|(range, status)| range.after >= range.through || *status != RunStatus::Running)
+    {
+        if store.try_lock_job(range.job)?.is_some_and(|job| job.state.events == range.through) {
+            store.clear_feed_flag(range.job)?;
+        }
+    }
+    Ok(jobs.last().map(|(range, _)| range.job).filter(|_| jobs.len() == JOBS_PER_STEP))
 }
 
 fn merged_by_time(store: &mut Store, backlog: &[FeedRange]) -> Result<Vec<FeedRange>> {
@@ -46,7 +50,7 @@ fn merged_by_time(store: &mut Store, backlog: &[FeedRange]) -> Result<Vec<FeedRa
     for range in backlog {
         // A clock that was set back must not reorder a job's own events.
         let mut latest = Time(0);
-        for (seq, at) in store.event_times(range.job, range.after)? {
+        for (seq, at) in store.event_times(range)? {
             latest = latest.max(at);
             events.push((latest, range.job, seq));
         }

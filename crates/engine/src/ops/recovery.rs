@@ -104,7 +104,9 @@ pub(super) fn ledger_sweep(op: &LedgerSweep, tx: &mut Transaction) -> Result<Swe
         let id = job.id;
         let mut open = tx.view(job)?;
         let has_crashed = open.has_unnoticed_crash();
-        if has_crashed || !open.expired_approvals()?.is_empty() {
+        let is_due = has_crashed || !open.expired_approvals()?.is_empty();
+        // One that is being written is left to the next sweep.
+        if is_due && tx.store.try_lock_job(id)?.is_some() {
             // Opening a job for a change records its crash.
             tx.change(Target::Id(id), |open| {
                 swept.crashed += u32::from(has_crashed && open.run.status == RunStatus::Crashed);

@@ -3,6 +3,7 @@
 use ledger_core::Result;
 use ledger_core::model::*;
 
+use super::format::JobStateRecord;
 use super::{Store, params, position, row_id};
 
 #[derive(Debug, Clone, Copy)]
@@ -21,43 +22,55 @@ impl Store<'_> {
         Ok(if lock { self.one_locked(sql, &[], decode) } else { self.one(sql, &[], decode) }?.unwrap_or(0))
     }
 
-    /// The jobs that have events which are not in the feed, in the order in which to lock them.
-    pub fn jobs_ahead_of_feed(&mut self, after: JobId, limit: usize) -> Result<Vec<JobId>> {
-        let sql = "SELECT id FROM job_headers WHERE ahead_of_feed = 1 AND id > ?1 ORDER BY id LIMIT ?2";
-        self.all(sql, params![after, limit], |row| row.take())
+    /// For each flagged job after that one: the events that the feed lacks, which may be none, and its status.
+    pub fn backlog(&mut self, after: JobId, limit: usize) -> Result<Vec<(FeedRange, RunStatus)>> {
+        let sql = "SELECT id,
+                     (SELECT through_event FROM feed WHERE job_id = job_headers.id ORDER BY job_id DESC, position DESC LIMIT 1),
+                     state, status
+                   FROM job_headers WHERE ahead_of_feed = 1 AND id > ?1 ORDER BY id LIMIT ?2";
+        self.all(sql, params![after, limit], |row| {
+            let (job, fed) = (row.take()?, row.take::<Option<EventNo>>()?);
+            let through = JobState::from(row.take_json::<JobStateRecord>()?).events;
+            Ok((FeedRange { position: 0, job, after: fed.unwrap_or_default(), through }, row.take()?))
+        })
     }
 
-    /// Notes that the feed has the job's events through `through`, and returns how far it had them.
-    pub fn advance_fed(&mut self, job: JobId, through: EventNo) -> Result<EventNo> {
-        let before = self.one("SELECT fed_through FROM job_headers WHERE id = ?1", params![job], |row| row.take())?;
-        self.sql
-            .write("UPDATE job_headers SET fed_through = ?2, ahead_of_feed = 0 WHERE id = ?1", params![job, through])?;
-        Ok(before.unwrap_or_default())
+    /// Notes that the feed has all of the job's events. The job must be locked.
+    pub fn clear_feed_flag(&mut self, job: JobId) -> Result<()> {
+        self.sql.write("UPDATE job_headers SET ahead_of_feed = 0 WHERE id = ?1", params![job])
     }
 
-    pub fn event_times(&mut self, job: JobId, after: EventNo) -> Result<Vec<(EventNo, Time)>> {
+    pub fn event_times(&mut self, range: &FeedRange) -> Result<Vec<(EventNo, Time)>> {
         let sql = "SELECT id, at FROM events WHERE id > ?1 AND id <= ?2 ORDER BY id";
-        self.all(sql, params![row_id(job, after), super::last_id(job)], |row| Ok((position(row.take()?), row.take()?)))
+        self.all(sql, params![row_id(range.job, range.after), row_id(range.job, range.through)], |row| {
+            Ok((position(row.take()?), row.take()?))
+        })
     }
 
     pub fn extend_feed(&mut self, ranges: &[FeedRange]) -> Result<()> {
+        let Some(last) = ranges.last() else { return Ok(()) };
         // A cursor that has been handed out must mean the same after a power cut.
         self.require_sync();
         for range in ranges {
             let sql = "INSERT INTO feed (position, job_id, after_event, through_event) VALUES (?1, ?2, ?3, ?4)";
             self.sql.write(sql, params![range.position, range.job, range.after, range.through])?;
         }
-        let Some(last) = ranges.last() else { return Ok(()) };
         self.sql.write("UPDATE feed_end SET position = ?1", params![last.position])
     }
 
     /// From that position on, of all jobs or of one.
     pub fn feed(&mut self, from: i64, job: Option<JobId>, limit: usize) -> Result<Vec<FeedRange>> {
-        let sql = "SELECT position, job_id, after_event, through_event FROM feed
-                   WHERE position >= ?1 AND job_id BETWEEN ?2 AND ?3 ORDER BY position LIMIT ?4";
-        let jobs = job.map_or((JobId(0), JobId(i64::MAX)), |job| (job, job));
-        self.all(sql, params![from, jobs.0, jobs.1, limit], |row| {
+        let select = "SELECT position, job_id, after_event, through_event FROM feed WHERE position >= ?1";
+        let decode = |row: &mut super::Row| {
             Ok(FeedRange { position: row.take()?, job: row.take()?, after: row.take()?, through: row.take()? })
-        })
+        };
+        match job {
+            Some(job) => self.all(
+                &format!("{select} AND job_id = ?3 ORDER BY position LIMIT ?2"),
+                params![from, limit, job],
+                decode,
+            ),
+            None => self.all(&format!("{select} ORDER BY position LIMIT ?2"), params![from, limit], decode),
+        }
     }
 }

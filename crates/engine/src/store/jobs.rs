@@ -67,6 +67,11 @@ impl Store<'_> {
         self.job_where(select!("WHERE id = ?1"), params![id], lock)
     }
 
+    /// Locks the job, unless another writer has it. For work on many jobs, which must not wait while it holds some.
+    pub fn try_lock_job(&mut self, id: JobId) -> Result<Option<Job>> {
+        super::last_row(decode, |each| self.sql.read_unless_locked(select!("WHERE id = ?1"), params![id], each))
+    }
+
     /// Jobs in that order of creation, starting at `from`.
     pub fn jobs(&mut self, from: JobId, order: Order, which: Jobs, limit: usize) -> Result<Vec<Job>> {
         let (first, last) = if order == Order::NewestFirst { (None, Some(from)) } else { (Some(from), None) };

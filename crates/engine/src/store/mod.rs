@@ -58,6 +58,11 @@ pub trait Sql: Send {
         self.read(sql, params, each)
     }
 
+    /// As `read_locking`, but it leaves out the rows that another writer has locked, and so never waits.
+    fn read_unless_locked(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
+        self.read(sql, params, each)
+    }
+
     /// Wakes those who wait for the topic, once the transaction has committed.
     fn announce(&mut self, _: Topic) {}
 

@@ -3,19 +3,35 @@
 use ledger_core::Result;
 use ledger_core::model::*;
 
-use super::{Store, last_id, params, position, row_id};
+use super::statement::{lookup, statements};
+use super::{Lookup, Statement, Store, last_id, params, position, row_id};
+
+statements! {
+    LOCK = Statement::lock_key("SELECT call FROM shared_keys WHERE digest = ?1");
+    SAVE = Statement::upsert("shared_keys", &["digest", "call"], "ON CONFLICT (digest) DO UPDATE SET call = excluded.call");
+}
+
+impl<'a> Lookup<'a> {
+    pub fn locked_shared_key(key: &'a ShortDigest) -> Self {
+        lookup!(LOCK, key)
+    }
+}
 
 impl Store<'_> {
-    /// Keeps other jobs from the key until the transaction ends, even if it is new. Lock the job first.
+    /// Keeps other jobs from the key until the transaction ends, even if it is new. Lock the job first, and nothing after.
     pub fn lock_shared_key(&mut self, key: &ShortDigest) -> Result<Option<(JobId, CallNo)>> {
-        let sql = "INSERT INTO shared_keys (digest, call) VALUES (?1, 0)
-                   ON CONFLICT (digest) DO UPDATE SET call = shared_keys.call RETURNING call";
-        let call = self.one(sql, params![key], |row| row.take::<i64>())?.filter(|&id| id != 0);
+        let call = self.look_up(Lookup::locked_shared_key(key), |row| row.take::<i64>())?;
         Ok(call.map(|id| (JobId(id >> 32), position(id))))
     }
 
     pub fn save_shared_key(&mut self, key: &ShortDigest, job: JobId, call: CallNo) -> Result<()> {
-        self.sql.write("UPDATE shared_keys SET call = ?2 WHERE digest = ?1", params![key, row_id(job, call)])
+        self.sql.execute(&SAVE, params![key, row_id(job, call)])
+    }
+
+    /// Leaves a key that another call has. It takes no lock, since an import may bring any number of keys.
+    pub fn add_shared_key(&mut self, key: &ShortDigest, job: JobId, call: CallNo) -> Result<()> {
+        let sql = "INSERT INTO shared_keys (digest, call) VALUES (?1, ?2) ON CONFLICT (digest) DO NOTHING";
+        self.sql.write(sql, params![key, row_id(job, call)])
     }
 
     /// It reads all keys: an index by call would slow every begin for the sake of an export.

@@ -8,6 +8,7 @@ use super::Value;
 type Names = &'static [&'static str];
 
 /// A statement that touches the rows of one job only, so that the job's lock keeps what it reads current.
+/// The exception has a lock of its own: see [`Shape::LockKey`].
 #[derive(Debug)]
 pub struct Statement {
     pub sql: String,
@@ -19,6 +20,8 @@ pub enum Shape {
     Select,
     /// A select that locks its rows.
     Lock,
+    /// A select by one key of bytes. It keeps other writers from that key, even if it has no row.
+    LockKey,
     /// Takes a parameter for each column.
     Insert {
         table: &'static str,
@@ -33,12 +36,16 @@ pub enum Shape {
 }
 
 impl Statement {
-    pub(super) fn select(sql: &'static str) -> Self {
+    pub(crate) fn select(sql: &'static str) -> Self {
         Self { sql: sql.to_owned(), shape: Shape::Select }
     }
 
     pub(super) fn lock(sql: &'static str) -> Self {
         Self { sql: sql.to_owned(), shape: Shape::Lock }
+    }
+
+    pub(super) fn lock_key(sql: &'static str) -> Self {
+        Self { sql: sql.to_owned(), shape: Shape::LockKey }
     }
 
     pub(super) fn insert(table: &'static str, columns: Names) -> Self {
@@ -62,8 +69,12 @@ impl Statement {
     pub fn may_change(&self, read: &Self) -> bool {
         match self.shape {
             Shape::Insert { table, .. } | Shape::Update { table, .. } => read.sql.contains(table),
-            Shape::Select | Shape::Lock => false,
+            Shape::Select | Shape::Lock | Shape::LockKey => false,
         }
+    }
+
+    pub fn locks_key(&self) -> bool {
+        matches!(self.shape, Shape::LockKey)
     }
 
     pub fn locks(&self) -> bool {

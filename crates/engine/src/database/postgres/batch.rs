@@ -13,7 +13,7 @@ pub fn sql(statement: &Statement, types: &[Type]) -> String {
     let names = list((1..=types.len()).map(|number| format!("p{number}")));
     let given = format!("unnest({arrays}) WITH ORDINALITY AS given({names}, ordinal)");
     match statement.shape {
-        Shape::Select | Shape::Lock => {
+        Shape::Select | Shape::Lock | Shape::LockKey => {
             // The parameter `?1` is the column `given.p1` here.
             let select = statement.sql.replace('?', "given.p");
             let lock = if statement.locks() { "FOR UPDATE SKIP LOCKED" } else { "" };

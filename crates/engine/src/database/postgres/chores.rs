@@ -59,6 +59,8 @@ pub fn copy_into(session: &mut Session, path: &Path) -> Result<()> {
     let mut file = Sqlite::open(path)?;
     file.run("BEGIN IMMEDIATE")?;
     for table in &tables(&mut file)? {
+        // A new ledger has a row or two of its own.
+        file.run(&format!("DELETE FROM {table}"))?;
         let mut columns = Vec::new();
         file.read("SELECT name FROM pragma_table_info(?1)", params![table], &mut |row| {
             columns.push(row.take::<String>()?);

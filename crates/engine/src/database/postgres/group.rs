@@ -5,6 +5,7 @@
 use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::key_locks;
 use super::prefetch::Prefetched;
 use super::session::Session;
 use super::statements::{Write, visit_row};
@@ -12,7 +13,7 @@ use crate::database::{GroupWork, Senders, Work};
 use crate::store::{EachRow, Lookup, Sql, Statement, Value};
 use ledger_core::model::Time;
 use ledger_core::rules::wait::Topic;
-use ledger_core::{Code, Result};
+use ledger_core::{Code, Error, Result};
 
 /// Runs a request that has the transaction to itself. On an error the caller rolls back.
 pub fn run_alone(session: &mut Session, prefetched: Prefetched, work: Work) -> Result<()> {
@@ -36,6 +37,7 @@ pub fn run_together(
             // A request that panics is left out and run again alone, so that only it fails.
             let end = catch_unwind(AssertUnwindSafe(|| work(index, &mut member).map(drop))).ok();
             let writes = member.writes;
+            let end = if take(&mut group.met_locked_key) { None } else { end };
             group.end_member(session, matches!(end, Some(Ok(()))).then_some(writes))?;
             ends[index] = end;
         }
@@ -58,6 +60,10 @@ struct Group {
     writes: Vec<Vec<Write>>,
     /// The member that is running has sent writes, after a savepoint.
     has_savepoint: bool,
+    /// The member that is running needs a key that another transaction has.
+    met_locked_key: bool,
+    /// The keys that members have locked so far.
+    keys: Vec<Lookup<'static>>,
 }
 
 impl Group {
@@ -83,6 +89,27 @@ struct Member<'a> {
 }
 
 impl Member<'_> {
+    /// Afterwards the key's row is prefetched only if it is still current.
+    fn lock_key(&mut self, keyed: &Lookup) -> Result<()> {
+        let attempt = key_locks::attempt(keyed);
+        let was_won = self.prefetched.iter().any(|(lookup, rows)| *lookup == attempt && key_locks::is_won(rows));
+        // The lock belongs to the transaction, so it does not keep a group's members from one another.
+        let is_first = self.group.as_ref().is_none_or(|group| !group.keys.contains(&keyed.to_static()));
+        if !(was_won && is_first) {
+            self.prefetched.retain(|(lookup, _)| lookup != keyed);
+        }
+        match &mut self.group {
+            None if was_won => {}
+            None => self.session.wait_for_key(keyed)?,
+            Some(group) if was_won || self.session.try_key(keyed)? => group.keys.push(keyed.to_static()),
+            Some(group) => {
+                group.met_locked_key = true;
+                return Err(Error::new(Code::Busy, "another transaction has the key"));
+            }
+        }
+        Ok(())
+    }
+
     /// Queues every buffered write, so that the next read sees it.
     fn flush(&mut self) -> Result<()> {
         if let Some(group) = &mut self.group {
@@ -120,7 +147,15 @@ impl Sql for Member<'_> {
         self.session.read_locking(sql, params, each)
     }
 
+    fn read_unless_locked(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
+        self.flush()?;
+        self.session.read_unless_locked(sql, params, each)
+    }
+
     fn look_up(&mut self, lookup: &Lookup, each: EachRow) -> Result<()> {
+        if lookup.statement.locks_key() {
+            self.lock_key(lookup)?;
+        }
         let Some((_, rows)) = self.prefetched.iter().find(|(declared, _)| declared == lookup) else {
             self.flush()?;
             return self.session.look_up(lookup, each);

@@ -5,6 +5,7 @@ mod batch;
 mod chores;
 mod errors;
 mod group;
+mod key_locks;
 mod link;
 mod listener;
 mod pool;

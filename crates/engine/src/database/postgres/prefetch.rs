@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
+use super::key_locks;
 use super::session::Session;
 use super::statements::{OnLocked, Rows};
 use crate::ops::reads::{self, RunScope};
@@ -53,7 +54,7 @@ pub fn prefetch(
         let Some(run_id) = envelope.request.run_id().filter(|run_id| !run_id.contains('\0')) else { continue };
         wanted.push((index, Lookup::locked_job_of_run(run_id).to_static()));
         if let Some(scope) = scopes.get(run_id) {
-            wanted.extend(reads::declared(envelope, &scope).into_iter().map(|lookup| (index, lookup)));
+            wanted.extend(declared(envelope, &scope).map(|lookup| (index, lookup)));
         } else {
             wanted.push((index, Lookup::run_by_id(run_id).to_static()));
             without_scope.push((index, run_id));
@@ -65,7 +66,7 @@ pub fn prefetch(
     let mut wanted = Vec::new();
     for (index, run_id) in without_scope {
         let Some(scope) = scope_in(&fetched[index]) else { continue };
-        wanted.extend(reads::declared(&batch[index], &scope).into_iter().map(|lookup| (index, lookup)));
+        wanted.extend(declared(&batch[index], &scope).map(|lookup| (index, lookup)));
         scopes.insert(run_id, scope);
     }
     fetch(session, wanted, on_locked, &mut fetched)?;
@@ -76,6 +77,13 @@ pub fn prefetch(
         jobs.insert(job).then_some(rows)
     };
     Ok(fetched.into_iter().map(claim_job).collect())
+}
+
+/// The request's reads, with an attempt at each key before the read that needs it.
+fn declared(envelope: &Envelope, scope: &RunScope) -> impl Iterator<Item = Lookup<'static>> {
+    let with_attempt =
+        |read: Lookup<'static>| [read.statement.locks_key().then(|| key_locks::attempt(&read)), Some(read)];
+    reads::declared(envelope, scope).into_iter().flat_map(with_attempt).flatten()
 }
 
 /// `None` also for a row that cannot be decoded, which the operation itself reports.

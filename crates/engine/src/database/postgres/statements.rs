@@ -32,11 +32,13 @@ pub enum OnLocked {
     Skip,
 }
 
-/// The text that is prepared for a statement. Both kinds of lock also return the stored format and the time.
+/// The text that is prepared for a statement. Locks also return the stored format and the time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Form {
     Plain,
     Locking,
+    /// Locks the rows that are free, and leaves out the others.
+    Skipping,
     /// See [`batch`].
     Batch,
 }
@@ -85,14 +87,18 @@ fn by_statement<T>(items: impl IntoIterator<Item = (&'static Statement, T)>) -> 
 }
 
 impl Session {
-    /// `form` is `Plain` or `Locking`.
+    /// `form` is not `Batch`.
     fn prepare(&mut self, sql: &str, form: Form) -> Result<tokio_postgres::Statement> {
         if let Some(prepared) = self.prepared.get(sql, form) {
             return Ok(prepared);
         }
         // SQLite's `?1` is `$1` here.
         let text = sql.replace('?', "$");
-        let text = if form == Form::Locking { with_format_and_time(&format!("{text} FOR UPDATE")) } else { text };
+        let text = match form {
+            Form::Locking => with_format_and_time(&format!("{text} FOR UPDATE")),
+            Form::Skipping => with_format_and_time(&format!("{text} FOR UPDATE SKIP LOCKED")),
+            Form::Plain | Form::Batch => text,
+        };
         self.prepare_anew(sql, form, &text)
     }
 
@@ -209,7 +215,7 @@ impl Session {
         let client = Arc::clone(&self.client);
         let mut rows = pin!(self.ask(client.query_raw(&statement, params))?);
         while let Some(row) = self.wait(rows.try_next())? {
-            if form == Form::Locking {
+            if form != Form::Plain {
                 self.after_lock(&row)?;
             }
             if !visit_row(&row, each)? {
@@ -246,6 +252,10 @@ impl Sql for Session {
 
     fn read_locking(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
         self.stream(sql, Form::Locking, params, each)
+    }
+
+    fn read_unless_locked(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
+        self.stream(sql, Form::Skipping, params, each)
     }
 
     fn announce(&mut self, topic: Topic) {
