@@ -23,6 +23,8 @@ pub struct Call {
     /// Which start of the command asked for it: 0 for the one that is killed.
     pub launch: usize,
     pub key: Key,
+    /// It began while another call was running beside it.
+    pub is_parallel: bool,
     /// Present if it was told to execute.
     pub attempt: Option<Attempt>,
 }
@@ -55,7 +57,16 @@ impl Call {
         let args = mask::value(&canonical::conceal(&begin.args, &terms.secret_fields));
         let view = CallView { tool: begin.tool.clone(), args, exec: begin.exec, ..CallView::default() };
         let label = describe::call(&view, LABEL_CHARS);
-        Self { begin: begin.clone(), terms, label, original: None, launch, key: Key::default(), attempt: None }
+        Self {
+            begin: begin.clone(),
+            terms,
+            label,
+            original: None,
+            launch,
+            key: Key::default(),
+            is_parallel: false,
+            attempt: None,
+        }
     }
 
     pub fn fate(&self) -> Option<&Fate> {

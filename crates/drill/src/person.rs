@@ -18,7 +18,7 @@ pub struct Person {
     pub unanswered_probes: Vec<String>,
     /// A parallel write, still running at the kill, was taken to have happened.
     pub guessed_adopt: bool,
-    /// The same, where it was taken to be waiting for a call inside it.
+    /// One that was cancelled, or has calls inside it, was taken not to have.
     pub guessed_rerun: bool,
     /// When the last "no" of a probe will count. Until then the call is the probe's to settle.
     pub settles_at: Option<Time>,
@@ -44,58 +44,60 @@ impl Scratch {
         }
         Ok(calls)
     }
-}
 
-impl Person {
-    pub fn settle_all(&mut self, scratch: &mut Scratch) -> Result<()> {
-        scratch.held_since = None;
-        self.settles_at = None;
-        for view in scratch.calls_that_are(CallStatus::InDoubt)? {
+    pub fn settle_holds(&mut self) -> Result<()> {
+        self.held_since = None;
+        self.person.settles_at = None;
+        for view in self.calls_that_are(CallStatus::InDoubt)? {
             let grounds = view.decision.as_ref().map(|decision| &decision.evidence);
             match grounds.and_then(|grounds| grounds.settles_at) {
-                Some(at) => self.settles_at = self.settles_at.max(Some(at)),
-                None => self.settle_doubt(scratch, view.idempotency_key)?,
+                Some(at) => self.person.settles_at = self.person.settles_at.max(Some(at)),
+                None => self.settle_doubt(view.idempotency_key)?,
             }
             if grounds.is_some_and(|grounds| grounds.probe == Some(ProbeAnswer::CannotTell)) {
-                self.unanswered_probes.push(view.tool);
+                self.person.unanswered_probes.push(view.tool);
             }
         }
-        for view in scratch.calls_that_are(CallStatus::AwaitingApproval)? {
-            self.settle_divergence(scratch, &view)?;
+        for view in self.calls_that_are(CallStatus::AwaitingApproval)? {
+            self.settle_divergence(&view)?;
         }
         Ok(())
     }
 
-    fn settle_doubt(&mut self, scratch: &Scratch, key: Key) -> Result<()> {
-        let Some(call) = scratch.latest(key).map(|index| &scratch.calls[index]) else { return Ok(()) };
-        let original = call.original.map(|index| &scratch.unbroken[index]);
-        let has_children = |parent: &Call| scratch.unbroken.iter().any(|other| other.begin.parent == Some(parent.key));
+    fn settle_doubt(&mut self, key: Key) -> Result<()> {
+        let Some(call) = self.latest(key).map(|index| &self.calls[index]) else { return Ok(()) };
+        let original = call.original.map(|index| &self.unbroken[index]);
+        let has_children = |parent: &Call| self.unbroken.iter().any(|other| other.begin.parent == Some(parent.key));
         match (call.fate(), original.filter(|original| !has_children(original)).and_then(Call::fate)) {
+            (Some(Fate::Recorded(finish)), _) if finish.observed.as_ref().is_some_and(|seen| seen.cancelled) => {
+                self.person.guessed_rerun = true;
+                self.decide(key, Action::Rerun)?;
+            }
             // The tool's own error left it in doubt, and the drill knows no more than the ledger.
             (None | Some(Fate::Recorded(_)), _) => return Ok(()),
-            (Some(Fate::NotRun | Fate::Halfway), _) => scratch.decide(key, Action::Rerun)?,
-            (Some(Fate::Unrecorded(finish)), _) => report_outcome(scratch, call, finish)?,
+            (Some(Fate::NotRun | Fate::Halfway), _) => self.decide(key, Action::Rerun)?,
+            (Some(Fate::Unrecorded(finish)), _) => report_outcome(self, call, finish)?,
             (Some(Fate::Unknown), Some(Fate::Recorded(finish))) => {
-                self.guessed_adopt = true;
-                report_outcome(scratch, call, finish)?;
+                self.person.guessed_adopt = true;
+                report_outcome(self, call, finish)?;
             }
             (Some(Fate::Unknown), _) => {
-                self.guessed_rerun = true;
-                scratch.decide(key, Action::Rerun)?;
+                self.person.guessed_rerun = true;
+                self.decide(key, Action::Rerun)?;
             }
         }
-        self.decisions += 1;
+        self.person.decisions += 1;
         Ok(())
     }
 
-    fn settle_divergence(&mut self, scratch: &mut Scratch, view: &CallView) -> Result<()> {
-        let Some(asked) = scratch.held.remove(&view.idempotency_key) else { return Ok(()) };
-        let older = view.diverged_from.and_then(|key| scratch.latest(key)).map(|index| &scratch.calls[index]);
+    fn settle_divergence(&mut self, view: &CallView) -> Result<()> {
+        let Some(asked) = self.held.remove(&view.idempotency_key) else { return Ok(()) };
+        let older = view.diverged_from.and_then(|key| self.latest(key)).map(|index| &self.calls[index]);
         // Otherwise it is a new call that merely came before the older ones.
         let same = older.filter(|older| older.original.is_some() && older.original == asked.original);
-        scratch.decide(view.idempotency_key, if same.is_some() { Action::Same } else { Action::Approve })?;
-        self.reworded.extend(same.map(|older| (older.clone(), asked.differences(older))));
-        self.decisions += 1;
+        self.decide(view.idempotency_key, if same.is_some() { Action::Same } else { Action::Approve })?;
+        self.person.reworded.extend(same.map(|older| (older.clone(), asked.differences(older))));
+        self.person.decisions += 1;
         Ok(())
     }
 }

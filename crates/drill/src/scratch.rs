@@ -8,12 +8,13 @@ use ledger_client::Client;
 use ledger_core::model::{Action, Key, ProbeAnswer, RunStatus};
 use ledger_core::policy::{Policy, Rule};
 use ledger_core::protocol::{
-    Begun, CallFinish, Context, Envelope, HoldReason, Method, Reply, Request, RunEnd, Started,
+    Begun, CallFinish, Context, Envelope, Hold, HoldReason, Method, Reply, Request, RunEnd, Started,
 };
 use ledger_core::{Code, Result};
 use ledger_engine::database::{Engine, SqliteDatabase};
 
 use crate::calls::{Attempt, Call, Fate};
+use crate::person::Person;
 use crate::points::{Boundary, Point};
 
 /// How long a parallel tool gets to end before the kill, beyond twice the time that it took unbroken.
@@ -40,6 +41,7 @@ pub struct Scratch {
     pub held_since: Option<Instant>,
     /// The begins that were refused for using an earlier call's key with other arguments.
     pub conflicts: Vec<Call>,
+    pub person: Person,
 }
 
 impl Scratch {
@@ -57,6 +59,7 @@ impl Scratch {
             held: HashMap::new(),
             held_since: None,
             conflicts: Vec::new(),
+            person: Person::default(),
         })
     }
 
@@ -130,12 +133,12 @@ impl Scratch {
             return None;
         }
         let mut reply = self.send(&envelope);
-        // Approved before the job hears of it, so that the unbroken run is indeed unbroken.
         if let Ok(Reply::CallBegin(begun)) = &reply
-            && matches!(&**begun, Begun::Hold(hold) if hold.reason == HoldReason::Approval)
+            && let Begun::Hold(hold) = &**begun
+            && let Some(settled) = self.settle_unheard(hold)
         {
             envelope.context.request_id = None;
-            reply = self.decide(begun.idempotency_key(), Action::Approve).and_then(|()| self.send(&envelope));
+            reply = settled.and_then(|()| self.send(&envelope));
         }
         match &reply {
             Ok(Reply::CallBegin(begun)) => self.note_verdict(call, begun),
@@ -143,6 +146,17 @@ impl Scratch {
             _ => {}
         }
         self.frozen_at.is_none().then_some(reply)
+    }
+
+    /// Settles the holds of which the job should not hear. `None` for the others.
+    fn settle_unheard(&mut self, hold: &Hold) -> Option<Result<()>> {
+        match hold.reason {
+            // So that the unbroken run is indeed unbroken.
+            HoldReason::Approval => Some(self.decide(hold.idempotency_key, Action::Approve)),
+            // A job that stops at a hold cancels its parallel calls, and nobody could tell how far they had got.
+            HoldReason::InDoubt if self.unbroken.iter().any(|call| call.is_parallel) => Some(self.settle_holds()),
+            _ => None,
+        }
     }
 
     fn note_verdict(&mut self, mut call: Call, begun: &Begun) {
@@ -155,6 +169,9 @@ impl Scratch {
             }
             Begun::Replay(_) => {}
             Begun::Execute(execution) => {
+                let is_running = |other: &Call| matches!(other.fate(), Some(Fate::Unknown));
+                call.is_parallel =
+                    self.calls.iter().any(|other| is_running(other) && other.begin.parent == call.begin.parent);
                 let (number, began) = (execution.attempt, Instant::now());
                 call.attempt = Some(Attempt { number, began, took: Duration::ZERO, fate: Fate::Unknown });
                 self.reach_call(call.original, Boundary::BeforeTool);

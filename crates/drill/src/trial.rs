@@ -79,7 +79,7 @@ impl<'a> Drill<'a> {
 
     fn run_unbroken(&self) -> Result<Unbroken> {
         let scratch = self.reset(None)?;
-        let (exit, _) = self.launch(&scratch, 0, &mut Person::default(), 1)?;
+        let (exit, _) = self.launch(&scratch, 0, 1)?;
         if let Some(fault) = exit.fault() {
             return Err(Error::invalid(format!("with no kill, the job {fault}\n"))
                 .hint("a drill needs a job that succeeds each time that it is run after --reset"));
@@ -108,13 +108,14 @@ impl<'a> Drill<'a> {
         let began = Instant::now();
         let mut trial = Trial { place: point.describe(&self.unbroken.calls), ..Trial::default() };
         let scratch = self.reset(Some(point))?;
-        let (_, was_killed) = self.launch(&scratch, 0, &mut trial.person, patience)?;
+        let (_, was_killed) = self.launch(&scratch, 0, patience)?;
         if was_killed {
-            trial.stuck = self.resume(&scratch, &mut trial.person)?.fault();
+            trial.stuck = self.resume(&scratch)?.fault();
             trial.damage = effects::compare(&self.unbroken.effects, &self.effects(&scratch)?);
-            trial.causes = causes::find(&scratch.lock())?;
+            let mut scratch = scratch.lock();
+            trial.causes = causes::find(&scratch)?;
+            trial.person = std::mem::take(&mut scratch.person);
         } else {
-            // That is so after a --reset which leaves some of the work done.
             trial.skipped = Some("the job did not get there this time");
         }
         trial.took = began.elapsed();
@@ -122,13 +123,15 @@ impl<'a> Drill<'a> {
     }
 
     /// Runs the job again until nothing is left for a person to settle.
-    fn resume(&self, scratch: &Shared, person: &mut Person) -> Result<Exit> {
+    fn resume(&self, scratch: &Shared) -> Result<Exit> {
         let mut launch = 1;
         loop {
-            let before = person.decisions;
-            let (exit, _) = self.launch(scratch, launch, person, 1)?;
-            let while_running = person.decisions;
-            person.settle_all(&mut scratch.lock())?;
+            let before = scratch.lock().person.decisions;
+            let (exit, _) = self.launch(scratch, launch, 1)?;
+            let mut scratch = scratch.lock();
+            let while_running = scratch.person.decisions;
+            scratch.settle_holds()?;
+            let person = &scratch.person;
             let is_freed = person.decisions > if exit.code == Some(0) { while_running } else { before };
             if launch == MAX_RESUMES || exit.code.is_none() || !is_freed && person.settles_at.is_none() {
                 return Ok(exit);
@@ -141,12 +144,12 @@ impl<'a> Drill<'a> {
     }
 
     /// Also returns whether the job reached its kill point.
-    fn launch(&self, scratch: &Shared, launch: usize, person: &mut Person, patience: u32) -> Result<(Exit, bool)> {
+    fn launch(&self, scratch: &Shared, launch: usize, patience: u32) -> Result<(Exit, bool)> {
         scratch.lock().launch = Some(launch);
         let exit = self.launcher.job(&self.args.command, scratch, || {
             let mut scratch = scratch.lock();
             if launch > 0 && scratch.held_since.is_some_and(|since| since.elapsed() > PERSON_ARRIVES) {
-                person.settle_all(&mut scratch)?;
+                scratch.settle_holds()?;
             }
             Ok(scratch.is_ready_for_kill(patience))
         })?;
