@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from contextvars import ContextVar
 from typing import cast
 
 from . import _signals
@@ -53,8 +54,14 @@ class Call:
         self._execution.outputs = value
 
 
+#: Set by `testing.unrecorded`.
+pretended: ContextVar[Call | None] = ContextVar("tool_ledger.pretended", default=None)
+
+
 def current_call() -> Call:
     """The call that the surrounding tool is executing."""
+    if call := pretended.get():
+        return call
     execution = executing.get()
     if execution is None:
         raise NoRun("no_call", "no tool is executing here", "use current_call() in the body of a recorded tool")

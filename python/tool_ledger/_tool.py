@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from ._arguments import Arguments
-from ._current import current_run
+from ._current import current_run, pretended
 from ._execution import CallRequest, Execution, begin, executing, invoke, perform, perform_async
 from ._flow import Flow, run_flow, run_flow_async
 from ._json import dumps
@@ -79,6 +79,8 @@ class _Tool:
         name = self._rule.tool
 
         def recorded(*args: Any, **kwargs: Any) -> Any:
+            if pretended.get():
+                return function(*args, **kwargs)
             if (execution := self._begun_by_dispatcher()) is None:
                 return perform(name, self._begin(args, kwargs), lambda: function(*args, **kwargs))
             if self._key and self._key(*args, **kwargs) != execution.request.key:
@@ -93,6 +95,8 @@ class _Tool:
                 raise
 
         async def recorded_async(*args: Any, **kwargs: Any) -> Any:
+            if pretended.get():
+                return await function(*args, **kwargs)
             if (execution := self._begun_by_dispatcher()) is None:
                 return await perform_async(name, self._begin(args, kwargs), lambda: function(*args, **kwargs))
             if self._key and self._key(*args, **kwargs) != execution.request.key:
