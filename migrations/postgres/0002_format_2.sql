@@ -87,6 +87,49 @@ CREATE TABLE recoveries (
     claims       BIGINT NOT NULL
 );
 CREATE INDEX recoveries_due ON recoveries (recovered_by, due_at, id) WHERE due_at IS NOT NULL;
+CREATE INDEX recoveries_crashed ON recoveries (recovered_by, stopped_at) WHERE cause = 'crashed';
+
+CREATE TABLE holds (
+    job_id          BIGINT NOT NULL,
+    idempotency_key TEXT NOT NULL,
+    status          TEXT,
+    event           BIGINT NOT NULL,
+    since           BIGINT NOT NULL,
+    PRIMARY KEY (job_id, idempotency_key)
+);
+CREATE INDEX holds_by_age ON holds (status, since);
+CREATE INDEX holds_by_event ON holds (job_id, event);
+INSERT INTO holds
+SELECT held.id >> 32, held.idempotency_key, held.status, held.last_event, events.at
+FROM tool_calls held JOIN events ON events.id = ((held.id >> 32) << 32) + held.last_event
+WHERE held.status = 'awaiting_approval' OR held.status = 'in_doubt' AND held.effect IN ('write', 'once');
+
+CREATE TABLE notices (
+    id   BIGINT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    at   BIGINT NOT NULL
+);
+
+CREATE TABLE destinations (
+    name      TEXT PRIMARY KEY,
+    selection TEXT NOT NULL,
+    since     BIGINT NOT NULL,
+    seen_at   BIGINT NOT NULL
+);
+
+CREATE TABLE deliveries (
+    destination TEXT NOT NULL,
+    notice      BIGINT NOT NULL,
+    kind        TEXT NOT NULL,
+    queued_at   BIGINT NOT NULL,
+    due_at      BIGINT NOT NULL,
+    attempts    BIGINT NOT NULL,
+    PRIMARY KEY (destination, notice)
+);
+CREATE INDEX deliveries_due ON deliveries (destination, due_at, notice);
+
+CREATE TABLE delivery_lock (id BIGINT NOT NULL);
+INSERT INTO delivery_lock VALUES (0);
 
 -- Only here: the topics that some request waits for. A waiter adds its row again after a crash.
 CREATE UNLOGGED TABLE waits (topic BIGINT PRIMARY KEY);

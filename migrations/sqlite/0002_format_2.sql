@@ -105,3 +105,52 @@ CREATE TABLE recoveries (
     claims       BIGINT NOT NULL
 );
 CREATE INDEX recoveries_due ON recoveries (recovered_by, due_at, id) WHERE due_at IS NOT NULL;
+CREATE INDEX recoveries_crashed ON recoveries (recovered_by, stopped_at) WHERE cause = 'crashed';
+
+-- The calls that are holds now. `event` is the one at which each became one.
+CREATE TABLE holds (
+    job_id          BIGINT NOT NULL,
+    idempotency_key TEXT NOT NULL,
+    -- NULL while a resume has dropped the call, and may ask for it again.
+    status          TEXT,
+    event           BIGINT NOT NULL,
+    since           BIGINT NOT NULL,
+    PRIMARY KEY (job_id, idempotency_key)
+) WITHOUT ROWID;
+CREATE INDEX holds_by_age ON holds (status, since);
+CREATE INDEX holds_by_event ON holds (job_id, event);
+INSERT INTO holds
+SELECT held.id >> 32, held.idempotency_key, held.status, held.last_event, events.at
+FROM tool_calls held JOIN events ON events.id = ((held.id >> 32) << 32) + held.last_event
+WHERE held.status = 'awaiting_approval' OR held.status = 'in_doubt' AND held.effect IN ('write', 'once');
+
+-- The outbox: holds and ends of runs that no deliverer has queued yet, each under the id of its event.
+CREATE TABLE notices (
+    id   INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL,
+    at   BIGINT NOT NULL
+);
+
+-- Each [[notify]] that a deliverer has named, without its address or secret. `selection` is JSON.
+CREATE TABLE destinations (
+    name      TEXT PRIMARY KEY,
+    selection TEXT NOT NULL,
+    since     BIGINT NOT NULL,
+    seen_at   BIGINT NOT NULL
+) WITHOUT ROWID;
+
+-- The notices that a destination has yet to take. A lease and a retry both move `due_at`.
+CREATE TABLE deliveries (
+    destination TEXT NOT NULL,
+    notice      BIGINT NOT NULL,
+    kind        TEXT NOT NULL,
+    queued_at   BIGINT NOT NULL,
+    due_at      BIGINT NOT NULL,
+    attempts    BIGINT NOT NULL,
+    PRIMARY KEY (destination, notice)
+) WITHOUT ROWID;
+CREATE INDEX deliveries_due ON deliveries (destination, due_at, notice);
+
+-- One row, whose lock lets one deliverer at a time change the two tables above.
+CREATE TABLE delivery_lock (id BIGINT NOT NULL);
+INSERT INTO delivery_lock VALUES (0);

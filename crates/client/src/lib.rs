@@ -9,6 +9,7 @@ mod files;
 mod git_guard;
 mod home;
 mod lease;
+mod notify;
 mod policy_file;
 mod private_file;
 mod probe;
@@ -17,6 +18,8 @@ pub mod process;
 mod remote;
 mod reports;
 mod settings;
+mod shell_line;
+mod sweeper;
 mod unended;
 mod waiting;
 pub mod wire;
@@ -29,10 +32,12 @@ pub use home::Home;
 pub use lease::Keeper;
 pub use ledger_engine::settings_file::read_settings_file;
 pub use ledger_engine::waiters::Waiter;
+pub use notify::Deliverer;
 use parking_lot::Mutex;
 pub use policy_file::PolicyFile;
 pub use private_file::PrivateFile;
 pub use settings::{Settings, Use};
+pub use sweeper::Sweeper;
 
 use ledger_core::model::*;
 use ledger_core::protocol::{Access, Context, Envelope, Op, Paged, Reply, Request, Started};
@@ -111,6 +116,11 @@ impl Client {
 
     pub fn backend(&self) -> &dyn Backend {
         &*self.backend
+    }
+
+    /// One that delivers this ledger's notices, by that policy.
+    pub fn deliverer(&self, policy: PolicyFile) -> Result<Deliverer> {
+        Deliverer::new(Arc::clone(&self.backend), policy, None)
     }
 
     pub fn add_probe(&self, name: &str, probe: ProbeFn) {

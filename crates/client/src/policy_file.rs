@@ -1,12 +1,13 @@
 //! `ledger.toml`, read again whenever it changes.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::content::Stamp;
 use ledger_core::error::Doing;
-use ledger_core::policy::{Policy, parse_policy};
+use ledger_core::policy::{Notify, Policy, PolicyText};
 use ledger_core::{Code, Error, Result};
 use ledger_engine::settings_file::read_settings_file;
 
@@ -14,7 +15,7 @@ use ledger_engine::settings_file::read_settings_file;
 pub struct PolicyFile {
     path: Option<PathBuf>,
     required: bool,
-    loaded: Mutex<(Option<Stamp>, Policy)>,
+    loaded: Mutex<(Option<Stamp>, PolicyText)>,
 }
 
 impl PolicyFile {
@@ -37,21 +38,30 @@ impl PolicyFile {
     }
 
     pub fn rules(&self) -> Result<Policy> {
+        self.read(|text| Arc::clone(&text.rules))
+    }
+
+    pub fn notify(&self) -> Result<Arc<Vec<Notify>>> {
+        self.read(|text| Arc::clone(&text.notify))
+    }
+
+    pub(crate) fn invalid(&self, fault: &str) -> Error {
+        let path = self.path.as_deref().unwrap_or(Path::new(""));
+        Error::new(Code::InvalidPolicy, format!("the policy {} cannot be used: {fault}", path.display()))
+    }
+
+    fn read<T>(&self, part: impl Fn(&PolicyText) -> T) -> Result<T> {
         let mut loaded = self.loaded.lock();
-        let Some(path) = &self.path else { return Ok(loaded.1.clone()) };
+        let Some(path) = &self.path else { return Ok(part(&loaded.1)) };
         let stamp = Stamp::of(path);
         if stamp.is_none() && !self.required {
             *loaded = Default::default();
         } else if stamp.is_none() || stamp != loaded.0 {
-            let parsed = read_settings_file(path).map_err(|error| error.message).and_then(|text| parse_policy(&text));
-            let invalid = |fault| {
-                Error::new(Code::InvalidPolicy, format!("the policy {} cannot be used: {fault}", path.display()))
-            };
-            *loaded = (
-                stamp,
-                parsed.map_err(|fault| invalid(fault).hint("correct the file; no call runs until then"))?.into(),
-            );
+            let text = read_settings_file(path).map_err(|error| error.message);
+            let parsed = text.and_then(|text| PolicyText::parse(&text));
+            let hint = "correct the file; no call runs until then";
+            *loaded = (stamp, parsed.map_err(|fault| self.invalid(&fault).hint(hint))?);
         }
-        Ok(loaded.1.clone())
+        Ok(part(&loaded.1))
     }
 }

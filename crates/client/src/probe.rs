@@ -1,15 +1,9 @@
 //! Asks probes whether cut-off calls happened.
 
-use std::io::{Read, Seek, Write};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
-
-use super::{Client, ProbeFn};
-use ledger_core::limits::VALUE_BYTES;
+use super::{Client, ProbeFn, shell_line};
 use ledger_core::model::{CallView, Need, ProbeAnswer, ProbeReport};
 use ledger_core::{Code, Error, Json, Result};
 
@@ -79,32 +73,8 @@ fn read_answer(printed: &str) -> (ProbeAnswer, String) {
     }
 }
 
-/// Files rather than pipes, so that neither an unread stdin nor a background child can block it.
 fn run(line: &str, folder: &Path, call: &CallView) -> std::io::Result<String> {
-    let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
-    writeln!(input, "{}", Json::plain(call).text())?;
-    input.rewind()?;
-    let mut command = Command::new("sh");
-    command.args(["-c", line]).current_dir(folder).stdin(input).stdout(output.try_clone()?).stderr(Stdio::null());
-    let mut child = command.process_group(0).spawn()?;
-    let (began, mut pause) = (Instant::now(), Duration::from_micros(200));
-    let status = loop {
-        if let Some(status) = child.try_wait()? {
-            break status;
-        }
-        if began.elapsed() > TIME_LIMIT || output.metadata()?.len() > VALUE_BYTES as u64 {
-            kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-            child.wait()?;
-            return Err(std::io::Error::other("it ran too long or printed too much"));
-        }
-        std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(10));
-    };
-    if !status.success() {
-        return Err(std::io::Error::other(format!("it ended with {status}")));
-    }
-    let mut printed = String::new();
-    output.rewind()?;
-    output.read_to_string(&mut printed)?;
-    Ok(printed)
+    let stdin = format!("{}\n", Json::plain(call).text());
+    let printed = shell_line::run(&mut shell_line::command(line, folder), &stdin, TIME_LIMIT)?;
+    String::from_utf8(printed).map_err(std::io::Error::other)
 }

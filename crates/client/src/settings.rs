@@ -100,11 +100,19 @@ impl Settings {
         let file = self.location()?.canonicalize().ok().filter(|_| self.url().is_none() && !self.is_in_memory());
         client.locks = file.map(|file| process::Locks::new(beside(&file, "-owners")));
         client.home = (!self.is_in_memory()).then(|| self.home.clone());
-        client.policy = match &self.policy {
-            Some(path) => PolicyFile::required(path)?,
-            None => PolicyFile::optional(self.home.policy()),
-        };
+        client.policy = self.policy_file()?;
         Ok(client)
+    }
+
+    pub fn policy_file(&self) -> Result<PolicyFile> {
+        match &self.policy {
+            Some(path) => PolicyFile::required(path),
+            None => Ok(PolicyFile::optional(self.home.policy())),
+        }
+    }
+
+    pub fn is_service(&self) -> bool {
+        matches!(self.url(), Some(("http" | "https", _)))
     }
 
     fn open_file(&self, path: &Path, purpose: Use) -> Result<Engine> {

@@ -1,6 +1,7 @@
 //! `ledger serve`: the table of operations over HTTP, and the page.
 
 mod auth;
+mod background;
 mod bodies;
 mod bulk;
 mod dispatch;
@@ -22,7 +23,7 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::routing::{get, post};
-use ledger_client::{PolicyFile, Settings, Use};
+use ledger_client::{Deliverer, PolicyFile, Settings, Use};
 use ledger_core::error::Doing;
 use ledger_core::limits::MESSAGE_BYTES;
 use ledger_core::{Error, Result};
@@ -74,23 +75,25 @@ impl ServeArgs {
         let listener = TcpListener::bind(&self.addresses()?[..]).doing("listening on", &self.listen)?;
         let address = listener.local_addr().doing("listening on", &self.listen)?;
         let settings = Settings { lifespan: Lifespan::Service, ..options.settings()? };
-        let policy = match &settings.policy {
-            Some(path) => PolicyFile::required(path)?,
-            None => PolicyFile::optional(settings.home.policy()),
-        };
+        let policy = settings.policy_file()?;
         policy.rules()?;
         let engine = Arc::new(open_database(&settings, Use::Recording)?);
+        let page = (!self.behind_tls_proxy).then(|| format!("http://{address}"));
+        let deliverer = Deliverer::new(engine.clone(), settings.policy_file()?, page)?;
         let first_token = token::for_first_start(&engine)?;
 
         let (timeout, metrics) = (Duration::from_secs(self.timeout), Arc::new(metrics::Metrics::new()));
-        let (dispatcher, writers) = dispatch::Dispatcher::start(&engine, &metrics, self.max_queue, timeout);
+        let (dispatcher, mut writers) = dispatch::Dispatcher::start(&engine, &metrics, self.max_queue, timeout);
         let gate = auth::Gate::new(&engine, address.port(), self.behind_tls_proxy);
         let bodies = bodies::Bodies::new(self.max_body as usize, timeout);
         let stopping = tokio::sync::watch::Sender::new(false);
         let long_polls = long_poll::LongPolls::new(timeout, stopping.subscribe());
         let routes = routes(Service { dispatcher, gate, bodies, long_polls, policy, metrics });
+        let (stop_background, background) = background::start(engine.clone(), deliverer);
         listen::serve(listener, routes, timeout, &stopping, || self.announce(address, first_token))
             .doing("serving on", &self.listen)?;
+        drop(stop_background);
+        writers.push(background);
         // They end with their queue, and the engine then closes here, outside the runtime. One that is stuck is left.
         let deadline = Instant::now() + LAST_COMMIT;
         while !writers.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
@@ -129,7 +132,7 @@ impl ServeArgs {
 
 /// A service and its tokens live in a database, never behind another service.
 fn open_database(settings: &Settings, purpose: Use) -> Result<Engine> {
-    if settings.db.as_ref().is_some_and(|db| db.starts_with("http://") || db.starts_with("https://")) {
+    if settings.is_service() {
         return Err(Error::invalid("this command needs the database itself, but the ledger given is a service")
             .hint("run it where the service runs, with --db FILE or --db postgres://…"));
     }

@@ -1,10 +1,14 @@
 //! `/metrics` and `/healthz`. No label holds a caller's text.
 
-use std::time::Instant;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use ledger_core::Error;
-use ledger_core::protocol::{Begun, Reply};
+use ledger_core::protocol::{Access, Begun, Reply};
+use ledger_engine::database::Engine;
+use ledger_engine::ops::gauges::{self, Backlog};
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -12,12 +16,13 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use serde_json::json;
 
-use super::Shared;
 use super::auth::Caller;
 use super::dispatch::Lane;
 use super::problem::{self, HttpResult};
+use super::{Service, Shared};
 
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const GAUGES_LIMIT: Duration = Duration::from_secs(2);
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -91,9 +96,35 @@ pub async fn show(State(service): Shared, _: Caller) -> HttpResult {
     for (lane, name) in [(Lane::Read, "read"), (Lane::Write, "write")] {
         service.metrics.queue_depth.get_or_create(&[("lane", name)]).set(service.dispatcher.depth(lane) as i64);
     }
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &service.metrics.registry).expect("a string takes any text");
+    let (mut text, backlogs) = (String::new(), backlogs(&service).await);
+    let encoded = encode_registry(&mut text, &service.metrics.registry).and_then(|()| encode(&mut text, &backlogs));
+    encoded.expect("a string takes any text");
     Ok(problem::typed(OPEN_METRICS, text))
+}
+
+/// Empty if the store does not answer, since that is when the other series matter most.
+async fn backlogs(service: &Service) -> Registry {
+    let read = |engine: &Engine| engine.transact(Access::Read, |mut store| gauges::read(&mut store));
+    let mut registry = Registry::with_prefix("ledger");
+    let Ok(Ok(found)) = tokio::time::timeout(GAUGES_LIMIT, service.dispatcher.run(Lane::Read, read)).await else {
+        return registry;
+    };
+    let mut add = |name: &str, help: &str, series: Vec<(Vec<(&'static str, &'static str)>, Backlog)>| {
+        let (counts, ages) = (Family::<_, Gauge>::default(), Family::<_, Gauge<f64, AtomicU64>>::default());
+        for (labels, backlog) in series {
+            counts.get_or_create(&labels).set(backlog.count);
+            ages.get_or_create(&labels).set(backlog.oldest_s);
+        }
+        registry.register(name, help, counts);
+        registry.register(format!("{name}_oldest_seconds"), "The age of the oldest of those", ages);
+    };
+    let holds = found.holds.into_iter().map(|(status, backlog)| (vec![("status", status.into())], backlog));
+    add("holds", "Calls that wait for a decision", holds.collect());
+    let crashes = found.crashes.into_iter();
+    let crashes = crashes.map(|(by, backlog)| (vec![("recovered_by", by.map_or("none", Into::into))], backlog));
+    add("crashed_jobs", "Jobs or turns that crashed and were not resumed", crashes.collect());
+    add("pending_notices", "Notices that a destination has yet to take", vec![(Vec::new(), found.notices)]);
+    registry
 }
 
 pub async fn health(State(service): Shared) -> HttpResult {

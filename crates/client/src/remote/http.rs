@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ureq::config::ConfigBuilder;
 use ureq::http::{HeaderValue, Response, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::typestate::WithBody;
+use ureq::typestate::{AgentScope, WithBody};
 use ureq::{Agent, Body, RequestBuilder};
 
 use ledger_core::limits::MESSAGE_BYTES;
@@ -29,25 +30,14 @@ pub struct Http {
 
 impl Http {
     pub fn new(url: &str, token: Option<&str>) -> Result<Self> {
-        let (secure, loopback) = check_address(url)?;
+        let uri = check_address(url)?;
         let authorization = authorization(token)?;
-        // A redirect could lead anywhere, and turns a POST into a GET.
-        let mut config = Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .user_agent(concat!("tool-ledger/", env!("CARGO_PKG_VERSION")))
+        let config = agent_for(&uri)
             .max_idle_connections(64)
             .max_idle_connections_per_host(64)
             .timeout_connect(Some(CONNECT_LIMIT))
             .timeout_per_read(Some(SILENCE_LIMIT))
             .timeout_per_write(Some(SILENCE_LIMIT));
-        if loopback {
-            // HTTP_PROXY would take the token off this machine.
-            config = config.proxy(None);
-        }
-        if secure {
-            config = config.tls_config(system_trust());
-        }
         Ok(Self { agent: config.build().new_agent(), base: url.trim_end_matches('/').to_owned(), authorization })
     }
 
@@ -117,6 +107,29 @@ impl Http {
     }
 }
 
+/// What holds for every request, to a service or to a receiver of notices.
+pub fn agent_for(uri: &Uri) -> ConfigBuilder<AgentScope> {
+    // A redirect could lead anywhere, and turns a POST into a GET.
+    let mut config = Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .user_agent(concat!("tool-ledger/", env!("CARGO_PKG_VERSION")));
+    if is_loopback(uri) {
+        // HTTP_PROXY would take the request off this machine.
+        config = config.proxy(None);
+    }
+    if uri.scheme_str() == Some("https") {
+        config = config.tls_config(system_trust());
+    }
+    config
+}
+
+fn is_loopback(uri: &Uri) -> bool {
+    let host = uri.host().unwrap_or_default();
+    let ip = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || ip.is_ok_and(|ip| ip.is_loopback())
+}
+
 fn untrusted(message: String) -> Error {
     Error::new(Code::Io, message).hint("its certificate must be one that this machine trusts; SSL_CERT_FILE names a CA")
 }
@@ -144,22 +157,19 @@ fn authorization(token: Option<&str>) -> Result<HeaderValue> {
     Ok(value)
 }
 
-/// Whether it uses TLS, and whether it is on this machine. No message repeats it, as it may hold a secret.
-fn check_address(url: &str) -> Result<(bool, bool)> {
+/// No message repeats the address, as it may hold a secret.
+fn check_address(url: &str) -> Result<Uri> {
     let uri: Uri = url.parse().map_err(|cause| Error::invalid(format!("the service's address is no URL: {cause}")))?;
     if url.contains(['@', '?', '#']) {
         return Err(Error::invalid("a service's address holds no user, query or fragment")
             .hint("write http(s)://HOST:PORT, and put the token in LEDGER_TOKEN"));
     }
     let host = uri.host().unwrap_or_default();
-    let ip = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    let loopback = host.eq_ignore_ascii_case("localhost") || ip.is_ok_and(|ip| ip.is_loopback());
-    let secure = uri.scheme_str() == Some("https");
-    if !secure && !loopback {
+    if uri.scheme_str() != Some("https") && !is_loopback(&uri) {
         return Err(Error::invalid(format!("{host} is beyond loopback, where plain HTTP would expose the token"))
             .hint("use the https:// address of a proxy in front of the service, or a tunnel to 127.0.0.1"));
     }
-    Ok((secure, loopback))
+    Ok(uri)
 }
 
 #[cfg(test)]

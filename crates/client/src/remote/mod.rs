@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use http::Http;
+pub use http::agent_for;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
 use ureq::{Body, SendBody};

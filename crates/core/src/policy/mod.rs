@@ -1,7 +1,9 @@
 //! Rules, and the terms on which they let one call run.
 
 mod approval;
+mod file;
 mod harmless;
+mod notify;
 mod rule;
 pub mod shell;
 mod variables;
@@ -10,7 +12,9 @@ mod wrappers;
 use std::sync::Arc;
 
 pub use approval::{Approval, ApprovalCause, Condition};
-pub use rule::{Glob, Globs, Rule, parse_policy};
+pub use file::{PolicyText, parse_policy};
+pub use notify::{Destination, NoticeFilter, Notify, Receiver};
+pub use rule::{Glob, Globs, Rule};
 use shell::{Command, Part};
 
 use crate::Json;

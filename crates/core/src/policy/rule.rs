@@ -126,22 +126,6 @@ impl Rule {
     }
 }
 
-/// Reads the text of a policy file.
-pub fn parse_policy(text: &str) -> Result<Vec<Rule>, String> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct File {
-        #[serde(default)]
-        rule: Vec<toml::Spanned<Rule>>,
-    }
-    let rules = toml::from_str::<File>(text).map_err(|cause| cause.to_string().trim_end().to_owned())?.rule;
-    for (index, rule) in rules.iter().enumerate() {
-        let line = || text[..rule.span().start].matches('\n').count() + 1;
-        rule.get_ref().check().map_err(|fault| format!("rule {}, at line {}: {fault}", index + 1, line()))?;
-    }
-    Ok(rules.into_iter().map(toml::Spanned::into_inner).collect())
-}
-
 /// One glob, or a list of which any may fit.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a glob such as \"send_*\", with every [ closed, or a list of them")]

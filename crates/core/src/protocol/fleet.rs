@@ -72,6 +72,8 @@ impl<'de> Deserialize<'de> for JobEvent {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LedgerSweep {
+    /// A lapsed lease alone is not taken for a crash, as after an outage in which nobody could renew one.
+    pub spare_leases: bool,
     pub cursor: Option<String>,
 }
 

@@ -1,6 +1,8 @@
 //! Operations whose answer comes in pages.
 
-use super::{CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, LedgerVerify, Op};
+use super::{
+    CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, JobRecoverable, LedgerSweep, LedgerVerify, Op,
+};
 use crate::Result;
 
 pub trait Paged: Op + Clone {
@@ -26,4 +28,4 @@ macro_rules! paged {
         }
     )*};
 }
-paged!(CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, LedgerVerify);
+paged!(CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, JobRecoverable, LedgerSweep, LedgerVerify);

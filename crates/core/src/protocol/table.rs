@@ -156,6 +156,8 @@ operations! {
     "ledger.hello" LedgerHello -> Versions, Read, Inspect;
     "events.follow" EventsFollow -> Followed, Read, Inspect;
     "ledger.sweep" LedgerSweep -> Swept, Write, RunJobs;
+    "notice.lease" NoticeLease -> Leased, Write, Operate;
+    "notice.settle" NoticeSettle -> NoticesSettled, Write, Operate;
     "ledger.verify" LedgerVerify -> Verified, Read, Inspect;
 }
 

@@ -7,6 +7,7 @@ pub mod describe;
 pub mod ledger_tools;
 pub mod mask;
 pub mod messages;
+pub mod notice;
 pub mod packet;
 pub mod summary;
 pub mod text;

@@ -5,6 +5,7 @@ pub mod end;
 pub mod finish;
 pub mod judge;
 mod lost_reply;
+pub mod notice;
 pub mod other_jobs;
 pub mod reconcile;
 pub mod recovery;

@@ -44,8 +44,9 @@ pub fn due_after_claim(claims: u32, now: Time) -> Option<Time> {
 
 /// Whether a run that is not live may be recorded as crashed before anyone resumes it. A plain HTTP caller or a
 /// harness's hooks may let the lease lapse during a long tool and still come back, so those are left alone.
-pub fn may_sweep(run: &Run, owner: Liveness) -> bool {
-    owner == Liveness::Dead || run.recovered_by.is_some() || run.owner.is_some() && run.style == Style::Replay
+pub fn may_sweep(run: &Run, owner: Liveness, spare_leases: bool) -> bool {
+    let renews_its_lease = run.recovered_by.is_some() || run.owner.is_some() && run.style == Style::Replay;
+    owner == Liveness::Dead || renews_its_lease && !spare_leases
 }
 
 pub fn has_expired(call: &Call, now: Time) -> bool {

@@ -19,7 +19,7 @@ use crate::ops::{bundle, feed};
 use crate::store::{Sql, Store};
 use crate::waiters::Waiter;
 use ledger_core::model::JobId;
-use ledger_core::protocol::{Access, ChainHead, Context, Envelope, Reply, Request};
+use ledger_core::protocol::{Access, ChainHead, Context, Envelope, Op, Reply, Request};
 use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Error, Result};
 
@@ -44,6 +44,18 @@ pub trait Backend: Send + Sync {
     fn import(&self, context: &Context, workspace: &str, from: &mut dyn BufRead) -> Result<ChainHead>;
     /// Returns the faults that the chore found.
     fn maintain(&self, chore: &Chore) -> Result<Vec<String>>;
+}
+
+impl dyn Backend {
+    /// Performs one operation that needs nothing from the caller's machine.
+    pub fn ask<O: Op>(&self, op: O) -> Result<O::Reply> {
+        self.ask_with(op, Context::default())
+    }
+
+    pub fn ask_with<O: Op>(&self, op: O, context: Context) -> Result<O::Reply> {
+        let reply = self.send(&[Envelope { request: op.into(), context }]).remove(0)?;
+        Ok(O::unwrap(reply).expect("a reply has the type of its request"))
+    }
 }
 
 /// Work on the database as a whole, outside any transaction.

@@ -210,6 +210,7 @@ fn load(tx: &mut Transaction, workspace: &str, reader: &mut Reader) -> Result<Ch
         }
     }
     tx.change(Target::Id(job.id), |open| {
+        open.track_imported_holds()?;
         let detail = json!({ "head": job.state.head, "by": open.context.actor() });
         open.append(Event::new(EventType::JobImport).with(&detail), None)
     })?;

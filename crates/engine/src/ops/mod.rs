@@ -6,6 +6,7 @@ mod blobs;
 pub mod bundle;
 mod checkpoint;
 mod decisions;
+mod delivery;
 mod divergence;
 mod erase;
 mod evidence;
@@ -13,10 +14,12 @@ pub mod feed;
 mod filters;
 mod find;
 mod finish;
+pub mod gauges;
 mod inspect;
 mod ledger_tools;
 mod matching;
 mod model;
+mod notices;
 mod open_job;
 mod outputs;
 mod paging;
@@ -94,6 +97,8 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::JobClaim(op) => Reply::JobClaim(recovery::job_claim(op, tx)?.into()),
         Request::LedgerSweep(op) => Reply::LedgerSweep(recovery::ledger_sweep(op, tx)?.into()),
         Request::EventsFollow(op) => Reply::EventsFollow(feed::events_follow(op, tx)?.into()),
+        Request::NoticeLease(op) => Reply::NoticeLease(delivery::notice_lease(op, tx)?.into()),
+        Request::NoticeSettle(op) => Reply::NoticeSettle(delivery::notice_settle(op, tx)?.into()),
         Request::JobList(op) => Reply::JobList(inspect::job_list(op, tx)?.into()),
         Request::JobGet(op) => Reply::JobGet(inspect::job_get(op, tx)?.into()),
         Request::JobEvents(op) => Reply::JobEvents(inspect::job_events(op, tx)?.into()),

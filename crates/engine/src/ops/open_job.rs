@@ -303,6 +303,7 @@ impl OpenJob<'_> {
             self.count(call, before, -1);
         }
         self.count(call, (row.status, call.effect), 1);
+        self.track_hold(call, before)?;
         if before.map(|(status, _)| status) == Some(row.status) {
             return Ok(());
         }
@@ -331,6 +332,7 @@ impl OpenJob<'_> {
             self.count(call, stored, -1);
         }
         self.store.announce(Topic::call(&call.key));
+        self.store.set_hold_status(self.job.id, &call.key, None)?;
         self.store.remove_call(self.job.id, call.seq)
     }
 
@@ -385,6 +387,7 @@ impl OpenJob<'_> {
         let lineage = &mut self.job.state.lineage;
         lineage.elapsed_ms = lineage.elapsed_ms.saturating_add(ended_at.0.saturating_sub(self.run.started_at.0).max(0));
         let event = self.record_run(event, None)?;
+        self.announce_end(event)?;
         self.plan_recovery(&self.run.clone(), false)?;
         Ok(event)
     }

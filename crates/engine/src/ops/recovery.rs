@@ -88,10 +88,12 @@ impl OpenJob<'_> {
         Ok(calls)
     }
 
-    fn has_unnoticed_crash(&self) -> bool {
+    fn has_unnoticed_crash(&self, spare_leases: bool) -> bool {
         let owner =
             || self.run.owner.as_ref().map_or(Liveness::Unknown, |owner| self.evidence.liveness(owner, &self.run));
-        self.run.status == RunStatus::Running && self.live_run().is_none() && recovery::may_sweep(&self.run, owner())
+        self.run.status == RunStatus::Running
+            && self.live_run().is_none()
+            && recovery::may_sweep(&self.run, owner(), spare_leases)
     }
 }
 
@@ -103,7 +105,7 @@ pub(super) fn ledger_sweep(op: &LedgerSweep, tx: &mut Transaction) -> Result<Swe
     for job in jobs {
         let id = job.id;
         let mut open = tx.view(job)?;
-        let has_crashed = open.has_unnoticed_crash();
+        let has_crashed = open.has_unnoticed_crash(op.spare_leases);
         let is_due = has_crashed || !open.expired_approvals()?.is_empty();
         // One that is being written is left to the next sweep.
         if is_due && tx.store.try_lock_job(id)?.is_some() {

@@ -7,9 +7,11 @@ mod events;
 mod feed;
 pub(crate) mod fence;
 pub mod format;
+mod holds;
 mod jobs;
 mod labels;
 mod migrate;
+mod notices;
 mod ofd_locks;
 mod origins;
 mod recoveries;
@@ -26,6 +28,7 @@ mod value;
 pub use calls::{CallFilter, Order};
 pub use feed::FeedRange;
 pub use jobs::Jobs;
+pub use notices::{KnownDestination, QueuedNotice, StoredNotice};
 pub use origins::Origin;
 pub use recoveries::Recovery;
 pub use search::{CountedCall, CountedEvent, EventFilter, JobFilter, Stamp};
@@ -125,6 +128,10 @@ impl<'a> Store<'a> {
 
     fn one<T>(&mut self, sql: &str, params: &[Value], decode: impl Fn(&mut Row) -> Result<T>) -> Result<Option<T>> {
         last_row(decode, |each| self.sql.read(sql, params, each))
+    }
+
+    fn count_and_oldest(&mut self, sql: &str, params: &[Value]) -> Result<(i64, Option<Time>)> {
+        Ok(self.one(sql, params, |row| Ok((row.take()?, row.take()?)))?.unwrap_or_default())
     }
 
     fn one_locked<T>(

@@ -72,6 +72,15 @@ impl Store<'_> {
         self.one(sql, params![by, now], |row| row.take())
     }
 
+    /// How many turns have crashed since then and were not resumed, and when the first of them did.
+    pub fn count_crashes(&mut self, by: Option<RecoveredBy>, since: Time) -> Result<(i64, Option<Time>)> {
+        let all = "SELECT count(*), min(stopped_at) FROM recoveries WHERE cause = 'crashed' AND stopped_at >= ?1";
+        match by {
+            Some(by) => self.count_and_oldest(&format!("{all} AND recovered_by = ?2"), params![since, by]),
+            None => self.count_and_oldest(&format!("{all} AND recovered_by IS NULL"), params![since]),
+        }
+    }
+
     pub fn save_recovery(&mut self, recovery: &Recovery) -> Result<()> {
         self.require_sync();
         let sql = "INSERT INTO recoveries (id, cause, recovered_by, stopped_at, due_at, waits_for, claims)

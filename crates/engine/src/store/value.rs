@@ -188,4 +188,4 @@ macro_rules! word_column {
         column! { $kind: Value::Text(text) => text.parse().ok(); }
     )*};
 }
-word_column!(CallStatus, RunStatus, RecoveredBy, StopCause, Effect, EventType);
+word_column!(CallStatus, RunStatus, RecoveredBy, StopCause, NoticeKind, Effect, EventType);

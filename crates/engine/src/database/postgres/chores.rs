@@ -66,6 +66,8 @@ pub fn copy_into(session: &mut Session, path: &Path) -> Result<()> {
             columns.push(row.take::<String>()?);
             Ok(true)
         })?;
+        // A new ledger already has the rows that serve as locks.
+        file.write(&format!("DELETE FROM {table}"), &[])?;
         let insert = format!("INSERT INTO {table} VALUES ({})", vec!["?"; columns.len()].join(", "));
         session.read(&format!("SELECT {} FROM {table}", columns.join(", ")), &[], &mut |row| {
             let values: Result<Vec<_>> = columns.iter().map(|_| row.take_any()).collect();

@@ -1,0 +1,44 @@
+//! The calls that are holds now, each with the event at which it became one.
+
+use ledger_core::Result;
+use ledger_core::model::*;
+
+use super::{Store, params};
+
+impl Store<'_> {
+    pub fn save_hold(&mut self, job: JobId, call: &Call, event: EventNo, since: Time) -> Result<()> {
+        let sql = "INSERT INTO holds (job_id, idempotency_key, status, event, since) VALUES (?1, ?2, ?3, ?4, ?5)
+                   ON CONFLICT (job_id, idempotency_key) DO UPDATE SET status = ?3, event = ?4, since = ?5";
+        self.sql.write(sql, params![job, call.key.to_string(), call.status(), event, since])
+    }
+
+    pub fn remove_hold(&mut self, job: JobId, key: &Key) -> Result<()> {
+        self.sql.write("DELETE FROM holds WHERE job_id = ?1 AND idempotency_key = ?2", params![job, key.to_string()])
+    }
+
+    /// With `None` it is withdrawn: its call is gone, but the run may well ask for it again.
+    pub fn set_hold_status(&mut self, job: JobId, key: &Key, status: Option<CallStatus>) -> Result<()> {
+        let sql = "UPDATE holds SET status = ?3 WHERE job_id = ?1 AND idempotency_key = ?2";
+        self.sql.write(sql, params![job, key.to_string(), status])
+    }
+
+    pub fn is_hold_withdrawn(&mut self, job: JobId, key: &Key) -> Result<bool> {
+        let sql = "SELECT event FROM holds WHERE job_id = ?1 AND idempotency_key = ?2 AND status IS NULL";
+        Ok(self.one(sql, params![job, key.to_string()], |row| row.take::<EventNo>())?.is_some())
+    }
+
+    pub fn remove_withdrawn_holds(&mut self, job: JobId) -> Result<()> {
+        self.sql.write("DELETE FROM holds WHERE job_id = ?1 AND status IS NULL", params![job])
+    }
+
+    /// The key of the call whose hold began at that event, unless the hold is over.
+    pub fn hold_since(&mut self, job: JobId, event: EventNo) -> Result<Option<Key>> {
+        let sql = "SELECT idempotency_key FROM holds WHERE job_id = ?1 AND event = ?2";
+        self.one(sql, params![job, event], |row| row.take())
+    }
+
+    /// How many holds have that status, and when the oldest began.
+    pub fn count_holds(&mut self, status: CallStatus) -> Result<(i64, Option<Time>)> {
+        self.count_and_oldest("SELECT count(*), min(since) FROM holds WHERE status = ?1", params![status])
+    }
+}
