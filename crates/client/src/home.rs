@@ -96,8 +96,13 @@ impl Home {
 
     /// The private folder in which packets and summaries are drafted.
     pub fn drafts(&self) -> Result<PathBuf> {
+        self.subfolder(DRAFTS)
+    }
+
+    /// A private folder of that name.
+    pub fn subfolder(&self, name: &str) -> Result<PathBuf> {
         self.ensure()?;
-        let path = self.0.join(DRAFTS);
+        let path = self.0.join(name);
         private_folder(&path).map(|()| path)
     }
 

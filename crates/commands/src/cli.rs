@@ -35,6 +35,8 @@ pub enum Command {
     Exec(ledger_runner::ExecArgs),
     /// Start a job's stored command again, in its folder
     Resume(ledger_runner::ResumeArgs),
+    /// Resume the jobs that crashed or are no longer held, and deliver notices
+    Watch(ledger_runner::WatchArgs),
     /// Kill a job at each boundary of each call, and check that no effect is repeated or lost
     Drill(ledger_drill::DrillArgs),
     /// Record a decision about a call, or about all that fit a filter

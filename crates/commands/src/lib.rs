@@ -45,6 +45,7 @@ fn dispatch(Cli { options, command }: Cli) -> Result<u8> {
         Command::Run(args) => args.run(&options),
         Command::Exec(args) => args.run(&options),
         Command::Resume(args) => args.run(&options),
+        Command::Watch(args) => args.run(&options),
         Command::Drill(args) => args.run(&options),
         Command::Resolve(args) => args.run(&options),
         Command::Status(args) => args.run(&options),

@@ -1,7 +1,7 @@
 //! Notes the signals that ask this process to stop, and passes signals on to its commands.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use ledger_client::Waiter;
@@ -19,6 +19,7 @@ const PASSED_ON: [c_int; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR
 const ECHO: Duration = Duration::from_millis(300);
 
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
+static COUNT: AtomicU32 = AtomicU32::new(0);
 static FATAL: AtomicI32 = AtomicI32::new(0);
 static CHILDREN: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 /// Present once this process listens.
@@ -45,10 +46,13 @@ pub fn listen(also: impl Fn(c_int) + Send + Sync + 'static) -> Result<()> {
     let wanted: Vec<c_int> = PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)).collect();
     let failed = |cause| Error::io("listening for signals", cause);
     for &signal in wanted.iter().filter(|signal| STOPPING.contains(signal)) {
-        // SAFETY: the handler only stores to an atomic. It runs there so that the signal is on
+        let note = move || {
+            RECEIVED.store(signal, Ordering::SeqCst);
+            COUNT.fetch_add(1, Ordering::SeqCst);
+        };
+        // SAFETY: the handler only stores to atomics. It runs there so that the signal is on
         // record before this process can see a child die of it.
-        unsafe { signal_hook::low_level::register(signal, move || RECEIVED.store(signal, Ordering::SeqCst)) }
-            .map_err(failed)?;
+        unsafe { signal_hook::low_level::register(signal, note) }.map_err(failed)?;
     }
     let mut arrivals = SignalsInfo::<WithOrigin>::new(wanted).map_err(failed)?;
     std::thread::spawn(move || {
@@ -91,6 +95,11 @@ pub fn send(pid: Pid, signal: c_int) {
 /// The latest signal that asked this process to stop.
 pub fn received() -> Option<c_int> {
     Some(RECEIVED.load(Ordering::SeqCst)).filter(|&signal| signal != 0)
+}
+
+/// How many such signals have come.
+pub fn count() -> u32 {
+    COUNT.load(Ordering::SeqCst)
 }
 
 /// Passes signals on to the child, and any that it has just missed.

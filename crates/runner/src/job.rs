@@ -20,7 +20,9 @@ use serde_json::json;
 use crate::hold::{HoldWatch, Stop};
 use crate::plan::Plan;
 use crate::run::{Launch, Resuming, say_done};
+use crate::witness::Witness;
 use crate::{period, rescue};
+use ledger_console::connect::current_folder;
 use ledger_console::{EXIT_HELD, out, signals};
 
 const POLL: Duration = Duration::from_millis(25);
@@ -38,6 +40,8 @@ pub struct Job {
     skip_owed: bool,
     /// At a hold, it waits for the decision and resumes.
     waits: bool,
+    /// To remove when the job succeeds. That of a named turn stays, since other turns may share it.
+    witness: Option<Witness>,
 }
 
 /// How a job's command or plan ended.
@@ -58,9 +62,25 @@ impl Job {
         resuming: Resuming,
     ) -> Result<Self> {
         let trace_id = start.trace_id.clone();
-        let started = start_run(&client, Self::request(start, &mut launch, &resuming)?, &Arc::default())?;
+        let request = Self::request(start, &mut launch, &resuming)?;
+        let witness = Witness::of(&request.job, &current_folder()?.to_string_lossy(), &Json::of(&launch)?);
+        if let Err(error) = witness.leave(&home) {
+            out::say(format!("`ledger watch` will not know this job as yours: {}", error.message));
+        }
+        let witness = request.turn.is_none().then_some(witness);
+        let started = start_run(&client, request, &Arc::default())?;
         let skip_owed = resuming.skip_owed || launch.plan.is_some();
-        Ok(Self { client: client.into(), started, home, location, launch, trace_id, skip_owed, waits: resuming.wait })
+        Ok(Self {
+            client: client.into(),
+            started,
+            home,
+            location,
+            launch,
+            trace_id,
+            skip_owed,
+            waits: resuming.wait,
+            witness,
+        })
     }
 
     /// The whole start, with the options stored in `launch` for the next one.
@@ -332,6 +352,9 @@ impl Job {
                 self.end(RunStatus::Succeeded, None)?;
             }
             ended => ended?,
+        }
+        if let Some(witness) = &self.witness {
+            witness.remove(&self.home);
         }
         if self.started.previous_run_id.is_some() {
             out::say(format!(

@@ -1,4 +1,4 @@
-//! Runs scripts and plans as jobs: `ledger run`, `ledger resume` and `ledger exec`.
+//! Runs scripts and plans as jobs: `ledger run`, `ledger resume`, `ledger watch` and `ledger exec`.
 
 mod exec;
 mod hold;
@@ -9,7 +9,10 @@ mod plan;
 mod preview;
 mod rescue;
 mod run;
+mod watch;
+mod witness;
 
 pub use exec::ExecArgs;
 pub use period::{job_meant, report_open_periods};
 pub use run::{Launch, ResumeArgs, RunArgs};
+pub use watch::WatchArgs;

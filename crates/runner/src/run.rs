@@ -80,6 +80,9 @@ pub struct ResumeArgs {
     /// Ask at the terminal about each hold, then go on
     #[arg(short, long, conflicts_with_all = ["dry_run", "wait"])]
     interactive: bool,
+    /// For `ledger watch`: refuse unless RUN_ID is still the job's latest run
+    #[arg(long, hide = true)]
+    if_latest: bool,
     #[command(flatten)]
     resuming: Resuming,
 }
@@ -189,6 +192,9 @@ impl ResumeArgs {
         let (mut client, location) = (options.open_with(&settings, Use::Looking)?, settings.location()?);
         let stored = client.call(JobCharter { job: period::job_meant(&client, &self.job)? })?;
         let job = stored.run.job.clone();
+        if self.if_latest && stored.run.run_id != self.job {
+            return Err(Error::new(Code::WrongStatus, format!("another run of job {job} has started meanwhile")));
+        }
         period::report_open_periods(&client, &job)?;
         if self.resuming.has_nothing_to_do(&stored) {
             return Ok(say_done(&job));

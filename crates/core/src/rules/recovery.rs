@@ -4,7 +4,7 @@ use super::start::fruitless_runs;
 use crate::model::*;
 
 /// After so many claims with no new run, only a person or a new decision resumes it.
-const MAX_CLAIMS: u32 = 5;
+pub const MAX_CLAIMS: u32 = 5;
 /// How long the first claim keeps other workers off. Each further one lasts twice as long.
 const CLAIM_S: f64 = 15.0;
 const MAX_BACKOFF_S: f64 = 300.0;
