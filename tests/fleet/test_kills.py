@@ -104,7 +104,7 @@ def test_every_job_is_done_once_with_no_command_typed(project):
 
     assert not left, [worker.ledger("status", job) for job in sorted(left)[:3]]
     assert sorted(worker.read("effects").split()) == sorted(f"{step}:{job}" for job in JOBS for step in STEPS)
-    assert {line["status"] for line in worker.json("status", "--limit", "200")["jobs"]} == {"succeeded"}
+    assert {line["status"] for line in worker.json("status")["jobs"]} == {"succeeded"}
     project.ledger("verify")
     kinds = collections.Counter(kind for kind, _ in {(notice["type"], notice["id"]) for notice in receiver.taken})
     assert kinds["call.hold"] >= len(JOBS) and kinds["run.crash"] > 0
