@@ -36,6 +36,13 @@ def test_watchers_share_the_jobs_and_keep_to_their_limit(project):
     assert 2 <= max(load[:end].count("+") - load[:end].count("-") for end in range(len(load))) <= 4
 
 
+def test_a_turn_resumes_with_its_own_command_after_later_turns(project):
+    project.crash("chat", "echo first >> resumed", flags=["--turn", "1"])
+    project.ledger("run", "chat", "--turn", "2", "--", "sh", "-c", "echo second >> resumed")
+    project.ledger("watch", "--once")
+    assert project.read("resumed").split() == ["second", "first"]
+
+
 def test_a_command_that_another_stored_runs_only_when_asked_for(local):
     service, agent = Service(local), local.token("agent")
     worker = local.neighbour("worker", LEDGER_DB=service.url, LEDGER_TOKEN=agent)

@@ -146,7 +146,7 @@ impl StatusArgs {
         }
         packet.unfinished.iter().take(RECENT).for_each(|call| describe_unfinished(client, call));
         let resumable = client
-            .call(JobCharter { job: info.job.clone() })
+            .call(JobCharter { job: info.job.clone(), turn: None })
             .is_ok_and(|stored| !stored.done && stored.charter.launch.is_some());
         if resumable && info.status != RunStatus::Running {
             out::line(format!("\nTo carry on: {}", client.audience.about("resume", &info.job)));

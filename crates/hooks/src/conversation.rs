@@ -78,7 +78,7 @@ impl<'a> Conversation<'a> {
     }
 
     fn refresh(&mut self) -> Result<()> {
-        match self.client.call(JobCharter { job: self.job.clone() }) {
+        match self.client.call(JobCharter { job: self.job.clone(), turn: None }) {
             Ok(latest) => (self.run, self.counts) = (latest.run, latest.counts),
             Err(error) if error.code == Code::NothingToResume => {}
             Err(error) => return Err(error),

@@ -60,7 +60,7 @@ impl Jobs {
         for job in
             (1..).map(|number| self.nth(number)).filter(|job| self.runs.first().is_none_or(|own| own.job != *job))
         {
-            match client.call(JobCharter { job }) {
+            match client.call(JobCharter { job, turn: None }) {
                 Err(error) if error.code == Code::NothingToResume => break,
                 other => found.push(other?),
             }

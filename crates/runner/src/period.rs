@@ -49,7 +49,7 @@ pub fn job_meant(client: &Client, name: &str) -> Result<String> {
     if split(name).is_some() {
         return Ok(name.to_owned());
     }
-    match client.call(JobCharter { job: name.to_owned() }) {
+    match client.call(JobCharter { job: name.to_owned(), turn: None }) {
         Ok(stored) if stored.charter.launch.is_none() || stored.run.job != name => return Ok(name.to_owned()),
         Err(error) if error.code != Code::NothingToResume => return Ok(name.to_owned()),
         _ => {}

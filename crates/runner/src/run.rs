@@ -80,9 +80,12 @@ pub struct ResumeArgs {
     /// Ask at the terminal about each hold, then go on
     #[arg(short, long, conflicts_with_all = ["dry_run", "wait"])]
     interactive: bool,
-    /// For `ledger watch`: refuse unless RUN_ID is still the job's latest run
+    /// Resume that turn of the job, rather than the latest
+    #[arg(long, value_name = "ID")]
+    turn: Option<String>,
+    /// For `ledger watch`, which has checked RUN_ID's command and entered its folder: run nothing else, nowhere else
     #[arg(long, hide = true)]
-    if_latest: bool,
+    as_checked: bool,
     #[command(flatten)]
     resuming: Resuming,
 }
@@ -175,7 +178,7 @@ impl RunArgs {
         if self.every.is_some() {
             period::report_open_periods(&client, &job)?;
             let wants_more = self.if_done.is_some() || self.mode == Some(Mode::Clean);
-            match client.call(JobCharter { job: job.clone() }) {
+            match client.call(JobCharter { job: job.clone(), turn: None }) {
                 Ok(stored) if !wants_more && self.resuming.has_nothing_to_do(&stored) => return Ok(say_done(&job)),
                 Err(error) if error.code != Code::NothingToResume => return Err(error),
                 _ => {}
@@ -190,9 +193,9 @@ impl ResumeArgs {
         let settings = options.settings()?;
         let interview = self.interactive.then(Interview::new).transpose()?;
         let (mut client, location) = (options.open_with(&settings, Use::Looking)?, settings.location()?);
-        let stored = client.call(JobCharter { job: period::job_meant(&client, &self.job)? })?;
+        let stored = client.call(JobCharter { job: period::job_meant(&client, &self.job)?, turn: self.turn })?;
         let job = stored.run.job.clone();
-        if self.if_latest && stored.run.run_id != self.job {
+        if self.as_checked && stored.run.run_id != self.job {
             return Err(Error::new(Code::WrongStatus, format!("another run of job {job} has started meanwhile")));
         }
         period::report_open_periods(&client, &job)?;
@@ -205,7 +208,7 @@ impl ResumeArgs {
                 Error::invalid(format!("job {job} was not started by `ledger run`, so it has no stored command"))
                     .hint("start its harness again with the same job name, and it resumes by itself")
             })?;
-        if let Some(folder) = &stored.workspace {
+        if let Some(folder) = stored.workspace.as_ref().filter(|_| !self.as_checked) {
             std::env::set_current_dir(folder).doing("entering the job's folder", folder)?;
         }
         match (client.policy.named(), &launch.policy) {
@@ -214,7 +217,8 @@ impl ResumeArgs {
             (None, None) => {}
         }
         let plan = launch.plan.as_deref().map(Plan::load).transpose()?;
-        let start = RunStart { mode: Some(Mode::ResumeOnly), trace_id: stored.run.trace_id, ..RunStart::new(job) };
+        let (turn, trace_id) = (stored.run.turn, stored.run.trace_id);
+        let start = RunStart { mode: Some(Mode::ResumeOnly), turn, trace_id, ..RunStart::new(job) };
         if interview.is_none() && !self.dry_run {
             return Job::start(client, settings.home, location, start, launch, self.resuming)?.carry_out(plan);
         }

@@ -77,7 +77,10 @@ impl ExportArgs {
         bar.finish_and_clear();
         out::say(format!("exported job {}: {}, head {}", head.job, counted(head.events.0, "event"), head.head));
         out::say("the bundle is exact, so it holds every secret in the job's arguments and results; keep it private");
-        if client.call(JobCharter { job: self.job }).is_ok_and(|stored| stored.run.status == RunStatus::Running) {
+        if client
+            .call(JobCharter { job: self.job, turn: None })
+            .is_ok_and(|stored| stored.run.status == RunStatus::Running)
+        {
             out::say("the job is still running here: a copy that is resumed will not know of its later writes");
         }
         Ok(0)
@@ -109,7 +112,7 @@ impl ImportArgs {
         bar.finish_and_clear();
         out::line(format!("Imported job {}: {}, head {}", head.job, counted(head.events.0, "event"), head.head));
         if let Some(launch) =
-            client.call(JobCharter { job: head.job.clone() }).ok().and_then(|stored| stored.charter.launch)
+            client.call(JobCharter { job: head.job.clone(), turn: None }).ok().and_then(|stored| stored.charter.launch)
         {
             let launch: ledger_runner::Launch = launch.read().unwrap_or_default();
             let what = launch.plan.map_or_else(

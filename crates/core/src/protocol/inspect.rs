@@ -124,6 +124,9 @@ pub struct CallHistory {
 pub struct JobCharter {
     /// The job's name, or the id of one of its runs.
     pub job: String,
+    /// That turn's last run, in place of the job's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use super::describe;
-use super::mask;
 use super::text::one_line;
 use crate::Json;
 use crate::model::*;
@@ -26,7 +25,7 @@ struct Body<'a> {
 #[derive(Serialize)]
 struct Data<'a> {
     job: &'a str,
-    labels: Labels,
+    labels: &'a Labels,
     run_id: &'a str,
     turn: Option<&'a str>,
     link: Option<String>,
@@ -76,11 +75,8 @@ pub fn body(notice: &Notice, page: Option<&str>) -> Json {
         NoticeKind::Crash => "run.crash",
         NoticeKind::Failure | NoticeKind::End => "run.end",
     };
-    let masked = |(name, value): (&String, &String)| {
-        (name.clone(), if mask::is_secret_name(name) { mask::MASK.into() } else { mask::text(value).into_owned() })
-    };
-    let labels = notice.labels.iter().map(masked).collect();
-    let data = Data { job: &run.job, labels, run_id: &run.run_id, turn: run.turn.as_deref(), link, subject };
+    let data =
+        Data { job: &run.job, labels: &notice.labels, run_id: &run.run_id, turn: run.turn.as_deref(), link, subject };
     Json::plain(&Body { kind, timestamp: notice.at, text, unfurl_links: false, data })
 }
 

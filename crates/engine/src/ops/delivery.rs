@@ -172,7 +172,7 @@ impl OpenJob<'_> {
             id: format!("msg_{}", &event.hash.to_string()[..32]),
             kind: queued.notice.kind,
             at: event.at,
-            labels: self.store.labels(job)?,
+            labels: self.label_view(false)?,
             run: self.run_view(&run, false),
             counts: self.counts()?,
             call,

@@ -180,13 +180,20 @@ pub(super) fn job_charter(op: &JobCharter, tx: &mut Transaction) -> Result<Relau
         job => job?,
     };
     let mut open = tx.view(job)?;
+    let run = match &op.turn {
+        Some(turn) => open.store.last_run_of_turn(&open.job, &super::sought(turn), open.job.state.lineage.first_run)?,
+        None => Some(open.run.clone()),
+    };
+    let run = run.ok_or_else(|| {
+        ledger_core::Error::new(Code::NothingToResume, format!("job {} has no such turn", open.job.name))
+    })?;
     Ok(Relaunch {
-        run: open.run_view(&open.run, true),
-        done: open.is_done(&open.run.clone())?,
+        run: open.run_view(&run, true),
+        done: open.is_done(&run)?,
         counts: open.counts()?,
         workspace: open.job.state.workspace.clone(),
         charter: open
-            .parsed(open.run.start_event)?
+            .parsed(run.start_event)?
             .map_err(|_| ledger_core::Error::damaged("the job's command fails its digest"))?,
     })
 }

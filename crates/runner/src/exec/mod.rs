@@ -189,5 +189,5 @@ fn portable(text: &str) -> String {
 /// Keeps a script without `set -e` from going on to later steps. Returns the job's name if its run was stopped.
 fn stop_run(client: &Client, run_id: &str, reason: &str) -> Option<String> {
     client.call(RunInterrupt { run_id: run_id.to_owned(), reason: Some(reason.to_owned()), state: None }).ok()?;
-    Some(client.call(JobCharter { job: run_id.to_owned() }).ok()?.run.job)
+    Some(client.call(JobCharter { job: run_id.to_owned(), turn: None }).ok()?.run.job)
 }

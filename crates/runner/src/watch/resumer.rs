@@ -18,6 +18,8 @@ use rustix::process::Pid;
 use super::{POLL, WatchArgs};
 use crate::witness::Witness;
 
+const OVERTAKEN: &str = "another run of it has started since";
+
 pub struct Resumer {
     client: Arc<Client>,
     settings: Settings,
@@ -91,14 +93,15 @@ impl Resumer {
     }
 
     fn choose(&self, due: &Recoverable) -> Result<Choice> {
-        let stored = match self.client.call(JobCharter { job: due.run_id.clone() }) {
+        let stored = match self.client.call(charter_of(due)) {
             Err(error) if error.code == Code::Damaged => return Ok(Choice::PassOver("its stored command is damaged")),
+            Err(error) if error.code == Code::NothingToResume => return Ok(Choice::PassOver(OVERTAKEN)),
             stored => stored?,
         };
         let (Some(launch), Some(workspace), true) =
-            (&stored.charter.launch, &stored.workspace, stored.run.run_id == due.run_id)
+            (&stored.charter.launch, &due.workspace, stored.run.run_id == due.run_id)
         else {
-            return Ok(Choice::PassOver("another run of it has started since"));
+            return Ok(Choice::PassOver(OVERTAKEN));
         };
         if !Path::new(workspace).is_dir() {
             return Ok(Choice::PassOver("its folder is not on this machine"));
@@ -114,8 +117,10 @@ impl Resumer {
 
     fn take(&mut self, due: Recoverable) -> Result<()> {
         let mut command = Command::new(&self.program);
-        // The child refuses if another run has begun meanwhile, whose command nobody here has looked at.
-        command.args(["resume", "--if-latest", "--", &due.run_id]).env("LEDGER_DB", self.settings.location()?);
+        command
+            .args(["resume", "--as-checked", &due.run_id])
+            .args(due.turn.iter().map(|turn| format!("--turn={turn}")));
+        command.current_dir(due.workspace.as_deref().unwrap_or(".")).env("LEDGER_DB", self.settings.location()?);
         match self.choose(&due)? {
             // It resumes under the policy that it started with, and not the watcher's.
             Choice::Own(home) => _ = command.env("LEDGER_HOME", home.path()).env_remove("LEDGER_POLICY"),
@@ -152,7 +157,7 @@ impl Resumer {
             if child.wait().is_ok_and(|status| status.success()) {
                 continue;
             }
-            let latest = self.client.call(JobCharter { job: due.run_id.clone() });
+            let latest = self.client.call(charter_of(&due));
             if latest.is_ok_and(|latest| latest.run.run_id == due.run_id) {
                 self.was_refused = true;
                 let next = match due.claims + 1 {
@@ -179,4 +184,8 @@ impl Resumer {
             self.reap();
         }
     }
+}
+
+fn charter_of(due: &Recoverable) -> JobCharter {
+    JobCharter { job: due.run_id.clone(), turn: due.turn.clone() }
 }
