@@ -11,7 +11,7 @@ fn nothing_runs_without_both_options() {
     space.ledger(&["drill", "--reset", "true", "--", "./act", "one"]).exits(2).says("--effects");
     space.ledger(&["drill", "--effects", "true", "--", "./act", "one"]).exits(2).says("--reset");
     drill(&space, &["--db", "mine.db"], &SCRIPT).exits(2).says("takes no --db");
-    drill(&space, &["--junit", "no/such/folder.xml"], &SCRIPT).says("no/such/folder.xml");
+    drill(&space, &["--junit", "no/such/folder.xml"], &SCRIPT).exits(2).says("no/such/folder.xml");
     assert!(!space.path("world").exists());
 }
 
@@ -29,7 +29,8 @@ fn what_would_make_a_drill_meaningless_is_named() {
         .says("with no kill, the job exited with status 4")
         .says("| broken");
     drill_script("ledger exec -- true", "").exits(2).says("--effects printed nothing");
-    drill_script("ledger exec -- sh -c './act $$'", "").exits(2).says("two runs with no kill differ");
+    let random = drill_script("ledger exec -- ./act $$", "").exits(2);
+    random.says("two runs with no kill differ").says("in the arguments of act (argv[1])");
     let space = project(STEP, "");
     drill(&space, &[], &["./missing"]).exits(2).says("cannot run ./missing");
     for (reset, fault) in [("true", "two runs with no kill differ"), ("exit 3", "--reset exited with status 3")] {

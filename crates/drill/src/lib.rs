@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ledger_console::args::Options;
-use ledger_console::{out, signals};
+use ledger_console::{EXIT_USAGE, out, signals};
 use ledger_core::error::Doing;
 use ledger_core::render::text::counted;
 use ledger_core::{Error, Result};
@@ -69,7 +69,10 @@ impl DrillArgs {
         }
         signals::listen(drop)?;
         let drilled = self.drill(options);
-        let Some(signal) = signals::received() else { return drilled };
+        let Some(signal) = signals::received() else {
+            // Whatever the error, status 1 must mean only that the job is not safe.
+            return Ok(drilled.inspect_err(out::complain).unwrap_or(EXIT_USAGE));
+        };
         out::say("the drill was stopped; what the job last did has not been reset");
         signals::end_by(signal);
         Ok(128 + signal as u8)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ledger_console::signals;
+use ledger_core::render::text::listed;
 use ledger_core::{Error, Result};
 use ledger_engine::clock;
 use parking_lot::Mutex;
@@ -161,11 +162,15 @@ impl<'a> Drill<'a> {
         if std::mem::replace(&mut self.is_repeatable, true) {
             return Ok(());
         }
-        let Some(damage) = effects::compare(&self.unbroken.effects, &self.run_unbroken()?.effects).pop() else {
-            return Ok(());
-        };
+        let second = self.run_unbroken()?;
+        let Some(damage) = effects::compare(&self.unbroken.effects, &second.effects).pop() else { return Ok(()) };
         let kind = damage.identity().0.to_lowercase();
-        Err(Error::invalid(format!("two runs with no kill differ in their effects ({kind}: {})", damage.lines()))
+        let changed_call = second.calls.iter().find_map(|call| {
+            let fields = call.differences(&self.unbroken.calls[call.original?]);
+            (!fields.is_empty()).then(|| format!(", and in the arguments of {} ({})", call.begin.tool, listed(fields)))
+        });
+        let differences = format!("effects ({kind}: {}){}", damage.lines(), changed_call.unwrap_or_default());
+        Err(Error::invalid(format!("two runs with no kill differ in their {differences}"))
             .hint("--reset must undo all that the job did, and --effects must leave out times and random ids"))
     }
 
