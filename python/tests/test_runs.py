@@ -178,7 +178,7 @@ def test_every_method_that_waits_has_an_async_form_with_the_same_parameters(kind
     methods = dict(inspect.getmembers(kind, inspect.isfunction))
     for name, method in methods.items():
         if not (name.startswith("_") or name in ("bind", "run", "join") or inspect.iscoroutinefunction(method)):
-            twin = methods[f"a{name}"]
+            twin = methods["wait_async" if name == "wait" else f"a{name}"]  # `await` is a keyword.
             assert inspect.iscoroutinefunction(twin)
             assert list(inspect.signature(twin).parameters) == list(inspect.signature(method).parameters)
 

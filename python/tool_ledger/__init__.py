@@ -13,6 +13,7 @@ from ._ledger_tools import ledger_tools
 from ._model import model
 from ._probes import CutOffCall, Happened
 from ._receipt import CallResult
+from ._recovery import Recovered
 from ._run import Run
 from ._tool import tool
 from ._toolbox import Toolbox, ToolResult
@@ -43,6 +44,7 @@ __all__ = [
     "LedgerError",
     "NoEffect",
     "NoRun",
+    "Recovered",
     "Refused",
     "ResultUnavailable",
     "Run",

@@ -21,6 +21,12 @@ class _NotGiven:
     __getattribute__ = __repr__ = __format__ = __bool__ = __eq__ = __hash__ = _refuse
 
 
+def asks_approval(approval: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+    """A function that forgets to return must not wave a call through."""
+    answer = approval(*args, **kwargs)
+    return answer is None or bool(answer)
+
+
 class Arguments:
     def __init__(self, tool: str, function: Callable[..., Any], options: RuleOptions) -> None:
         self._tool = tool
@@ -70,15 +76,34 @@ class Arguments:
 
     def key_for(self, key: Callable[..., str], given: Mapping[str, Any]) -> str | None:
         """The key of a call that a dispatcher is about to make, if its arguments are enough to tell."""
-        parameters = self._signature.parameters.values()
-        required = (each for each in parameters if each.default is each.empty and each.kind is not each.VAR_KEYWORD)
-        named = {**{each.name: _NotGiven() for each in required}, **given}
-        # The key function's parameters need not have the tool's names.
         with contextlib.suppress(Exception):
-            bound = self._signature.bind(**named)
+            bound = self._bind(given)
             found = key(*bound.args, **bound.kwargs)
             return found if type(found) is str and found else None
         return None
+
+    def needs_approval(self, approval: Callable[..., object], given: Mapping[str, Any]) -> bool:
+        """Likewise. Where the function cannot judge a model's arguments, a person must."""
+        with contextlib.suppress(Exception):
+            bound = self._bind(given)
+            return asks_approval(approval, bound.args, bound.kwargs)
+        return True
+
+    def _bind(self, given: Mapping[str, Any]) -> inspect.BoundArguments:
+        """By position where it can, since a function of the arguments need not use the tool's names for them."""
+        parameters = self._signature.parameters.values()
+        required = (each for each in parameters if each.default is each.empty and each.kind is not each.VAR_KEYWORD)
+        return self._signature.bind(**{**{each.name: _NotGiven() for each in required}, **given})
+
+    def with_defaults(self, function: Callable[..., object]) -> Callable[..., object]:
+        """`function`, given the tool's defaults for the arguments that a call leaves out."""
+
+        def call(*args: Any, **kwargs: Any) -> object:
+            bound = self._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            return function(*bound.args, **bound.kwargs)
+
+        return call
 
     def converted(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         import typing

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 import weakref
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -19,6 +21,9 @@ TranscriptFormat = Literal["anthropic", "openai", "gemini", "bedrock", "ai-sdk",
 #: Who reads a message: it names only the ways out that they have.
 Reader = Literal["person", "model_with_shell", "model", "model_with_tools"]
 Location = str | os.PathLike[str]
+
+#: The most that the protocol can say: 49 days.
+_LONGEST_WAIT_MS = 2**32 - 1
 
 
 class Client:
@@ -80,6 +85,13 @@ class Client:
     ) -> dict[str, Any]:
         return await run_flow_async(self._resolve(idempotency_key, action, reason, result, by))
 
+    def wait(self, idempotency_key: str, timeout: float | None = None) -> bool:
+        """Blocks until a held call is decided, or its probe is worth asking. False if `timeout` seconds pass first."""
+        return run_flow(self._wait(idempotency_key, timeout))
+
+    async def wait_async(self, idempotency_key: str, timeout: float | None = None) -> bool:
+        return await run_flow_async(self._wait(idempotency_key, timeout))
+
     def repair(self, job: str, messages: Sequence[Any], format: TranscriptFormat) -> list[Any]:
         """The messages with one result for each tool call that a crash left without.
 
@@ -96,6 +108,14 @@ class Client:
         encoded = encode_or_raise("the result", result)
         params = without_none(idempotency_key=key, action=action, reason=reason, result=encoded, by=by)
         return dict((yield from send(self._sidecar(), "call.resolve", params)))
+
+    def _wait(self, key: str, timeout: float | None) -> Flow[bool]:
+        seconds = math.inf if timeout is None else max(timeout, 0)
+        deadline = time.monotonic() + seconds
+        params = {"idempotency_key": key, "wait_ms": math.ceil(min(seconds * 1000, _LONGEST_WAIT_MS))}
+        waited = yield from send(self._sidecar(), "call.wait", params)
+        # An early answer with no decision means that asking again will run the call's probe.
+        return bool(waited["decided"]) or time.monotonic() < deadline
 
     def _repair(self, job: str, messages: Sequence[Any], format: TranscriptFormat) -> Flow[list[Any]]:
         are_objects = format == "langchain" and any(hasattr(message, "additional_kwargs") for message in messages)

@@ -54,6 +54,7 @@ class CallRequest:
         rule: Rule,
         args: str,
         *,
+        needs_approval: bool,
         key: str | None = None,
         call_id: str | None = None,
         origin: str | None = None,
@@ -80,7 +81,8 @@ class CallRequest:
         self._call_id = call_id
         self._kept_origins = kept_origins
         # Written as text, since this is on the path of every call.
-        self._params = f'{{"run_id":"{run.run_id}",{rule.begin_members},"wait_ms":{_DIVERGED_WAIT_MS},"args":{args}'
+        members = rule.begin_members_with_approval() if needs_approval else rule.begin_members
+        self._params = f'{{"run_id":"{run.run_id}",{members},"wait_ms":{_DIVERGED_WAIT_MS},"args":{args}'
         call_id = call_id and valid_text(call_id, _MAX_ID_CHARS)
         optional = (("key", key), ("call_id", call_id), ("origin", origin), ("parent", parent), ("style", style))
         for name, text in (*optional, ("reader", reader)):
@@ -102,7 +104,9 @@ class CallRequest:
         _tracing.annotate_tool_span(self._call_id, run.job, answer)
         if answer["verdict"] == "hold":
             is_warning = answer["reason"] == "diverged" and answer["status"] != "awaiting_approval"
-            raise Held(answer["reason"], answer["message"], answer["idempotency_key"], is_warning)
+            hold = Held(answer["reason"], answer["message"], answer["idempotency_key"], is_warning)
+            hold._ledger = run.client
+            raise hold
         run.paused.discard(answer["idempotency_key"])
         return answer
 

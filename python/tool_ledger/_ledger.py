@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from ._client import Client, Location
+from ._flow import Flow, run_flow, run_flow_async
+from ._recovery import Recovered, claim, due_runs
 from ._run import Run
 from ._sidecar import spawn_lock
 from ._start import RunOptions
@@ -45,6 +49,50 @@ class Ledger(Client):
     def join(self, job: str, run_id: str) -> Run:
         """Another process's run, for a worker. Its block records tools in it, and does not end it."""
         return Run(self, job, {}, run_id)
+
+    def recover(
+        self, handler: Callable[[Run], object], *, limit: int | None = None, **options: Unpack[RunOptions]
+    ) -> list[Recovered]:
+        """Resumes, one after another, the turns with an `input` that crashed or whose holds are settled.
+
+        `handler(run)` is the body of each run's block. `labels` picks the jobs; the other options are those of `run`.
+        """
+        if inspect.iscoroutinefunction(handler):
+            raise TypeError("this handler is async; use `await ledger.arecover(handler)`")
+        recovered: list[Recovered] = []
+        for run_id in run_flow(due_runs(self._sidecar(), options.get("labels"))):
+            if len(recovered) == limit:
+                break
+            if run := run_flow(self._claimed_run(run_id, options)):
+                try:
+                    with run:
+                        value = handler(run)
+                    recovered.append(Recovered(run.job, run.turn, value))
+                except Exception as error:
+                    recovered.append(Recovered(run.job, run.turn, error=error))
+        return recovered
+
+    async def arecover(
+        self, handler: Callable[[Run], Awaitable[object]], *, limit: int | None = None, **options: Unpack[RunOptions]
+    ) -> list[Recovered]:
+        recovered: list[Recovered] = []
+        for run_id in await run_flow_async(due_runs(self._sidecar(), options.get("labels"))):
+            if len(recovered) == limit:
+                break
+            if run := await run_flow_async(self._claimed_run(run_id, options)):
+                try:
+                    async with run:
+                        value = await handler(run)
+                    recovered.append(Recovered(run.job, run.turn, value))
+                except Exception as error:
+                    recovered.append(Recovered(run.job, run.turn, error=error))
+        return recovered
+
+    def _claimed_run(self, run_id: str, options: RunOptions) -> Flow[Run | None]:
+        if claimed := (yield from claim(self._sidecar(), run_id)):
+            job, stored = claimed
+            return Run(self, job, {**stored, **options})
+        return None
 
     def _enclosing_run(self) -> Run | None:
         if self._joined is None and self._enclosing_run_id:

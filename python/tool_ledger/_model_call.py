@@ -63,6 +63,7 @@ class ModelCall(Generic[R]):
             self._run,
             rule,
             rule.arguments(args),
+            needs_approval=rule.needs_approval(args),
             key=rule.key_for(args),
             call_id=call_id,
             origin=self._origin,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
@@ -11,10 +12,11 @@ from ._probes import PROBES, Probe
 
 Effect = Literal["read", "idempotent", "write", "once"]
 OnInterrupt = Literal["rerun", "fail", "skip", "hold"]
+Scope = Literal["turn", "job", "ledger"]
 
 
 class RuleOptions(TypedDict, total=False):
-    """As in `ledger.toml`, except that `probe` is a function."""
+    """As in `ledger.toml`, except that `probe` is a function, as `approval` may be."""
 
     effect: Effect
     key_fields: Sequence[str]
@@ -23,7 +25,10 @@ class RuleOptions(TypedDict, total=False):
     require: Sequence[str]
     no_effect: str | Sequence[str]
     on_interrupt: OnInterrupt
-    approval: bool
+    scope: Scope
+    ttl: str
+    approval: bool | Mapping[str, Mapping[str, Any]] | Callable[..., bool]
+    approval_ttl: str
     probe: Probe
     settle_s: float
 
@@ -39,12 +44,14 @@ class Rule:
         self.key_for: Callable[[Mapping[str, Any]], str | None] = lambda _: None
         #: Converts a model's arguments to the types that a keyed tool declares, as its framework will.
         self.converted: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda args: args
+        #: The tool's `approval=` function, likewise.
+        self.needs_approval: Callable[[Mapping[str, Any]], bool] = lambda _: False
         glob = "".join(f"[{letter}]" if letter in "*?[]" else letter for letter in tool)
         self.members: dict[str, Any] = {"tool": glob}
         for name, value in options.items():
             if name not in RuleOptions.__optional_keys__:
                 raise TypeError(f"tool {tool} has no option `{name}`")
-            if value is not None:
+            if value is not None and not (name == "approval" and is_plain_function(value)):
                 self.members[name] = _checked(tool, name, value)
         if self.has_probe:
             PROBES[self.members["probe"]] = options["probe"]
@@ -52,6 +59,9 @@ class Rule:
         extra = {"rules": [self.members]} if self.members.keys() - {"tool", "effect"} else {"effect": self.effect}
         #: The members that each begin of this tool has, as JSON.
         self.begin_members = dumps({"tool": tool, **extra})[1:-1]
+
+    def begin_members_with_approval(self) -> str:
+        return dumps({"tool": self.tool, "rules": [{**self.members, "approval": True}]})[1:-1]
 
     def arguments(self, given: Mapping[str, Any]) -> str:
         """The JSON of arguments that come by name, as a model's do."""
@@ -71,6 +81,10 @@ def encode_arguments(tool: str, given: Mapping[str, Any], may_be_left_out: Calla
     return forms
 
 
+def is_plain_function(value: object) -> bool:
+    return callable(value) and not inspect.iscoroutinefunction(value)
+
+
 def _is_list_of_str(value: object) -> bool:
     return isinstance(value, list | tuple | set | frozenset) and all(isinstance(item, str) for item in value)
 
@@ -78,12 +92,17 @@ def _is_list_of_str(value: object) -> bool:
 def _checked(tool: str, name: str, value: Any) -> Any:
     """Finds a mistake where it is written. Left to the sidecar, it would refuse the start of every run."""
     expected = "a list of names"
-    if choices := {"effect": get_args(Effect), "on_interrupt": get_args(OnInterrupt)}.get(name):
+    if choices := get_args({"effect": Effect, "on_interrupt": OnInterrupt, "scope": Scope}.get(name)):
         fits, expected = value in choices, f"one of {', '.join(choices)}"
     elif name == "probe":
         fits, expected, value = callable(value), "a function", f"python:{tool}"
     elif name == "approval":
-        fits, expected = isinstance(value, bool), "True or False"
+        fits, expected = (
+            isinstance(value, bool | dict),
+            "True, False, a dict of conditions or a function that is not async",
+        )
+    elif name in ("ttl", "approval_ttl"):
+        fits, expected = isinstance(value, str), 'a duration such as "10m" or "90d"'
     elif name == "no_effect":
         value = [value] if isinstance(value, str) else value
         fits, expected = _is_list_of_str(value), "a glob or a list of globs"

@@ -50,6 +50,9 @@ class Run:
         self.decisions: list[dict[str, Any]] = []
         #: The state of the checkpoint that it started from.
         self.state: Any = None
+        self.turn = options.get("turn")
+        #: What this run was started with, or else the previous run of its turn.
+        self.input: Any = options.get("input")
         self._options = options
         self._state = RunState(self, ledger, job, joins)
         self._outer: RunState | None = None
@@ -235,7 +238,15 @@ class Run:
     ) -> Flow[Execution | Receipt]:
         rule = rule_for(tool)
         key = rule.key_for(args) if key is None else key
-        request = CallRequest(self._state, rule, rule.arguments(args), key=key, call_id=call_id, origin=origin)
+        request = CallRequest(
+            self._state,
+            rule,
+            rule.arguments(args),
+            needs_approval=rule.needs_approval(args),
+            key=key,
+            call_id=call_id,
+            origin=origin,
+        )
         return begin_dispatched(request)
 
     def _checkpoint(self, state: object, label: str | None, outputs: Iterable[str | os.PathLike[str]]) -> Flow[str]:
@@ -269,6 +280,8 @@ class Run:
         watch_graphs()
         _signals.watch(state)
         try:
+            if self.input is None:
+                self.input = _input_in(started)
             if checkpoint := started.get("checkpoint"):
                 self.state = _state_in(checkpoint)
             self.decisions = yield from wait_for_probes(state.sidecar(), self.run_id, started.get("decisions", []))
@@ -344,6 +357,14 @@ def _is_pause(error: BaseException) -> bool:
     if members := group_members(error):
         return all(map(_is_pause, members))
     return isinstance(error, Held) or not isinstance(error, Exception | SystemExit)
+
+
+def _input_in(started: dict[str, Any]) -> Any:
+    try:
+        return decode(started.get("input"))
+    except NotSerializable as cause:
+        message = f"the input of job {started['job']} cannot be given back: {cause}"
+        raise LedgerError("inconsistent", message, "restore its classes, or pass the input again") from None
 
 
 def _state_in(checkpoint: dict[str, Any]) -> Any:

@@ -7,7 +7,8 @@ import os
 import sys
 import threading
 import time
-from typing import Any, Literal, TypedDict
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from . import _tracing
 from ._codec import encode_or_raise
@@ -38,15 +39,31 @@ class RunOptions(TypedDict, total=False):
     max_retries: int
     retry_failed: bool
     if_done: Literal["skip", "again"]
+    if_live: Literal["refuse", "wait"]
+    wait_ms: int
+    input: object
+    labels: Mapping[str, str]
+    lease_s: float
     takeover: bool
     force: bool
+
+
+class StoredConfig(NamedTuple):
+    """An earlier run's config, which is encoded already."""
+
+    form: object
 
 
 def start(sidecar: Sidecar, job: str, options: RunOptions) -> Flow[dict[str, Any]]:
     params = without_none(**options, job=job, rules=_all_rules())
     params["trace_id"] = params.get("trace_id") or _tracing.trace_id()
     params["from"] = params.pop("resume_from", None)
-    params["config"] = encode_or_raise("the config", params.get("config"), identity=True)
+    config = params.get("config")
+    params["config"] = (
+        config.form if isinstance(config, StoredConfig) else encode_or_raise("the config", config, identity=True)
+    )
+    params["input"] = encode_or_raise("the input", params.get("input"))
+    params["labels"] = dict(params.get("labels", {}))
     params["workspace"] = os.path.abspath(params["workspace"]) if "workspace" in params else None
     deadline = time.monotonic() + _LIVE_RUN_GRACE_S
 

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
-from ._arguments import Arguments
+from ._arguments import Arguments, asks_approval
 from ._current import current_run, pretended
 from ._execution import CallRequest, Execution, begin, executing, invoke, perform, perform_async
 from ._flow import Flow, run_flow, run_flow_async
@@ -72,6 +72,11 @@ class _Tool:
         self._rule.defaults = self._arguments.defaults
         if key:
             self._rule.key_for = functools.partial(self._arguments.key_for, key)
+        approval = options.get("approval")
+        self._approval = self._arguments.with_defaults(approval) if callable(approval) else None
+        if self._approval:
+            self._rule.needs_approval = functools.partial(self._arguments.needs_approval, self._approval)
+        if key or self._approval:
             self._rule.converted = self._arguments.converted
 
     def wrapper(self) -> Callable[..., Any]:
@@ -127,7 +132,9 @@ class _Tool:
             message = f"{other} and {self._qualified_name} are both named {name}, so one could get the other's receipt"
             raise LedgerError("invalid_params", message, "give one of them another name: @tool(name=…)")
         encoded, receiver = self._arguments.of(args, kwargs)
+        key = self._key(*args, **kwargs) if self._key else None
+        needs_approval = self._approval is not None and asks_approval(self._approval, args, kwargs)
+        beginning = begin(CallRequest(run, self._rule, dumps(encoded), needs_approval=needs_approval, key=key))
         if self._key:
-            return begin(CallRequest(run, self._rule, dumps(encoded), key=self._key(*args, **kwargs)))
-        beginning = begin(CallRequest(run, self._rule, dumps(encoded)))
+            return beginning
         return check_owner(beginning, run, name, self._function if receiver is None else receiver)

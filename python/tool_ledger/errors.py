@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol
 
 _REFUSALS = {
     *("run_live", "nothing_to_resume", "unreconciled", "config_mismatch", "already_succeeded"),
@@ -25,8 +25,17 @@ class Refused(LedgerError):
     """The ledger's rules keep a run from starting, going on or succeeding."""
 
 
+class Waits(Protocol):
+    def wait(self, idempotency_key: str, timeout: float | None = None) -> bool: ...
+
+    async def wait_async(self, idempotency_key: str, timeout: float | None = None) -> bool: ...
+
+
 class Held(LedgerError):
     """The tool did not run: the call `idempotency_key` must be decided first. The message has the commands."""
+
+    #: The ledger that holds the call. A copy in another process has none.
+    _ledger: Waits | None = None
 
     def __init__(self, reason: str, message: str, idempotency_key: str, is_warning: bool = False) -> None:
         super().__init__("held", message)
@@ -36,6 +45,21 @@ class Held(LedgerError):
         self.idempotency_key = idempotency_key
         #: Nothing need be decided: the call may repeat that one, and runs if it is asked for again.
         self.is_warning = is_warning
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, {**self.__dict__, "_ledger": None}
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Blocks until the call is worth asking for again. False if `timeout` seconds pass first."""
+        return self.is_warning or self._own_ledger().wait(self.idempotency_key, timeout)
+
+    async def wait_async(self, timeout: float | None = None) -> bool:
+        return self.is_warning or await self._own_ledger().wait_async(self.idempotency_key, timeout)
+
+    def _own_ledger(self) -> Waits:
+        if self._ledger is None:
+            raise LedgerError("no_run", "this is a copy of the hold", "use `ledger.wait(hold.idempotency_key)`")
+        return self._ledger
 
 
 class Failed(LedgerError):

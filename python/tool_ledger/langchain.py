@@ -163,7 +163,9 @@ class _Call(ModelCall[Result]):
         while task and task.invocation.has_checkpointer:
             # A resume value decides nothing: the decision is the ledger's.
             interrupt({"held": hold.reason, "idempotency_key": hold.idempotency_key, "message": hold.message})
-        raise _HeldInGraph(*hold.args)
+        bubbling = _HeldInGraph(*hold.args)
+        bubbling._ledger = hold._ledger
+        raise bubbling
 
     def values_to_store(self, result: Result) -> list[object]:
         if not isinstance(result, ToolMessage):

@@ -63,6 +63,8 @@ pub struct Client {
     pub home: Option<Home>,
     pub policy: PolicyFile,
     pub audience: Audience,
+    /// For a sidecar: the process whose runs it keeps. They lose their leases while that is frozen.
+    pub program: Option<u32>,
     locks: Option<process::Locks>,
     /// Other machines share the ledger, and can tell that a run is live only by its lease.
     holds_leases: bool,
@@ -103,6 +105,7 @@ impl Client {
             home: None,
             policy: PolicyFile::default(),
             audience: Audience::default(),
+            program: None,
             locks: None,
             holds_leases: false,
             me: OnceLock::new(),
@@ -402,8 +405,8 @@ impl Client {
         if envelope.context.client.owner.as_ref().is_some_and(|owner| Some(owner) == self.me.get()) {
             let lease = started
                 .lease_s
-                .filter(|_| self.holds_leases)
-                .map(|seconds| Keeper::of_run(&self.backend, &started.run_id, seconds));
+                .filter(|_| self.holds_leases || self.program.is_some())
+                .map(|seconds| Keeper::of_run(&self.backend, &started.run_id, seconds, self.program));
             self.runs
                 .lock()
                 .insert(started.run_id.clone(), OwnRun { job: started.job.clone(), trace_id, _lease: lease });

@@ -50,6 +50,11 @@ pub fn liveness(process: &Process) -> Liveness {
     }
 }
 
+/// Whether a signal has stopped the process.
+pub fn is_stopped(pid: u32) -> bool {
+    system::is_stopped(pid)
+}
+
 pub fn pid_of(process: &Process) -> Option<rustix::process::Pid> {
     rustix::process::Pid::from_raw(process.pid.try_into().ok()?)
 }
@@ -113,6 +118,10 @@ mod system {
         (!matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1).then_some(stat.starttime)
     }
 
+    pub fn is_stopped(pid: u32) -> bool {
+        procfs::process::Stat::from_file(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.state == 'T')
+    }
+
     /// Takes the lock, or only tests it. Returns whether it is held.
     pub fn lock_byte(file: &std::fs::File, byte: u32, take: bool) -> Option<bool> {
         // SAFETY: `flock` is plain data for which zero is valid, and it outlives the call.
@@ -136,13 +145,18 @@ mod system {
         Process { boot: super::host_name(), ..Process::default() }
     }
 
-    pub fn start_time(pid: u32) -> Option<u64> {
+    fn status_and_start_time(pid: u32) -> Option<(ProcessStatus, u64)> {
         let (mut system, pid) = (System::new(), Pid::from_u32(pid));
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, ProcessRefreshKind::nothing());
-        system
-            .process(pid)
-            .filter(|process| process.status() != ProcessStatus::Zombie)
-            .map(|process| process.start_time())
+        system.process(pid).map(|process| (process.status(), process.start_time()))
+    }
+
+    pub fn start_time(pid: u32) -> Option<u64> {
+        status_and_start_time(pid).filter(|&(status, _)| status != ProcessStatus::Zombie).map(|(_, started)| started)
+    }
+
+    pub fn is_stopped(pid: u32) -> bool {
+        status_and_start_time(pid).is_some_and(|(status, _)| status == ProcessStatus::Stop)
     }
 
     pub fn lock_byte(_: &std::fs::File, _: u32, _: bool) -> Option<bool> {

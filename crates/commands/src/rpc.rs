@@ -104,10 +104,12 @@ pub fn serve(options: &Options) -> Result<u8> {
 
 impl Server<'_> {
     fn client(&self) -> Result<&Client> {
-        match self.client.get() {
-            Some(client) => Ok(client),
-            None => self.options.open(Use::Recording).map(|client| self.client.get_or_init(|| client)),
+        if let Some(client) = self.client.get() {
+            return Ok(client);
         }
+        let mut client = self.options.open(Use::Recording)?;
+        client.program = Some(std::os::unix::process::parent_id());
+        Ok(self.client.get_or_init(|| client))
     }
 
     /// A line's id and its prepared request; `None` for a blank line.
@@ -204,7 +206,7 @@ fn encode(answers: &mut Vec<u8>, id: Option<&Json>, result: &Result<Reply>) {
         data: &'a Error,
     }
     #[derive(Serialize)]
-    struct Answer<'a> {
+    struct Response<'a> {
         jsonrpc: &'static str,
         id: &'a Json,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -212,7 +214,12 @@ fn encode(answers: &mut Vec<u8>, id: Option<&Json>, result: &Result<Reply>) {
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<Fault<'a>>,
     }
-    let Some(id) = id else { return result.as_ref().err().into_iter().for_each(ledger_console::out::complain) };
+    let Some(id) = id else {
+        if let Err(error) = result {
+            ledger_console::out::complain(error);
+        }
+        return;
+    };
     let error = result.as_ref().err().map(|data| {
         let code = match data.code {
             Code::InvalidJson => -32700,
@@ -223,7 +230,7 @@ fn encode(answers: &mut Vec<u8>, id: Option<&Json>, result: &Result<Reply>) {
         };
         Fault { code, message: data.to_string(), data }
     });
-    serde_json::to_writer(&mut *answers, &Answer { jsonrpc: "2.0", id, result: result.as_ref().ok(), error })
+    serde_json::to_writer(&mut *answers, &Response { jsonrpc: "2.0", id, result: result.as_ref().ok(), error })
         .expect("plain data has a JSON form");
     answers.push(b'\n');
 }
