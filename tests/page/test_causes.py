@@ -32,13 +32,13 @@ def test_a_call_in_doubt_is_not_said_to_be_cut_off_if_it_was_not(page, start, vi
     expect(page.locator("main")).not_to_contain_text("cut off")
 
 
-def test_an_approval_shows_its_reason_and_cannot_be_given_once_it_has_expired(page, start, visit):
-    run = start("job")
-    rule = {"tool": "refund", "approval": {"cents": {"gt": 100}}, "secret_fields": ["card"]}
-    patient, hasty = (
-        run.leave_open("refund", {"cents": cents, "card": "4242"}, rules=[{**rule, "approval_ttl": ttl}])
-        for cents, ttl in [(500, "1h"), (600, "1ms")]
-    )
+def test_an_approval_shows_its_reason_and_cannot_be_given_once_it_has_expired(page, service, start, visit):
+    waits = {"refund": "1h", "credit": "1ms"}
+    rule = "[[rule]]\ntool = '{}'\napproval_ttl = '{}'\napproval.cents.gt = 100\n"
+    (service.folder / ".ledger").mkdir(exist_ok=True)
+    (service.folder / "ledger.toml").write_text("".join(rule.format(*wait) for wait in waits.items()))
+    run, own_rules = start("job"), [{"tool": "*", "secret_fields": ["card"]}]
+    patient, hasty = (run.leave_open(tool, {"cents": 500, "card": "4242"}, rules=own_rules) for tool in waits)
     time.sleep(0.01)
     visit("call", key=patient)
     expect(page.locator(".facts")).to_contain_text('{"gt":100}')
