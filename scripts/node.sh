@@ -34,7 +34,7 @@ install_package() {
     cp LICENSE "$2"
     cp docs/typescript.md "$2/docs"
     cp -a typescript/{src,scripts,test,*.json} "$2/typescript"
-    (cd "$2/typescript" && tsc && node scripts/pack.js "$1" "$2" >/dev/null)
+    (cd "$2/typescript" && node scripts/build.js && node scripts/pack.js "$1" "$2" >/dev/null)
     echo '{"private": true, "type": "module"}' >"$2/project/package.json"
     # Offline, so that nothing but these two files can be installed.
     (cd "$2/project" && npm install --offline --no-audit --no-fund --loglevel error "$2"/*.tgz >/dev/null)

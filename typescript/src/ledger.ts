@@ -80,11 +80,14 @@ export class Ledger {
 
   /** With `url` it uses `fetch` alone. Otherwise its first request starts `ledger rpc`. */
   constructor(options: SidecarOptions | ServiceOptions = {}) {
+    if (typeof options !== "object") throw new TypeError('Ledger takes options, as in new Ledger({ db: "ledger.db" })');
     const known = "url" in options ? ["url", "token", "retryMs", "fetch"] : ["db", "home", "policy", "token"];
-    const unknown = typeof options === "object" && Object.keys(options).find((name) => !known.includes(name));
+    const unknown = Object.keys(options).find((name) => !known.includes(name));
     if (unknown) throw new TypeError(`this Ledger has no option \`${unknown}\`; it has ${known.join(", ")}`);
     if ("url" in options) {
-      this.#service = new Service(options);
+      // A drill must never touch the ledger that the program names.
+      const { LEDGER_DRILL, LEDGER_DB = "", LEDGER_TOKEN } = globalThis.process?.env ?? {};
+      this.#service = new Service(LEDGER_DRILL ? { url: LEDGER_DB, token: LEDGER_TOKEN } : options);
       return;
     }
     // In the environment, a password in a URL stays out of the process list.

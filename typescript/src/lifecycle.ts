@@ -10,7 +10,7 @@ import { allRules } from "./rules.js";
 import { Run } from "./run.js";
 import { RunState } from "./run-state.js";
 import { scopes } from "./scope.js";
-import type { Transport } from "./transport.js";
+import { PROTOCOL, type Transport } from "./transport.js";
 import { sleep } from "./waiting.js";
 
 /** A killed program's sidecar needs a moment to notice, and until then the run is live. */
@@ -111,9 +111,21 @@ async function start(
     try {
       return await sendWithProbes<Started>(transport, "run.start", params);
     } catch (error) {
+      if (error instanceof LedgerError && error.code === "invalid_params") await refuseFirstProtocol(transport);
       if (!(error instanceof LedgerError) || error.code !== "run_live" || Date.now() > deadline) throw error;
     }
     await sleep(LIVE_RUN_GRACE_MS / 25);
+  }
+}
+
+/** A ledger of protocol 1 has no way to say that it is too old. */
+async function refuseFirstProtocol(transport: Transport): Promise<void> {
+  try {
+    await transport.send("ledger.hello", "{}");
+  } catch (error) {
+    if (!(error instanceof LedgerError) || error.code !== "unknown_method") return;
+    const message = `this package needs protocol ${PROTOCOL}, but the ledger speaks 1`;
+    throw new LedgerError("protocol_mismatch", message, "upgrade the `ledger` binary or the service");
   }
 }
 

@@ -68,6 +68,8 @@ export function model(
   // An ordinary function may return a generator too, so the answer serves both `await` and `for await`.
   return function (this: unknown, ...args) {
     const answer = ask(this, args);
+    // A generator's error belongs to its first read, which may come later.
+    if (fn.constructor.name === "AsyncGeneratorFunction") answer.catch(() => {});
     const stream = (async function* () {
       yield* (await answer) as AsyncIterable<unknown>;
     })();

@@ -5,7 +5,7 @@ import { createRequire } from "node:module";
 import type { Socket } from "node:net";
 import { LedgerError } from "./errors.js";
 import { parse } from "./json.js";
-import { errorOf, type Fault, type Transport } from "./transport.js";
+import { errorOf, type Fault, PROTOCOL, type Transport, withMembers } from "./transport.js";
 import { orAbort } from "./waiting.js";
 
 type Variables = Record<string, string | undefined>;
@@ -16,7 +16,7 @@ interface Waiter {
 }
 
 /** The copy that was installed with this package. `PATH` may hold another program named `ledger`. */
-function findBinary(variables: Variables): string {
+export function findBinary(variables: Variables): string {
   if (variables.LEDGER_BIN) return variables.LEDGER_BIN;
   const name = `tool-ledger-${process.platform}-${process.arch}`;
   try {
@@ -77,9 +77,10 @@ class Sidecar implements Transport {
   send<T>(method: string, params: string, signal?: AbortSignal): Promise<T> {
     if (this.hasEnded) return Promise.reject(this.#endError());
     const id = ++this.#lastId;
+    const body = method === "run.start" ? withMembers(params, `"protocol":${PROTOCOL}`) : params;
     // Requests that are written together share a commit.
     if (!this.#unsent) process.nextTick(() => this.#flush());
-    this.#unsent += `{"jsonrpc":"2.0","id":${id},"method":${JSON.stringify(method)},"params":${params}}\n`;
+    this.#unsent += `{"jsonrpc":"2.0","id":${id},"method":${JSON.stringify(method)},"params":${body}}\n`;
     if (this.#waiting.size === 0) this.#keepAlive(true);
     const answer = new Promise<T>((resolve, reject) => this.#waiting.set(id, { resolve, reject }));
     return signal ? orAbort(answer, signal).finally(() => this.#take(id)) : answer;

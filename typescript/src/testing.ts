@@ -7,6 +7,8 @@ import { join } from "node:path";
 import { Ledger } from "./ledger.js";
 import { scopes } from "./scope.js";
 
+export { assertCrashSafe, type DrillOptions } from "./drill.js";
+
 /** A new ledger in a temporary folder, which `close` removes. It follows the `ledger.toml` of the working directory. */
 export class TestLedger extends Ledger {
   readonly folder: string;

@@ -3,7 +3,7 @@
 import { appendFileSync, existsSync, readFileSync } from "node:fs";
 import { currentCall, defaultLedger, Happened, Ledger, tool } from "tool-ledger";
 
-const { KILL, SERVICE, TOKEN, NO_PROBE } = process.env;
+const { KILL, SERVICE, TOKEN, NO_PROBE, LEAKS } = process.env;
 const passes = (point) => point === KILL && process.kill(process.pid, "SIGKILL");
 
 function probe({ args }) {
@@ -27,6 +27,7 @@ const options = { input: ["ana", "bo", "cy"], ...(SERVICE && { leaseS: 1, ifLive
 await ledger.run(
   "job",
   async () => {
+    if (LEAKS) appendFileSync("effects", "outside the ledger\n");
     for (const to of options.input) {
       passes(`before-intent ${to}`);
       console.log(await send({ to }));
