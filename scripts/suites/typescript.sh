@@ -11,7 +11,9 @@ trap 'rm -rf "$work"' EXIT
 # Without its debug information, the binary packs in a moment.
 strip -o "$work/ledger" "$TARGET/debug/ledger"
 install_package "$work/ledger" "$work"
-(cd typescript && biome ci --error-on-warnings --colors off .)
+for folder in typescript scripts/bench/typescript_peers; do
+    (cd $folder && biome ci --error-on-warnings --colors off --config-path "$ROOT/typescript" .)
+done
 
 cp -a typescript/test "$work/project"
 cd "$work/project"
