@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import tool_ledger
+from programs import support_agents
 from tool_ledger.testing import assert_crash_safe, unrecorded
 
 
@@ -20,23 +21,23 @@ def post(name):
 
 
 @tool_ledger.tool
-def charge(order, at=None):
+def charge_order(order, at=None):
     return post(f"charge-{order}")
 
 
 @tool_ledger.tool
-def decline():
+def try_card():
     raise ValueError("declined")
 
 
 @tool_ledger.tool
-async def mail(to):
+async def send_letter(to):
     await asyncio.sleep(int.from_bytes(os.urandom(1), "big") / 5000)
     return await asyncio.to_thread(post, f"mail-{to}")
 
 
 @tool_ledger.tool(probe=lambda call: Path("note").exists())
-def note():
+def take_note():
     with open("note", "a") as file:
         file.write("noted\n")
 
@@ -44,24 +45,29 @@ def note():
 def sound_job(order):
     with tool_ledger.Ledger("own.db").run("job"):
         try:
-            decline()
+            try_card()
         except ValueError:
-            charge(order)
+            charge_order(order)
 
 
 def job_with_a_timestamp():
     with tool_ledger.run("job"):
-        charge(7, at=time.time())
+        charge_order(7, at=time.time())
 
 
 async def parallel_job():
     async with tool_ledger.run("job"):
-        await asyncio.gather(mail("ana"), mail("bo"))
+        await asyncio.gather(send_letter("ana"), send_letter("bo"))
 
 
 def probed_job():
     with tool_ledger.run("job"):
-        note()
+        take_note()
+
+
+def agent_job(agent):
+    with tool_ledger.run("job"):
+        getattr(support_agents, agent)()
 
 
 @pytest.fixture
@@ -71,18 +77,31 @@ def drill(server):
 
 def test_a_sound_job_passes_and_its_own_ledger_is_not_touched(drill, project):
     report = drill(functools.partial(sound_job, 7))
-    assert "Safe at 9 kill points" in report and "charge (1 call): no probe" in report
+    assert "Safe at 9 kill points" in report and "charge_order (1 call): no probe" in report
     assert [path.name for path in project.rglob("*")] == [".ledger"]
 
 
 def test_a_fault_fails_the_test_with_its_mend(drill):
-    with pytest.raises(AssertionError, match=r"an argument of charge changes between runs \(at\)"):
+    with pytest.raises(AssertionError, match=r"an argument of charge_order changes between runs \(at\)"):
         drill(job_with_a_timestamp, sample=2, seed=1)
 
 
 def test_parallel_calls_through_one_sidecar_give_no_false_report(drill):
     report = drill(parallel_job)
     assert "Safe at" in report, report
+
+
+@pytest.mark.parametrize("agent", ["anthropic_loop", "checkpointed"])
+def test_an_agent_whose_model_rewords_and_reorders_its_calls_passes(project, provider, agent):
+    (project / "ledger.toml").write_text(support_agents.POLICY)
+
+    def reset():
+        provider.effects.clear()
+        for file in project.glob("graph.db*"):
+            file.unlink()
+
+    job = functools.partial(agent_job, agent)
+    assert "Safe at" in assert_crash_safe(job, reset=reset, effects=provider.done, sample=5, seed=1)
 
 
 def test_a_probe_in_the_program_is_asked_and_shell_lines_work():
@@ -112,11 +131,11 @@ def test_unrecorded_tools_and_models_are_plain_functions(server, project):
     def order():
         call = tool_ledger.current_call()
         call.external_id = call.downstream_key
-        return charge(ask("a"))
+        return charge_order(ask("a"))
 
     with unrecorded() as call:
         assert order() == order() == "sent charge-A"
-        assert asyncio.run(mail("ana")) == "sent mail-ana"
+        assert asyncio.run(send_letter("ana")) == "sent mail-ana"
     assert server.counts == {"charge-A": 2, "mail-ana": 1}
     assert call.external_id == call.downstream_key
     assert not list((project / ".ledger").iterdir())
