@@ -4,7 +4,7 @@ use super::Ledger;
 use ledger_client::{Home, Settings, Use};
 use ledger_core::Result;
 
-/// Says which ledger to open. It reads no `LEDGER_` variable but the one by which `ledger drill` gives it a scratch ledger.
+/// Says which ledger to open. It reads no `LEDGER_` variable but those by which `ledger drill` gives it a scratch ledger.
 ///
 /// ```no_run
 /// # let token = String::new();

@@ -128,8 +128,8 @@ impl Launcher {
         let url = format!("http://{}", listener.local_addr().map_err(failed)?);
         let token = format!("ldg_{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple());
         server.spawn(axum::serve(listener, http::routes(scratch.clone(), &token)).into_future());
-        drill::announce(self.folder.path(), &url, &token)?;
-        command.env(drill::VARIABLE, self.folder.path()).env("LEDGER_DB", url).env("LEDGER_TOKEN", token);
+        command.env(drill::FOLDER, self.folder.path()).env(drill::URL, &url).env(drill::TOKEN, &token);
+        command.env("LEDGER_DB", url).env("LEDGER_TOKEN", token);
         command.envs(self.named_policy.iter().map(|path| ("LEDGER_POLICY", path)));
         // A drill that is itself a step of a job must not hand that run on.
         command.env_remove("LEDGER_RUN_ID").env_remove("LEDGER_JOB").env_remove("LEDGER_IDEMPOTENCY_KEY");
