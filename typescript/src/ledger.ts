@@ -86,8 +86,8 @@ export class Ledger {
     if (unknown) throw new TypeError(`this Ledger has no option \`${unknown}\`; it has ${known.join(", ")}`);
     if ("url" in options) {
       // A drill must never touch the ledger that the program names.
-      const { LEDGER_DRILL, LEDGER_DB = "", LEDGER_TOKEN } = globalThis.process?.env ?? {};
-      this.#service = new Service(LEDGER_DRILL ? { url: LEDGER_DB, token: LEDGER_TOKEN } : options);
+      const { LEDGER_DRILL_URL: url, LEDGER_DRILL_TOKEN: token } = globalThis.process?.env ?? {};
+      this.#service = new Service(url ? { url, token } : options);
       return;
     }
     // In the environment, a password in a URL stays out of the process list.
