@@ -82,6 +82,17 @@ def test_the_first_deliverer_skips_what_is_old_but_for_open_holds(local):
     assert receiver.seen() == [("call.hold", "open")]
 
 
+def test_an_imported_hold_is_announced(project):
+    source, receiver = project.neighbour("source", LEDGER_DB="source.db"), project.receiver()
+    source.write("ledger.toml", APPROVAL)
+    source.hold("moved")
+    source.ledger("export", "moved", "--output", str(project.folder / "bundle"))
+    project.write("ledger.toml", receiver.entry())
+    project.ledger("import", "bundle")
+    project.ledger("watch", "--once")
+    assert receiver.seen() == [("call.hold", "moved")]
+
+
 def test_a_delivery_backs_off_and_outlives_a_kill_under_one_id(project):
     def answer(_):
         if len(receiver.tried) == 3:

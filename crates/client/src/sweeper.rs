@@ -14,12 +14,13 @@ const GRACE: Duration = Duration::from_secs(15);
 
 pub struct Sweeper {
     next_at: Instant,
+    last_took: Duration,
     spares_leases_until: Instant,
 }
 
 impl Default for Sweeper {
     fn default() -> Self {
-        Self { next_at: Instant::now(), spares_leases_until: Instant::now() }
+        Self { next_at: Instant::now(), last_took: Duration::ZERO, spares_leases_until: Instant::now() }
     }
 }
 
@@ -36,7 +37,10 @@ impl Sweeper {
         }
         let sweep = LedgerSweep { cursor: None, spare_leases: began < self.spares_leases_until };
         let swept = sweep.pages(ask).try_for_each(|page| page.map(drop));
-        let pause = if swept.is_ok() { began.elapsed() * PAUSE_FACTOR } else { INTERVAL };
+        // One slow sweep says little: it may only have waited for a service to restart.
+        let took = began.elapsed();
+        let pause = took.min(self.last_took) * PAUSE_FACTOR;
+        self.last_took = if swept.is_ok() { took } else { Duration::ZERO };
         self.next_at = Instant::now() + pause.clamp(INTERVAL, LONGEST_PAUSE);
         swept
     }
