@@ -15,7 +15,7 @@ use crate::resolve_many::Review;
 
 #[derive(clap::Args)]
 #[command(
-    allow_missing_positional = true,
+    override_usage = "ledger resolve [OPTIONS] --reason <TEXT> [KEY] <ACTION>",
     after_help = "\
 Actions:
   a call in doubt          adopt (it happened), rerun (it did not), fail, skip
@@ -31,11 +31,13 @@ Examples:
 )]
 pub struct ResolveArgs {
     /// The call's key, or a prefix that only it has. Leave it out to choose calls by a filter
-    #[arg(conflicts_with_all = CallOptions::IDS, conflicts_with_all = ["dry_run", "confirm", "reveal"])]
-    key: Option<String>,
-    #[arg(value_parser = word::<Action>(), hide_possible_values = true)]
+    // Alone, this word is the action. clap's `allow_missing_positional` would refuse an option between the two.
+    #[arg(value_name = "KEY")]
+    first_word: String,
     /// See below
-    action: Action,
+    #[arg(value_parser = word::<Action>(), hide_possible_values = true)]
+    #[arg(conflicts_with_all = CallOptions::IDS, conflicts_with_all = ["dry_run", "confirm", "reveal"])]
+    action: Option<Action>,
     /// What you checked, or why
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     reason: String,
@@ -57,26 +59,33 @@ pub struct ResolveArgs {
 }
 
 impl ResolveArgs {
+    fn key_and_action(&self) -> Result<(Option<String>, Action)> {
+        match (self.action, self.first_word.parse()) {
+            (Some(action), _) => Ok((Some(self.first_word.clone()), action)),
+            (None, Ok(action)) => Ok((None, action)),
+            (None, Err(_)) => Err(Error::invalid(format!("`{}` is no action, and none follows it", self.first_word))
+                .hint("as in `ledger resolve KEY adopt`; `ledger resolve --help` lists the actions")),
+        }
+    }
+
     pub fn run(self, options: &Options) -> Result<u8> {
-        if !Role::Agent.may_decide(self.action) && variable("LEDGER_RUN_ID").is_some() {
-            let message = format!("a job cannot decide `{}` for its own calls: LEDGER_RUN_ID is set", self.action);
+        let (key, action) = self.key_and_action()?;
+        if !Role::Agent.may_decide(action) && variable("LEDGER_RUN_ID").is_some() {
+            let message = format!("a job cannot decide `{action}` for its own calls: LEDGER_RUN_ID is set");
             return Err(Error::new(Code::Forbidden, message).hint(
                 "have a person decide from another shell. This check only stops accidents: \
                  only a service's tokens keep an agent from approving",
             ));
         }
         let text = self.filter.text.as_deref();
-        if self.key.is_none()
-            && (self.filter == CallOptions::default() || text.is_some_and(|text| text.trim().is_empty()))
-        {
+        if key.is_none() && (self.filter == CallOptions::default() || text.is_some_and(|text| text.trim().is_empty())) {
             return Err(Error::invalid("name a call by its key, or give a filter that is not empty")
                 .hint("as in `ledger resolve KEY adopt`, or `ledger resolve skip --job JOB --status in_doubt`"));
         }
         let client = options.open(Use::Maintaining)?;
         let result = self.result.or(self.stdout.as_deref().map(Json::string));
-        let request =
-            CallResolve { action: self.action, reason: self.reason, result, by: self.by, ..CallResolve::default() };
-        let Some(key) = self.key else {
+        let request = CallResolve { action, reason: self.reason, result, by: self.by, ..CallResolve::default() };
+        let Some(key) = key else {
             return self.review.run(&client, self.filter.query(&client)?, &request, self.format);
         };
         let mut decision = client.call(CallResolve { idempotency_key: key, ..request })?;
