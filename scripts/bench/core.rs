@@ -1,6 +1,8 @@
 //! Times the Rust API beside bare SQLite, and fills ledgers for the other benchmarks.
 //!
-//! Usage: bench-core FOLDER [compare | fill JOBS CALLS | scale | floor CALLS | ledger CALLS]
+//! Usage: bench-core FOLDER [compare | fill JOBS CALLS | scale | floor CALLS | ledger CALLS | keys DB | jobs DB COUNT]
+
+mod fleet;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -193,6 +195,8 @@ fn main() {
         "compare" => compare(folder),
         "fill" => fill(folder, number(2), number(3)),
         "scale" => scale(folder),
+        "keys" => fleet::keys(folder, &args[2]),
+        "jobs" => fleet::jobs(folder, &args[2], number(3)),
         "floor" => println!("{:.0}", floor(folder, number(2))),
         "ledger" => println!("{:.0}", sequential(&empty(folder), number(2))),
         other => panic!("unknown measurement {other}"),
