@@ -60,7 +60,11 @@ pub fn jobs(folder: &Path, db: &str, count: u32) {
     let inbox = time(&|| {
         for status in [CallStatus::InDoubt, CallStatus::AwaitingApproval] {
             assert!(
-                ledger.request(CallQuery { status: Some(status), current_lineage: true, ..CallQuery::default() }).unwrap().calls.is_empty()
+                ledger
+                    .request(CallQuery { status: Some(status), current_lineage: true, ..CallQuery::default() })
+                    .unwrap()
+                    .calls
+                    .is_empty()
             );
         }
     });

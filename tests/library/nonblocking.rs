@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use futures_lite::future::{block_on, or, poll_once};
 use tokio::sync::oneshot;
-use tool_ledger::ops::{CallQuery, HoldReason};
-use tool_ledger::{Action, AsyncLedger, AsyncRun, CallError, CallStatus, Code, Ledger};
+use tool_ledger::model::IfLive;
+use tool_ledger::ops::{CallQuery, HoldReason, JobGet};
+use tool_ledger::{Action, AsyncLedger, AsyncRun, CallError, CallStatus, Code, Ledger, RunStart};
 
 use crate::support::Space;
 
@@ -168,4 +169,34 @@ async fn the_runtime_goes_on_while_the_store_is_locked() {
     assert_eq!(statuses(&ledger, "job").await, [CallStatus::Succeeded, CallStatus::InDoubt]);
     lock();
     tokio::join!(run.fail("gave up"), unlock()).0.unwrap();
+}
+
+#[tokio::test]
+async fn a_task_waits_for_a_decision_that_another_makes() {
+    let space = Space::new();
+    space.write("ledger.toml", "[[rule]]\ntool = 'refund'\napproval = true");
+    let ledger = open(&space).await;
+    let run = ledger.start(&*space.job).await.unwrap();
+    let refund = async || run.call("refund", &500, async |_| Ok(())).await;
+    let Err(CallError::Held { key, .. }) = refund().await else { panic!("it is not held") };
+    assert!(!ledger.wait(key, Duration::from_millis(50)).await.unwrap());
+    let approve = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        ledger.resolve(key, Action::Approve, "agreed", None).await.unwrap()
+    };
+    assert!(tokio::join!(ledger.wait(key, Duration::from_secs(8)), approve).0.unwrap());
+    refund().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_start_whose_future_is_dropped_stops_waiting() {
+    let space = Space::new();
+    let ledger = open(&space).await;
+    let first = ledger.start(&*space.job).await.unwrap();
+    let second = ledger.start(RunStart { if_live: IfLive::Wait, ..RunStart::new(&space.job) });
+    assert!(tokio::time::timeout(Duration::from_millis(200), second).await.is_err());
+    // Later work on the job waits for that drop.
+    tokio::time::timeout(Duration::from_secs(30), first.succeed()).await.unwrap().unwrap();
+    let job = ledger.request(JobGet { job: space.job.clone(), ..JobGet::default() }).await.unwrap();
+    assert_eq!(job.runs.len(), 1);
 }
