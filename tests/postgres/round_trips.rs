@@ -119,6 +119,28 @@ fn a_resumed_run_takes_three_round_trips_for_a_replay_and_four_for_a_new_call() 
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_page_of_the_feed_takes_as_many_round_trips_for_many_events_as_for_one() {
+    let database = Database::new();
+    let (space, sent) = recorded_space(&database);
+    let mut harness = space.rpc();
+    let runs = start_runs(&mut harness, 8);
+    for number in 0..5 {
+        together(&mut harness, &begins(&runs, number));
+        harness.ask("events.follow", json!({})).unwrap();
+    }
+    // It clears the flags of the jobs that have nothing new.
+    harness.ask("events.follow", json!({})).unwrap();
+    let [one, many] = [1, 40].map(|limit| {
+        let page = json!({ "limit": limit });
+        cost(&sent, || {
+            assert_eq!(harness.ask("events.follow", page).unwrap()["events"].as_array().unwrap().len(), limit)
+        })
+    });
+    assert_eq!(one, many);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn the_calls_of_eight_jobs_together_take_as_many_statements_as_one_call() {
     let database = Database::new();
     let (space, sent) = recorded_space(&database);

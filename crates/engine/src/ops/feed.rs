@@ -3,8 +3,9 @@
 //! Writers only flag their job. A follower then gives the committed events their positions, under one lock. So no
 //! event can turn up behind a cursor, and a ledger that nobody follows pays nothing for each event.
 
-use super::{Target, Transaction, bad_cursor, page_size, sought};
-use crate::store::{FeedRange, Store};
+use super::views::bare_event_view;
+use super::{Transaction, bad_cursor, page_size, sought};
+use crate::store::{FeedEvent, FeedRange, Store};
 use ledger_core::Result;
 use ledger_core::limits::{PAGE_BYTES, PAGE_ROWS};
 use ledger_core::model::*;
@@ -15,7 +16,9 @@ const JOBS_PER_STEP: usize = 500;
 /// A larger backlog is added job by job, without merging its events by time.
 const MERGED_EVENTS: u32 = 5000;
 /// A page ends after looking at this many events, so that no search holds a snapshot for long.
-const EXAMINED_PER_PAGE: usize = 200_000;
+const EXAMINED_PER_PAGE: u32 = 200_000;
+/// In one statement of a search by type.
+const EXAMINED_PER_STEP: u32 = 10_000;
 
 pub fn is_behind(store: &mut Store) -> Result<bool> {
     Ok(!store.backlog(JobId(0), 1)?.is_empty())
@@ -89,30 +92,41 @@ pub(super) fn events_follow(op: &EventsFollow, tx: &mut Transaction) -> Result<F
         None => None,
     };
     let (mut events, mut examined, mut bytes) = (Vec::new(), 0, 0);
-    while let ranges @ [_, ..] = &tx.store.feed(position, only, PAGE_ROWS)?[..] {
-        for range in ranges {
-            let mut after = if range.position == position { passed.max(range.after) } else { range.after };
-            while after < range.through {
-                let wanted = ((range.through.0 - after.0) as usize).min(PAGE_ROWS);
-                let page = tx.store.events_after(range.job, after, wanted)?;
-                let mut open = tx.view_of(Target::Id(range.job))?;
-                let last = page.last().map_or(range.through, |event| event.seq);
-                for event in page.into_iter().filter(|event| event.seq <= range.through) {
-                    if events.len() == limit || examined == EXAMINED_PER_PAGE || bytes > PAGE_BYTES {
-                        let next_cursor = format!("{}:{}", range.position, event.seq.previous());
-                        return Ok(Followed { events, next_cursor, caught_up: false });
-                    }
-                    examined += 1;
-                    if op.types.is_empty() || op.types.contains(&event.kind) {
-                        bytes += event.detail.len();
-                        events.push(JobEvent { job: open.job.name.clone(), event: open.event_view(event, None)? });
-                    }
-                }
-                after = last;
+    let step = if op.types.is_empty() { limit as u32 + 1 } else { EXAMINED_PER_STEP };
+    while examined < EXAMINED_PER_PAGE {
+        let mut ranges = tx.store.feed(position, only, PAGE_ROWS)?;
+        if let Some(first) = ranges.first_mut().filter(|first| first.position == position) {
+            first.after = first.after.max(passed);
+        }
+        ranges.retain(|range| range.after < range.through);
+        let Some((span @ [_, last], count)) = first_events(&ranges, step) else {
+            return Ok(Followed { events, next_cursor: format!("{}:0", end + 1), caught_up: true });
+        };
+        for found in tx.store.feed_events(span, only, &op.types, limit + 1 - events.len())? {
+            let FeedEvent { event, position, job, run_id, call } = found;
+            if events.len() == limit || bytes > PAGE_BYTES {
+                let next_cursor = format!("{position}:{}", event.seq.previous());
+                return Ok(Followed { events, next_cursor, caught_up: false });
             }
-            position = range.position + 1;
-            passed = EventNo::NONE;
+            bytes += event.detail.len();
+            events.push(JobEvent { job, event: bare_event_view(&event, run_id, call, false) });
+        }
+        (position, passed) = (last.position, last.through);
+        examined += count;
+    }
+    Ok(Followed { events, next_cursor: format!("{position}:{passed}"), caught_up: false })
+}
+
+/// The first and the last of the ranges that hold up to `wanted` events, cut to fit, and how many they hold.
+fn first_events(ranges: &[FeedRange], wanted: u32) -> Option<([FeedRange; 2], u32)> {
+    let (first, mut last, mut count) = (*ranges.first()?, *ranges.first()?, 0);
+    for &range in ranges {
+        let taken = (range.through.0 - range.after.0).min(wanted - count);
+        last = FeedRange { through: EventNo(range.after.0 + taken), ..range };
+        count += taken;
+        if count == wanted {
+            break;
         }
     }
-    Ok(Followed { events, next_cursor: format!("{}:0", position.max(end + 1)), caught_up: true })
+    Some(([first, last], count))
 }

@@ -217,32 +217,39 @@ impl OpenJob<'_> {
     /// `payloads` says how to show the value that the event brought, if at all.
     pub fn event_view(&mut self, event: Event, payloads: Option<Showing>) -> Result<EventView> {
         let call = event.call.map(|seq| self.store.call(self.job.id, seq)).transpose()?.flatten();
-        let detail = Json::parse(if event.detail.is_empty() { "{}" } else { &event.detail }).unwrap_or_default();
         let run_id = if event.run == self.run.no {
             Some(self.run.run_id.clone())
         } else {
             self.store.run(self.job.id, event.run)?.map(|run| run.run_id)
         };
-        let payload_sha256 = event.payload.as_ref().map(|payload| payload.digest);
         let payload = match payloads
             .filter(|showing| event.payload.is_some() && (showing.reveal || event.kind != EventType::CallDisclose))
         {
-            Some(showing) => Some(shown(self.text_of(event.payload, showing)?, showing).0),
+            Some(showing) => Some(shown(self.text_of(event.payload.clone(), showing)?, showing).0),
             None => None,
         };
-        Ok(EventView {
-            seq: event.seq,
-            kind: event.kind,
-            run_id: run_id.unwrap_or_default(),
-            caused_by: event.caused_by,
-            at: event.at,
-            idempotency_key: call.as_ref().map(|call| call.key),
-            tool: call.map(|call| call.tool),
-            detail: if payloads.is_some_and(|showing| showing.reveal) { detail } else { mask::value(&detail) },
-            payload_sha256,
-            payload,
-            hash: event.hash,
-        })
+        let reveal = payloads.is_some_and(|showing| showing.reveal);
+        let view = bare_event_view(&event, run_id, call.map(|call| (call.key, call.tool)), reveal);
+        Ok(EventView { payload, ..view })
+    }
+}
+
+/// Without its payload. `call` is the key and the tool of its call.
+pub fn bare_event_view(event: &Event, run_id: Option<String>, call: Option<(Key, String)>, reveal: bool) -> EventView {
+    let detail = Json::parse(if event.detail.is_empty() { "{}" } else { &event.detail }).unwrap_or_default();
+    let (idempotency_key, tool) = call.unzip();
+    EventView {
+        seq: event.seq,
+        kind: event.kind,
+        run_id: run_id.unwrap_or_default(),
+        caused_by: event.caused_by,
+        at: event.at,
+        idempotency_key,
+        tool,
+        detail: if reveal { detail } else { mask::value(&detail) },
+        payload_sha256: event.payload.as_ref().map(|payload| payload.digest),
+        payload: None,
+        hash: event.hash,
     }
 }
 

@@ -31,7 +31,7 @@ impl Lookup<'_> {
     }
 }
 
-fn decode(row: &mut Row) -> Result<Event> {
+pub(super) fn decode(row: &mut Row) -> Result<Event> {
     Ok(Event {
         seq: position(row.take()?),
         kind: row.take()?,

@@ -1,7 +1,7 @@
 //! The order in which followers get all jobs' events: ranges of one job's events, each with its position.
 
-use ledger_core::Result;
 use ledger_core::model::*;
+use ledger_core::{Error, Result};
 
 use super::format::JobStateRecord;
 use super::{Store, params, position, row_id};
@@ -15,7 +15,53 @@ pub struct FeedRange {
     pub through: EventNo,
 }
 
+/// An event without its payload's text, and with the names that it refers to.
+pub struct FeedEvent {
+    pub event: Event,
+    pub position: i64,
+    pub job: String,
+    pub run_id: Option<String>,
+    /// Its call's key and tool.
+    pub call: Option<(Key, String)>,
+}
+
 impl Store<'_> {
+    /// The events from the start of `first` to the end of `last`, which may be parts of stored ranges.
+    /// One statement, since busy jobs leave a range for nearly every event.
+    pub fn feed_events(
+        &mut self,
+        [first, last]: [FeedRange; 2],
+        job: Option<JobId>,
+        types: &[EventType],
+        limit: usize,
+    ) -> Result<Vec<FeedEvent>> {
+        let of_job = if job.is_some() { "job_id = ?7" } else { "job_id > ?7" };
+        let sql = format!(
+            "SELECT position,
+               (SELECT job FROM job_headers WHERE id = job_id),
+               (SELECT run_id FROM runs WHERE id = (job_id << 32) + events.run),
+               (SELECT idempotency_key FROM tool_calls WHERE id = (job_id << 32) + events.call),
+               (SELECT tool FROM tool_calls WHERE id = (job_id << 32) + events.call),
+               events.id, type, at, events.run, call, caused_by, detail, seal, hash, payload_sha256, payload_bytes,
+               CAST(NULL AS TEXT)
+             FROM feed CROSS JOIN events
+             WHERE position >= ?1 AND position <= ?3 AND {of_job}
+               AND events.id > (job_id << 32) + CASE WHEN position = ?1 THEN ?2 ELSE after_event END
+               AND events.id <= (job_id << 32) + CASE WHEN position = ?3 THEN ?4 ELSE through_event END
+               AND (CAST(?5 AS TEXT) = '' OR ?5 LIKE '% ' || type || ' %')
+             ORDER BY position, events.id LIMIT ?6"
+        );
+        let types: String = types.iter().map(|kind| format!(" {kind} ")).collect();
+        let job = job.unwrap_or_default();
+        let params = params![first.position, first.after, last.position, last.through, &types, limit, job];
+        self.all(&sql, params, |row| {
+            let (position, job, run_id) = (row.take()?, row.take()?, row.take()?);
+            let key = row.take::<Option<String>>()?.map(|key| key.parse().map_err(Error::damaged)).transpose()?;
+            let call = key.zip(row.take()?);
+            Ok(FeedEvent { event: super::events::decode(row)?, position, job, run_id, call })
+        })
+    }
+
     /// The last position. With `lock`, nobody else extends the feed until the transaction ends.
     pub fn feed_end(&mut self, lock: bool) -> Result<i64> {
         let (sql, decode) = ("SELECT position FROM feed_end", |row: &mut super::Row| row.take());

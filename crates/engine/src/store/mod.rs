@@ -26,7 +26,7 @@ pub mod tokens;
 mod value;
 
 pub use calls::{CallFilter, Order};
-pub use feed::FeedRange;
+pub use feed::{FeedEvent, FeedRange};
 pub use jobs::Jobs;
 pub use notices::{KnownDestination, QueuedNotice, StoredNotice};
 pub use origins::Origin;
