@@ -26,7 +26,9 @@ def hold(writer: Peer) -> str:
     """The key of a new call that awaits approval."""
     run_id = writer.ask("run.start", {"job": uuid.uuid4().hex})["run_id"]
     rules = [{"tool": "refund", "approval": True}]
-    return str(writer.ask("call.begin", {"run_id": run_id, "tool": "refund", "args": {}, "rules": rules})["idempotency_key"])
+    return str(
+        writer.ask("call.begin", {"run_id": run_id, "tool": "refund", "args": {}, "rules": rules})["idempotency_key"]
+    )
 
 
 def begin_wait(waiter: Peer, key: str) -> None:
@@ -52,7 +54,12 @@ def wake_ms(writer: Peer, waiter: Peer) -> float:
 
 def calls_ms(writer: Peer) -> float:
     run_id = writer.ask("run.start", {"job": uuid.uuid4().hex})["run_id"]
-    return milliseconds(lambda: [record(writer.ask, run_id, number, number) for number in range(CALLS)])
+
+    def make_calls() -> None:
+        for number in range(CALLS):
+            record(writer.ask, run_id, number, number)
+
+    return milliseconds(make_calls)
 
 
 @contextlib.contextmanager
