@@ -81,7 +81,8 @@ def measure(name: str, ledger: list[str], folder: Path) -> None:
             with rpc(ledger, folder) as crowd:
                 for key in keys:
                     begin_wait(crowd, key)
-                time.sleep(1)
+                # Until all have begun to wait.
+                time.sleep(4)
                 with_crowd = calls_ms(writer)
             place: dict[str, Any] = {"cwd": folder, "env": ENVIRONMENT, "stderr": subprocess.DEVNULL}
             with subprocess.Popen([*ledger, "events", "--follow"], stdout=subprocess.DEVNULL, **place) as follower:
