@@ -134,6 +134,18 @@ def test_an_async_waiter_leaves_the_loop_free_and_sees_an_approval_expire(ledger
         run.call("refund", pytest.fail, {})
 
 
+def test_a_wait_is_over_if_the_decision_has_removed_the_call(ledger):
+    mail = tool(lambda text: text, name="mail")
+    with tool_ledger.run("job") as run:
+        mail("at 9:00")
+        run.interrupt()
+    hold = hold_of("job", mail, "at 9:01")
+    ledger.resolve(hold.idempotency_key, "same", "only the time differs")
+    assert hold.wait(0) is True
+    with pytest.raises(LedgerError, match="ffffffff"):
+        ledger.wait("ffffffff", 0)
+
+
 def test_a_hold_crosses_to_another_process():
     hold = hold_of("job", tool(print, name="refund", approval=True))
     copy = pickle.loads(pickle.dumps(hold))

@@ -1,7 +1,7 @@
 //! `events.follow`.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
@@ -27,24 +27,27 @@ fn followers_get_every_event_once_and_in_order_while_jobs_write() {
     let mut followers = [7, 1000].map(|limit| (space.rpc(), json!("now"), json!({ "limit": limit }), Vec::new()));
     followers.iter_mut().for_each(|(follower, cursor, filter, _)| _ = catch_up(follower, cursor, filter));
     let runs: Vec<_> = (0..4).map(|n| space.start(json!({ "job": format!("{}-{n}", space.job) }))).collect();
-    let writing = &AtomicUsize::new(runs.len());
+    let writing = &AtomicBool::new(true);
     std::thread::scope(|scope| {
+        let mut writers = Vec::new();
         for mut run in runs {
-            scope.spawn(move || {
+            writers.push(scope.spawn(move || {
                 (0..30).for_each(|n| _ = run.succeed(&call("put", json!(n)), n));
                 run.end("succeeded").unwrap();
-                writing.fetch_sub(1, Ordering::SeqCst);
-            });
+            }));
         }
         for (follower, cursor, filter, seen) in &mut followers {
             scope.spawn(move || {
                 let mut is_last = false;
                 while !is_last {
-                    is_last = writing.load(Ordering::SeqCst) == 0;
+                    is_last = !writing.load(Ordering::SeqCst);
                     seen.extend(catch_up(follower, cursor, filter));
                 }
             });
         }
+        let failures = writers.into_iter().filter_map(|writer| writer.join().err()).count();
+        writing.store(false, Ordering::SeqCst);
+        assert_eq!(failures, 0);
     });
     for (.., seen) in followers {
         let mut by_job = HashMap::<_, Vec<_>>::new();

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ledger_core::model::Key;
 use ledger_core::protocol::{CallWait, Context, Envelope, Reply};
 use ledger_core::rules::wait::{Wait, set_wait};
-use ledger_core::{Code, Error, Result};
+use ledger_core::{Error, Result};
 use ledger_engine::clock;
 use ledger_engine::waiters::{BETWEEN_LOOKS, WITHOUT_SUBSCRIPTION, Waiter};
 
@@ -17,12 +17,9 @@ impl Client {
     pub fn wait_for_call(&self, key: Key, limit: Duration, waiter: &Arc<Waiter>) -> Result<bool> {
         let started = Instant::now();
         let wait_ms = limit.as_millis().try_into().unwrap_or(u32::MAX);
-        match self.call_until(CallWait { idempotency_key: key.to_string(), wait_ms }, Context::default(), waiter) {
-            Ok(call) => Ok(call.decided || started.elapsed().as_millis() < wait_ms.into() && !waiter.is_cancelled()),
-            // A call that was only ever held is removed by some decisions.
-            Err(error) if error.code == Code::NotFound => Ok(true),
-            Err(error) => Err(error),
-        }
+        let call =
+            self.call_until(CallWait { idempotency_key: key.to_string(), wait_ms }, Context::default(), waiter)?;
+        Ok(call.decided || started.elapsed().as_millis() < wait_ms.into() && !waiter.is_cancelled())
     }
 
     /// `result` is the request's first answer.

@@ -183,7 +183,13 @@ pub(super) fn job_claim(op: &JobClaim, tx: &mut Transaction) -> Result<Claimed> 
 }
 
 pub(super) fn call_wait(op: &CallWait, tx: &mut Transaction) -> Result<Waited> {
-    let (job, key) = tx.find_call(&op.idempotency_key)?;
+    let (job, key) = match tx.find_call(&op.idempotency_key) {
+        // Some decisions remove a call that was only ever held. A whole key comes from an answer, and is no typo.
+        Err(error) if error.code == Code::NotFound && op.idempotency_key.parse::<Key>().is_ok() => {
+            return Ok(Waited { decided: true, status: CallStatus::Pending, decision: None, lifts_at: None });
+        }
+        found => found?,
+    };
     let mut open = tx.view_of(Target::Id(job))?;
     let call = open.call_by_key(&key)?;
     let status = open.call_status(&call);
