@@ -63,7 +63,7 @@ def test_every_customer_is_refunded_once_and_mailed_once(serve, until, ledger, a
             action = "approve" if call["status"] == "awaiting_approval" else "adopt" if happened else "rerun"
             decision = {"action": action, "reason": "looked", "result": "found" if action == "adopt" else None}
             service.post(f"/holds/{call['idempotency_key']}", json=decision).raise_for_status()
-            decided[action] += 1
+            decided[action, call["tool"]] += 1
 
     def recorded_replies():
         return sum(ledger.job(f"chat-{customer}")["model"]["calls"] for customer in CUSTOMERS)
@@ -89,7 +89,9 @@ def test_every_customer_is_refunded_once_and_mailed_once(serve, until, ledger, a
             settle()
 
     done = records()
-    assert len(answers) == 30 and decided["adopt"] > 0 and decided["approve"] == (30 if approval else 0)
+    assert len(answers) == 30 and decided["adopt", "refund"] + decided["adopt", "send_mail"] > 0
+    # Each execution needs its own approval.
+    assert decided["approve", "refund"] == (30 + decided["rerun", "refund"] if approval else 0)
     for kind in ("refunds", "mails"):
         assert sorted(entry["customer"] for entry in done[kind]) == sorted(CUSTOMERS)
     assert {ledger.job(f"chat-{customer}")["status"] for customer in CUSTOMERS} == {"succeeded"}

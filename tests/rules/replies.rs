@@ -126,3 +126,42 @@ fn replies_travel_in_a_bundle() {
     other.ledger(&["import", "job.bundle"]).exits(0);
     assert_eq!(ask(&mut other.start(json!({ "job": space.job })), &prompt("hi"), "b"), "a");
 }
+
+#[test]
+fn the_calls_of_one_recorded_reply_never_warn_of_each_other() {
+    let refund = |order: u32, origin: String| json!({ "tool": "refund", "args": { "order": order }, "origin": origin });
+    for first in ["succeeded", "in doubt", "owed", "approved"] {
+        let space = Space::new();
+        let mut run = space.start(json!({ "style": "continue" }));
+        let ticket = run.in_run("model.begin", prompt("refund 1 and 2")).unwrap()["ticket"].take();
+        let finished = run.in_run("model.finish", json!({ "ticket": ticket, "reply": "both" })).unwrap();
+        let reply = finished["reply_key"].as_str().unwrap();
+        let rules = json!({ "rules": [{ "tool": "refund", "approval": first == "approved" }] });
+        let begun = run.begin(&merged(refund(1, format!("{reply}/a")), rules));
+        if first == "succeeded" {
+            run.finish(&begun, "succeeded", none());
+        }
+        run.crash();
+        let mut run = space.start(none());
+        let key = begun["idempotency_key"].as_str().unwrap();
+        match first {
+            "owed" => _ = space.ledger(&["resolve", key, "rerun", "--reason", "checked"]).exits(0),
+            "approved" => _ = space.ledger(&["resolve", key, "approve", "--reason", "checked"]).exits(0),
+            _ => {}
+        }
+        run.execute(&refund(2, format!("{reply}/b")));
+        // The same call of that reply with other arguments may well be the first one again.
+        assert_eq!(run.begin(&refund(3, format!("{reply}/a")))["reason"], "diverged", "{first}");
+    }
+}
+
+#[test]
+fn a_reply_that_is_named_after_its_conversation_may_be_a_rewording() {
+    let mail = |text: &str, origin: &str| json!({ "tool": "mail", "args": { "text": text }, "origin": origin });
+    let space = Space::new();
+    let mut run = space.start(json!({ "style": "continue" }));
+    ask(&mut run, &prompt("another agent's"), "reply");
+    run.succeed(&mail("Sorry", "conversation/a"), 1);
+    run.crash();
+    assert_eq!(space.start(none()).begin(&mail("Our apologies", "conversation/b"))["reason"], "diverged");
+}

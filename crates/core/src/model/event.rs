@@ -129,6 +129,12 @@ pub struct BeginDetail {
     pub by: Option<String>,
 }
 
+/// What the details of `call.begin` and `call.hold` both say.
+#[derive(Debug, Default, Deserialize)]
+pub struct AskDetail {
+    pub origin: Option<String>,
+}
+
 /// The detail of `call.finish`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct FinishDetail {

@@ -26,6 +26,12 @@ pub fn is_due(call: &Call, style: Style, parent: Option<CallNo>, memory: &Memory
     }
 }
 
+/// The name of the model's reply, if those origins are two different calls of it.
+pub fn common_reply<'a>(origin: &'a str, other: &str) -> Option<&'a str> {
+    let ((reply, call), (other_reply, other_call)) = (origin.rsplit_once('/')?, other.rsplit_once('/')?);
+    (reply == other_reply && call != other_call).then_some(reply)
+}
+
 /// Where a warning that covers the same calls has been given before.
 #[derive(Debug, Clone, Copy)]
 pub struct Told {

@@ -201,6 +201,9 @@ impl OpenJob<'_> {
         if let Some(token) = &self.context.authority.actor {
             detail["by"] = json!(token);
         }
+        if let Some(origin) = &ask.begin.origin {
+            detail["origin"] = json!(origin);
+        }
         let expires_at = ask.terms.approval_ttl.map(|ttl| self.now.plus_seconds(ttl.seconds()));
         self.apply(call, Change::AwaitApproval { diverged, expires_at });
         call.disclosure = None;

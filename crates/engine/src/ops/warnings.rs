@@ -17,6 +17,9 @@ pub(super) const WARNINGS: &str = "warning";
 /// The name of the search for the writes whose outcomes the caller has not seen.
 pub(super) const UNSEEN: &str = "unseen";
 
+/// Among how many replies before a call its own is sought. Agents that work in parallel put theirs in between.
+const RECENT_REPLIES: usize = 64;
+
 /// What one of those bookmarks is about.
 #[derive(Clone, Copy)]
 enum Topic {
@@ -85,6 +88,7 @@ impl OpenJob<'_> {
         if replayed == 0 {
             calls.extend(self.unseen_relatives(ask)?);
         }
+        let mut calls = self.without_siblings(ask, calls)?;
         if let Some(hold) = self.first_warning(ask, &calls)? {
             return Ok(Finding::Hold(hold));
         }
@@ -98,6 +102,33 @@ impl OpenJob<'_> {
         let ruling = warning::went_ahead(&calls, ask.style);
         self.heed(ask, calls)?;
         Ok(Finding::Proceed(ruling))
+    }
+
+    /// A model that asked for two calls in one reply meant both, so neither can be the other in other words.
+    ///
+    /// Only a recorded reply counts. Any other is named after its conversation, which a reworded reply shares.
+    fn without_siblings(&mut self, ask: &Ask, calls: Vec<Call>) -> Result<Vec<Call>> {
+        let Some(origin) = ask.begin.origin.as_deref().filter(|_| self.lineage().model.calls > 0) else {
+            return Ok(calls);
+        };
+        let mut others = Vec::new();
+        for call in calls {
+            let asked: AskDetail = self.event(call.begin_event)?.detail()?;
+            match asked.origin.and_then(|other| warning::common_reply(origin, &other)) {
+                Some(reply) if self.is_recorded_reply(reply, call.begin_event)? => {}
+                _ => others.push(call),
+            }
+        }
+        Ok(others)
+    }
+
+    fn is_recorded_reply(&mut self, reply_key: &str, before: EventNo) -> Result<bool> {
+        for record in self.store.replies_before(self.job.id, before, RECENT_REPLIES)? {
+            if self.event(record.event)?.hash.shortened().to_string() == reply_key {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn unfinished_relatives(&mut self, ask: &Ask) -> Result<Vec<Call>> {

@@ -58,6 +58,12 @@ impl Store<'_> {
         self.all(sql, params![row_id(job, after), last_id(job), limit], decode)
     }
 
+    /// The latest first.
+    pub fn replies_before(&mut self, job: JobId, before: EventNo, limit: usize) -> Result<Vec<ReplyRecord>> {
+        let sql = select!("WHERE id > ?1 AND id < ?2 ORDER BY id DESC LIMIT ?3");
+        self.all(sql, params![row_id(job, EventNo::NONE), row_id(job, before), limit], decode)
+    }
+
     pub fn save_reply(&mut self, job: JobId, reply: &ReplyRecord) -> Result<()> {
         let sql = "INSERT INTO replies (id, turn, request, clocks, origin, marks) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                    ON CONFLICT (id) DO UPDATE SET origin = ?5, marks = ?6";
