@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::server::{Database, send};
+use crate::server::{Database, Server, send};
 use crate::support::Space;
 
 const SCRIPT: &str = "set -e
@@ -107,7 +107,9 @@ fn text_that_postgresql_dislikes_is_kept_or_simply_not_found() {
 #[ignore = "needs PostgreSQL"]
 fn a_call_reads_no_more_rows_in_a_long_job() {
     const CALLS: usize = 300;
-    let database = Database::new();
+    // Another test's open transaction would keep a job's dead row versions in the index, and they count as read.
+    let server = Server::create(&[]);
+    let database = server.database();
     database.space().start(json!({})).succeed(&send(0), 0);
     database.sql("ANALYZE");
     let space = database.space();
@@ -121,5 +123,10 @@ fn a_call_reads_no_more_rows_in_a_long_job() {
     let read = database.sql(
         "SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables) + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes)",
     );
-    assert!((CALLS..CALLS * 40).contains(&read.parse().unwrap()), "{read} rows were read");
+    let by_index = database.sql(
+        "SELECT string_agg(name || ' ' || rows, ', ' ORDER BY rows DESC)
+         FROM (SELECT relname AS name, seq_tup_read AS rows FROM pg_stat_user_tables
+               UNION ALL SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes) AS counts WHERE rows > 0",
+    );
+    assert!((CALLS..CALLS * 40).contains(&read.parse().unwrap()), "{read} rows were read: {by_index}");
 }
