@@ -281,9 +281,10 @@ class Run:
         _signals.watch(state)
         try:
             if self.input is None:
-                self.input = _input_in(started)
+                self.input = _given_back(started.get("input"), f"the input of job {self.job}", "pass the input again")
             if checkpoint := started.get("checkpoint"):
-                self.state = _state_in(checkpoint)
+                what = f"the state of checkpoint {checkpoint['checkpoint_id']}"
+                self.state = _given_back(checkpoint["state"], what, 'use resume_from="start"')
             self.decisions = yield from wait_for_probes(state.sidecar(), self.run_id, started.get("decisions", []))
         except BaseException as error:
             yield from self._exit(error)
@@ -359,17 +360,9 @@ def _is_pause(error: BaseException) -> bool:
     return isinstance(error, Held) or not isinstance(error, Exception | SystemExit)
 
 
-def _input_in(started: dict[str, Any]) -> Any:
+def _given_back(stored: object, what: str, way_out: str) -> Any:
     try:
-        return decode(started.get("input"))
+        return decode(stored)
     except NotSerializable as cause:
-        message = f"the input of job {started['job']} cannot be given back: {cause}"
-        raise LedgerError("inconsistent", message, "restore its classes, or pass the input again") from None
-
-
-def _state_in(checkpoint: dict[str, Any]) -> Any:
-    try:
-        return decode(checkpoint["state"])
-    except NotSerializable as cause:
-        message = f"the state of checkpoint {checkpoint['checkpoint_id']} cannot be given back: {cause}"
-        raise LedgerError("inconsistent", message, 'restore its classes, or use resume_from="start"') from None
+        message = f"{what} cannot be given back: {cause}"
+        raise LedgerError("inconsistent", message, f"restore its classes, or {way_out}") from None
