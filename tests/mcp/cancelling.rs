@@ -108,7 +108,7 @@ fn equal_writes_sent_together_both_run() {
 }
 
 #[test]
-fn a_cancellation_reaches_the_server_at_once_for_a_read_and_later_for_a_write() {
+fn a_timeout_reaches_the_server_at_once_for_a_read_and_later_for_a_write() {
     let space = Space::new();
     let mut rig = Rig::with(&space, &["--job", &space.job, "--cancel-after", "1"]);
     rig.start(1, params("send"));
@@ -121,6 +121,52 @@ fn a_cancellation_reaches_the_server_at_once_for_a_read_and_later_for_a_write() 
     rig.quiet();
     assert!(text(&rig.answered(params("send"))).contains("may or may not have taken effect"));
     rig.executes(params("look"), said("seen"));
+}
+
+#[test]
+fn a_persons_cancellation_reaches_the_server_at_once_and_leaves_the_write_in_doubt() {
+    let space = Space::new();
+    let mut rig = Rig::new(&space);
+    let first = rig.start(1, params("send"));
+    rig.escape(1);
+    rig.client.send(json!({ "method": "mark" }));
+    assert_eq!(rig.server.expect("notifications/cancelled")["params"]["requestId"], 1);
+    rig.server.expect("mark");
+    assert!(text(&rig.answered(params("send"))).contains("may or may not"));
+    rig.server.reply(&first, said("message 1"));
+    rig.quiet();
+    assert!(text(&rig.answered(params("send"))).contains("message 1"));
+}
+
+#[test]
+fn cancelling_a_retry_stops_the_write_that_it_waits_for() {
+    for silently in [false, true] {
+        let space = Space::new();
+        let mut rig = Rig::new(&space);
+        rig.start(1, params("send"));
+        if silently {
+            std::thread::sleep(Duration::from_millis(400))
+        } else {
+            rig.cancel(1)
+        }
+        rig.ask(2, params("send"));
+        rig.quiet();
+        rig.escape(2);
+        rig.client.send(json!({ "method": "mark" }));
+        assert_eq!(rig.server.expect("notifications/cancelled")["params"]["requestId"], 1);
+        assert_eq!(statuses(&space), ["in_doubt"]);
+    }
+}
+
+#[test]
+fn a_task_whose_handle_crossed_a_persons_cancellation_is_cancelled() {
+    let space = Space::new();
+    let mut rig = Rig::new(&space);
+    let call = rig.start(1, merged(params("send"), json!({ "task": {} })));
+    rig.escape(1);
+    rig.server.expect("notifications/cancelled");
+    rig.server.reply(&call, json!({ "task": { "taskId": "t1", "status": "working" } }));
+    assert_eq!(rig.server.expect("tasks/cancel")["params"]["taskId"], "t1");
 }
 
 #[test]

@@ -26,6 +26,34 @@ fn an_unnamed_job_replays_only_what_a_dead_client_may_have_lost() {
 }
 
 #[test]
+fn a_result_that_the_client_went_on_from_is_not_replayed() {
+    let space = Space::sqlite();
+    let to = |name: &str| json!({ "name": "send", "arguments": { "to": name } });
+    let mut rig = Rig::with(&space, &[]);
+    rig.executes(to("ana"), said("message 1"));
+    rig.executes(to("bo"), said("message 2"));
+    rig.crash();
+    let mut rig = Rig::with(&space, &[]);
+    assert!(text(&rig.answered(to("bo"))).contains("message 2"));
+    rig.crash();
+    let mut rig = Rig::with(&space, &[]);
+    rig.executes(to("ana"), said("message 3"));
+    rig.executes(to("bo"), said("message 4"));
+}
+
+#[test]
+fn a_request_that_came_before_a_result_says_nothing_of_it() {
+    let space = Space::sqlite();
+    let mut rig = Rig::with(&space, &[]);
+    let first = rig.start(1, params("send"));
+    rig.start(2, params("look"));
+    rig.server.reply(&first, said("message 1"));
+    rig.client.result(1);
+    rig.crash();
+    assert!(text(&Rig::with(&space, &[]).answered(params("send"))).contains("message 1"));
+}
+
+#[test]
 fn sessions_that_end_in_order_see_no_hold_warning_or_replay() {
     let space = Space::sqlite();
     for _ in 0..3 {

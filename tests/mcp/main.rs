@@ -3,6 +3,7 @@
 mod cancelling;
 mod errors;
 mod fuzz;
+mod identity;
 mod jobs;
 mod passing;
 mod recording;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::support::{Space, Spawned, merged, until};
 
 /// Joins the server's streams to two named pipes, and exits when its input closes.
-const SERVER: &str = r#"cat <"$PIPES.out" & exec >&-; cat >"$PIPES.in"; kill $! 2>/dev/null; exit 7"#;
+pub const SERVER: &str = r#"cat <"$PIPES.out" & exec >&-; cat >"$PIPES.in"; kill $! 2>/dev/null; exit 7"#;
 
 /// The member of `_meta` in which the server gets the downstream key.
 pub const KEY: &str = "tool-ledger/idempotency-key";
@@ -120,10 +120,19 @@ pub fn until_run_ends(space: &Space) {
 impl Rig {
     /// Nothing has been said yet.
     pub fn bare(space: &Space, options: &[&str]) -> Self {
+        Self::launch(space, options, &[])
+    }
+
+    /// The server has those arguments, and the client has listed the tools.
+    pub fn of_server(space: &Space, arguments: &[&str]) -> Self {
+        Self::launch(space, &[], arguments).listed()
+    }
+
+    fn launch(space: &Space, options: &[&str], arguments: &[&str]) -> Self {
         let pipes = space.path(&uuid::Uuid::new_v4().to_string()).display().to_string();
         let (input, output) = (format!("{pipes}.in"), format!("{pipes}.out"));
         assert!(space.program("mkfifo", &[&input, &output]).status().unwrap().success());
-        let mut command = space.command(&[&["mcp"], options, &["--", "sh", "-c", SERVER]].concat());
+        let mut command = space.command(&[&["mcp"], options, &["--", "sh", "-c", SERVER], arguments].concat());
         let mut process = space.spawn(command.env("PIPES", pipes).stdin(Stdio::piped()).stdout(Stdio::piped()));
         let client = End { from: BufReader::new(process.0.stdout.take().unwrap()), to: process.0.stdin.take() };
         let to = Some(File::options().write(true).open(output).unwrap());
@@ -132,9 +141,12 @@ impl Rig {
 
     /// The client has listed the tools.
     pub fn with(space: &Space, options: &[&str]) -> Self {
-        let mut rig = Self::bare(space, options);
-        rig.exchange("tools/list", json!({}), json!({ "tools": tools() }));
-        rig
+        Self::bare(space, options).listed()
+    }
+
+    fn listed(mut self) -> Self {
+        self.exchange("tools/list", json!({}), json!({ "tools": tools() }));
+        self
     }
 
     pub fn new(space: &Space) -> Self {
@@ -189,7 +201,14 @@ impl Rig {
         self.answered(json!({ "name": "ledger_resolve", "arguments": merged(decision, more) }))
     }
 
+    /// As a client's timer does.
     pub fn cancel(&mut self, id: u32) {
+        let params = json!({ "requestId": id, "reason": "McpError: MCP error -32001: Request timed out" });
+        self.client.send(json!({ "method": "notifications/cancelled", "params": params }));
+    }
+
+    /// As a person does.
+    pub fn escape(&mut self, id: u32) {
         self.client.send(json!({ "method": "notifications/cancelled", "params": { "requestId": id } }));
     }
 

@@ -1,5 +1,7 @@
 //! Answers that are not outcomes: requests for input, and task handles.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -117,4 +119,53 @@ fn the_proxy_follows_a_dead_clients_task_to_its_end() {
     }
     process.wait();
     assert_eq!(space.calls(Some("succeeded"))[0]["result"], said("sent"));
+}
+
+#[test]
+fn a_task_is_polled_no_sooner_than_it_asks() {
+    for name in ["pollInterval", "pollIntervalMs"] {
+        let space = Space::new();
+        let mut rig = Rig::new(&space);
+        let mut since = Instant::now();
+        rig.executes(as_task(), json!({ "task": merged(task("working"), json!({ name: 700 })) }));
+        let (_process, mut server) = rig.orphan();
+        for (wait, next) in [(700, 1000), (1000, 1000)] {
+            let poll = server.expect("tasks/get");
+            assert!(since.elapsed() >= Duration::from_millis(wait));
+            since = Instant::now();
+            server.reply(&poll, merged(task("working"), json!({ name: next })));
+        }
+    }
+}
+
+#[test]
+fn refused_polls_do_not_stop_the_server() {
+    let space = Space::new();
+    let mut rig = Rig::new(&space);
+    rig.executes(stateless(params("send")), merged(task("working"), json!({ "resultType": "task" })));
+    let (mut process, mut server) = rig.orphan();
+    for code in [-32603, -32602, -32000] {
+        let poll = server.expect("tasks/get");
+        assert_eq!(statuses(&space), ["running"]);
+        server.send(json!({ "id": poll["id"], "error": { "code": code, "message": "too many requests" } }));
+    }
+    let poll = server.expect("tasks/get");
+    assert_eq!(statuses(&space), ["in_doubt"]);
+    server.reply(&poll, merged(task("completed"), json!({ "result": said("sent") })));
+    process.wait();
+    assert_eq!(statuses(&space), ["succeeded"]);
+}
+
+#[test]
+fn a_result_that_was_refused_at_first_is_recorded_when_it_comes() {
+    let space = Space::new();
+    let mut rig = Rig::new(&space);
+    rig.executes(as_task(), json!({ "task": task("working") }));
+    rig.client.send(json!({ "id": 1, "method": "tasks/result", "params": { "taskId": "t1" } }));
+    rig.server.expect("tasks/result");
+    rig.server.send(json!({ "id": 1, "error": { "code": -32603, "message": "busy" } }));
+    rig.client.next();
+    rig.exchange("tasks/result", json!({ "taskId": "t1" }), said("sent"));
+    assert_eq!(statuses(&space), ["succeeded"]);
+    rig.executes(params("send"), said("sent again"));
 }

@@ -1,4 +1,4 @@
-//! The writes whose results were sent a moment ago. A client throws one away if it has just cancelled the request.
+//! Whether the client has the results that it was sent.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -9,7 +9,39 @@ use super::message::Id;
 /// Some clients also cancel requests that were answered long ago, whenever a turn is aborted.
 const KEPT_FOR: Duration = Duration::from_secs(30);
 
-/// Oldest first.
+/// A request that comes after a result shows that the client has it.
+#[derive(Default)]
+pub enum Acknowledgement {
+    #[default]
+    NoneDue,
+    Unsent,
+    Sent(Instant),
+}
+
+impl Acknowledgement {
+    /// A result is about to be sent.
+    pub fn expect(&mut self) {
+        *self = Self::Unsent;
+    }
+
+    pub fn sending(&mut self, now: Instant) {
+        if matches!(self, Self::Unsent) {
+            *self = Self::Sent(now);
+        }
+    }
+
+    /// Whether a request of that time is the first to come after every result so far.
+    pub fn is_given_by(&mut self, arrived: Instant) -> bool {
+        let given = matches!(*self, Self::Sent(at) if at <= arrived);
+        if given {
+            *self = Self::NoneDue;
+        }
+        given
+    }
+}
+
+/// The writes whose results were sent a moment ago, oldest first.
+/// A client throws one away if it has just cancelled the request.
 #[derive(Default)]
 pub struct RecentResults(VecDeque<(Instant, Id, Attempt)>);
 
@@ -34,6 +66,15 @@ impl RecentResults {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_request_that_crossed_a_result_does_not_acknowledge_it() {
+        let (mut due, start, moment) = (Acknowledgement::default(), Instant::now(), Duration::from_millis(1));
+        due.expect();
+        assert!(!due.is_given_by(start));
+        due.sending(start + moment);
+        assert_eq!([0, 2, 3].map(|moments| due.is_given_by(start + moments * moment)), [false, true, false]);
+    }
 
     #[test]
     fn only_a_prompt_cancellation_finds_its_result() {

@@ -1,7 +1,6 @@
 //! Decides what becomes of a call: it runs, joins its first attempt, replays or is held.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use ledger_core::json::canonical;
 use ledger_core::model::{CallStatus, Digest, Effect};
@@ -32,7 +31,7 @@ enum Disposition {
 impl Proxy {
     pub fn dispatch(&mut self, mut requests: Requests) {
         let Some(call) = requests.first() else { return };
-        if self.client_left || ledger_console::signals::received().is_some() {
+        if self.client_left {
             let why = "the proxy is shutting down, and did not run this call";
             return requests.iter().for_each(|call| self.wire.refuse(&call.id_text, INTERNAL_ERROR, why));
         }
@@ -65,6 +64,7 @@ impl Proxy {
                 None => self.blocked.push((identity, requests)),
             },
             Disposition::Respond(result) => {
+                self.acknowledgement.expect();
                 for call in &requests {
                     self.respond(call, &result);
                 }
@@ -176,9 +176,7 @@ impl Proxy {
     /// The flight that waits for input and that this call repeats; of several, the one whose state it returns.
     fn paused_twin(&self, call: &ToolCall, identity: Digest) -> Option<usize> {
         let paused = self.flights.iter().enumerate().filter_map(|(index, flight)| match &flight.stage {
-            Stage::Paused(state)
-                if flight.identity == identity && (call.continues || !flight.is_fresh(Instant::now())) =>
-            {
+            Stage::Paused(state) if flight.identity == identity && (call.continues || !flight.is_fresh(self.now)) => {
                 Some((*state != call.request_state, flight.call.call_id != call.call_id, index))
             }
             _ => None,

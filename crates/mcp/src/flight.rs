@@ -11,6 +11,7 @@ use ledger_core::{Code, Result};
 use super::message::{Id, Message, ToolCall, id_of, replace};
 use super::outcome::{self, CallResponse, Outcome};
 use super::proxy::{Proxy, Requests};
+use super::tasks::Task;
 use super::wire::INTERNAL_ERROR;
 use ledger_console::out;
 
@@ -29,7 +30,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    fn finish(&self) -> CallFinish {
+    pub fn finish(&self) -> CallFinish {
         CallFinish {
             run_id: self.run_id.clone(),
             idempotency_key: Some(self.key),
@@ -44,11 +45,7 @@ pub enum Stage {
     Sent,
     /// The tool has asked for input, and gave that state.
     Paused(Option<String>),
-    /// `poll_at` is absent while the proxy's own request is unanswered.
-    Task {
-        id: String,
-        poll_at: Option<Instant>,
-    },
+    Task(Task),
 }
 
 pub struct Flight {
@@ -68,7 +65,7 @@ pub struct Flight {
     /// The tool has `openWorldHint: false`.
     local: bool,
     /// The cancellation that the server has not been shown, and since when nobody has waited.
-    withheld: Option<(Vec<u8>, Instant)>,
+    pub withheld: Option<(Vec<u8>, Instant)>,
 }
 
 impl Flight {
@@ -94,10 +91,10 @@ impl Flight {
     }
 
     pub fn is_retried_by(&self, call: &ToolCall, identity: Digest) -> bool {
-        self.identity == identity && self.is_write() && self.is_working() && !self.is_fresh(call.arrived)
+        self.identity == identity && self.is_write() && self.is_awaited() && !self.is_fresh(call.arrived)
     }
 
-    fn is_write(&self) -> bool {
+    pub fn is_write(&self) -> bool {
         self.effect.is_write()
     }
 
@@ -105,9 +102,17 @@ impl Flight {
         !self.told_to_stop && !matches!(self.stage, Stage::Paused(_))
     }
 
+    /// It is working, and the server can be expected to say how it ends.
+    pub fn is_awaited(&self) -> bool {
+        self.is_working() && !self.is_out_of_sight()
+    }
+
+    fn is_out_of_sight(&self) -> bool {
+        matches!(&self.stage, Stage::Task(task) if task.is_out_of_sight())
+    }
+
     pub fn needs_ticks(&self) -> bool {
-        self.withheld.is_some()
-            || matches!(self.stage, Stage::Task { .. }) && (self.abandoned || !self.waiters.is_empty())
+        self.withheld.is_some() || matches!(self.stage, Stage::Task(_)) && (self.abandoned || !self.waiters.is_empty())
     }
 
     /// The request for the server. A read needs no key, and passes as it came.
@@ -127,12 +132,6 @@ impl Flight {
         // A tool that is told to stop reports an error, however far it had got.
         let observed = Observed { cancelled: seen.cancelled || self.told_to_stop, local: self.local, ..seen };
         CallFinish { observed: Some(observed), error: Some(value.clone()), ..self.attempt.finish() }
-    }
-
-    /// Ends the wait for an answer, and returns the cancellation to pass on.
-    fn stop(&mut self) -> Option<Vec<u8>> {
-        self.told_to_stop = true;
-        self.withheld.take().map(|(line, _)| line)
     }
 }
 
@@ -155,8 +154,12 @@ impl Proxy {
                 self.release(index, "the tool asked for input, and the client had given up", false);
             }
             CallResponse::Task(id) => {
-                flight.stage = Stage::Task { id, poll_at: Some(Instant::now()) };
+                flight.stage = Stage::Task(Task::new(id, response, self.now));
                 flight.withheld = None;
+                // The handle crossed the cancellation, so the client cannot cancel the task itself.
+                if flight.told_to_stop {
+                    self.cancel_task(index);
+                }
             }
         }
         if !abandoned {
@@ -177,7 +180,15 @@ impl Proxy {
         let knows_more = !outcome.is_success() && flight.call.call_id.is_some();
         let mut notice = None;
         if !flight.attempt.by_hook || flight.abandoned || self.client_left || knows_more {
-            let delivered = (flight.abandoned && flight.waiters.is_empty()).then_some(false);
+            let delivered = match flight.waiters.is_empty() {
+                true if flight.abandoned => Some(false),
+                // The outcome is late for the ledger, but the client has just asked for it.
+                true if flight.in_doubt && flight.is_out_of_sight() && !self.client_left => Some(true),
+                _ => None,
+            };
+            if flight.is_write() {
+                self.acknowledgement.expect();
+            }
             notice = self.record(CallFinish { delivered, ..flight.finish(outcome) }).filter(|_| flight.is_write());
         }
         match (&outcome.value, outcome.is_success()) {
@@ -189,7 +200,7 @@ impl Proxy {
                     self.respond(call, &self.replay(call, result, &notice));
                 }
                 if flight.is_write() && !flight.attempt.by_hook {
-                    self.recent_results.add(flight.call.id, flight.attempt, Instant::now());
+                    self.recent_results.add(flight.call.id, flight.attempt, self.now);
                 }
             }
             (Ok(result), false) => {
@@ -209,7 +220,7 @@ impl Proxy {
     }
 
     /// Returns the finish's notice. If the ledger cannot take it now, it is sent again later.
-    fn record(&mut self, finish: CallFinish) -> Option<String> {
+    pub fn record(&mut self, finish: CallFinish) -> Option<String> {
         self.unrecorded.push_back(finish);
         self.flush_finishes().inspect_err(out::complain).ok().flatten()
     }
@@ -250,6 +261,15 @@ impl Proxy {
                 .is_ok_and(|history| history.call.decision.is_some_and(|last| last.rule == DecisionRule::Resolve))
     }
 
+    /// Records that the server will not say how the call stands. It may still be at it, so the flight stays.
+    pub fn record_doubt(&mut self, index: usize, outcome: &Outcome) -> Option<String> {
+        self.free_waiters(index);
+        let flight = &mut self.flights[index];
+        flight.in_doubt = true;
+        let (finish, is_write) = (flight.finish(outcome), flight.is_write());
+        self.record(finish).filter(|_| is_write)
+    }
+
     /// Ends an attempt in which the tool only asked for input. The call stays owed, unless it is `abandoned`.
     pub fn release(&mut self, index: usize, reason: &str, abandoned: bool) {
         let flight = self.flights.remove(index);
@@ -261,69 +281,6 @@ impl Proxy {
             _ = self.client.call(release).inspect_err(out::complain);
         }
         self.dispatch(flight.waiters);
-    }
-
-    /// Returns whether the server is to be spared the cancellation, at least for now.
-    ///
-    /// The SDKs' servers never answer a cancelled request, though its work may well go on. So a
-    /// write's cancellation is held back: that is the only way to learn how it ends.
-    pub fn cancel(&mut self, id: Id, line: &[u8]) -> bool {
-        self.wire.stop_awaiting(id);
-        if let Some(index) = self.flight_of(id).filter(|&index| !self.flights[index].abandoned) {
-            self.record_cancellation(index, "the client cancelled it");
-            let flight = &mut self.flights[index];
-            if !flight.is_write() {
-                self.flights.remove(index);
-                return false;
-            }
-            flight.abandoned = true;
-            flight.withheld = Some((line.to_vec(), Instant::now()));
-            self.pass_on_cancellations();
-            return true;
-        }
-        // The result was already on its way, and the client will throw it away.
-        if let Some(attempt) = self.recent_results.take(id, Instant::now()) {
-            self.record(CallFinish { status: Some(Ending::Succeeded), delivered: Some(false), ..attempt.finish() });
-        }
-        let waiting = |proxy: &Self| {
-            let waiters = proxy.flights.iter().map(|flight| &flight.waiters);
-            proxy.unlisted.len()
-                + waiters.chain(proxy.blocked.iter().map(|(_, requests)| requests)).map(Vec::len).sum::<usize>()
-        };
-        let before = waiting(self);
-        self.unlisted.retain(|call| call.id != id);
-        let waiters = self.flights.iter_mut().map(|flight| &mut flight.waiters);
-        for requests in waiters.chain(self.blocked.iter_mut().map(|(_, requests)| requests)) {
-            requests.retain(|call| call.id != id);
-        }
-        self.blocked.retain(|(_, requests)| !requests.is_empty());
-        waiting(self) < before || self.flight_of(id).is_some()
-    }
-
-    /// Lets the server know of each cancellation that no retry has followed.
-    pub fn pass_on_cancellations(&mut self) {
-        for flight in &mut self.flights {
-            match &mut flight.withheld {
-                Some((_, since)) if !flight.waiters.is_empty() => *since = Instant::now(),
-                Some((_, since)) if since.elapsed() >= self.cancel_after => {
-                    if let Some(line) = flight.stop() {
-                        self.wire.send_to_server(line);
-                    }
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Someone has decided what became of the call, so its retries wait no longer.
-    pub fn stop_waiting_for(&mut self, index: usize) {
-        let flight = &mut self.flights[index];
-        if let Some(line) = flight.stop() {
-            self.wire.send_to_server(line);
-        }
-        if !flight.waiters.is_empty() {
-            self.blocked.push((flight.identity, std::mem::take(&mut flight.waiters)));
-        }
     }
 
     /// Reports an abandoned call's progress to its retry. Returns whether the message is dealt with.

@@ -11,6 +11,8 @@ use ledger_core::protocol::{
 use ledger_core::{Code, Result};
 use serde_json::json;
 
+use super::former_jobs::FormerJobs;
+use super::identity::ServerIdentity;
 use super::message::ToolCall;
 use ledger_console::out;
 
@@ -39,42 +41,59 @@ struct OwnRun {
 
 pub struct Jobs {
     name: String,
-    /// The user named it, so it is one piece of work, however often its client exits.
-    named: bool,
+    /// Absent if the user named the job. It is then one piece of work, however often its client exits.
+    server: Option<ServerIdentity>,
+    /// Looked for at the first call.
+    former: Option<FormerJobs>,
     /// The first takes all new calls.
     runs: Vec<OwnRun>,
 }
 
+fn nth(name: &str, number: usize) -> String {
+    if number == 1 { name.to_owned() } else { format!("{name}~{number}") }
+}
+
 impl Jobs {
-    pub fn new(name: String, named: bool) -> Self {
-        Self { name, named, runs: Vec::new() }
+    pub fn named(name: String) -> Self {
+        Self { name, server: None, former: None, runs: Vec::new() }
     }
 
-    fn nth(&self, number: usize) -> String {
-        if number == 1 { self.name.clone() } else { format!("{}~{number}", self.name) }
+    pub fn of_server(server: ServerIdentity) -> Self {
+        Self { name: server.job(), server: Some(server), former: None, runs: Vec::new() }
     }
 
     /// Those that exist, but for the one that takes this client's new calls.
-    pub fn others(&self, client: &Client) -> Result<Vec<Relaunch>> {
+    fn others(&self, client: &Client) -> Result<Vec<Relaunch>> {
         let mut found = Vec::new();
-        for job in
-            (1..).map(|number| self.nth(number)).filter(|job| self.runs.first().is_none_or(|own| own.job != *job))
-        {
-            match client.call(JobCharter { job, turn: None }) {
-                Err(error) if error.code == Code::NothingToResume => break,
-                other => found.push(other?),
+        for name in [&self.name].into_iter().chain(self.former.iter().flat_map(|former| &former.names)) {
+            let jobs = (1..).map(|number| nth(name, number));
+            for job in jobs.filter(|job| self.runs.first().is_none_or(|own| own.job != *job)) {
+                match client.call(JobCharter { job, turn: None }) {
+                    Err(error) if error.code == Code::NothingToResume => break,
+                    other => found.push(other?),
+                }
             }
         }
         Ok(found)
     }
 
+    /// The other jobs whose calls the model may see and settle.
+    pub fn peers(&self, client: &Client) -> Result<Vec<String>> {
+        let claimed = self.former.iter().flat_map(|former| former.claimed.iter().cloned());
+        Ok(self.other_names(client)?.into_iter().chain(claimed).collect())
+    }
+
     /// The job for new calls, and its run. One that a client left in disorder is taken first.
     pub fn own(&mut self, client: &Client) -> Result<(String, String)> {
+        if let (Some(server), None) = (&self.server, &self.former) {
+            self.former = Some(FormerJobs::find(client, server)?);
+        }
         while self.runs.is_empty() {
             let all = self.others(client)?;
             let free = all.iter().filter(|job| job.run.status != RunStatus::Running);
             let urgency = |job: &&Relaunch| (job.counts.in_doubt + job.counts.running == 0, job.done);
-            let job = free.min_by_key(urgency).map_or_else(|| self.nth(all.len() + 1), |job| job.run.job.clone());
+            let next = nth(&self.name, all.iter().filter(|job| job.run.job.starts_with(&self.name)).count() + 1);
+            let job = free.min_by_key(urgency).map_or(next, |job| job.run.job.clone());
             match self.run_of(client, &job) {
                 Err(error) if error.code == Code::RunLive => {}
                 started => started.map(|_| out::say(format!("recording calls in job {job}")))?,
@@ -86,10 +105,13 @@ impl Jobs {
 
     /// After a clean exit a named job is resumed, and so replays. Any other begins a new turn.
     fn start_request(&self, job: &str) -> RunStart {
+        let is_claimed = self.former.as_ref().is_some_and(|former| former.claimed.iter().any(|other| other == job));
         RunStart {
+            // One equal call does not show that the whole job is this server's.
+            labels: self.server.as_ref().filter(|_| !is_claimed).map(ServerIdentity::labels).unwrap_or_default(),
             style: Some(Style::Continue),
-            from: (!self.named).then(|| "checkpoint".to_owned()),
-            if_done: self.named.then_some(IfDone::Skip),
+            from: self.server.is_some().then(|| "checkpoint".to_owned()),
+            if_done: self.server.is_none().then_some(IfDone::Skip),
             // A person starts the client, so there is no loop of retries to break.
             max_retries: Some(u32::MAX),
             ..RunStart::new(job)
@@ -119,7 +141,10 @@ impl Jobs {
 
     pub fn route(&mut self, client: &Client, call: &ToolCall, effect: Effect) -> Result<Route> {
         let (own, run_id) = self.own(client)?;
-        let others = if effect.is_write() { self.other_names(client)? } else { Vec::new() };
+        let mut others = if effect.is_write() { self.other_names(client)? } else { Vec::new() };
+        if let Some(former) = self.former.as_mut().filter(|_| effect.is_write()) {
+            others.extend(former.claim(client, call)?);
+        }
         if others.is_empty() {
             return Ok(Route::Run(run_id));
         }
@@ -147,23 +172,25 @@ impl Jobs {
         client.call(CallFind { jobs, own_runs, from, if_done, ..find_request(call, effect) })
     }
 
+    /// Records that the client has every result so far, so that the next session replays none of them.
+    pub fn note_delivery(&self, client: &Client) {
+        for run in self.runs.iter().filter(|run| !run.lost && self.server.is_some()) {
+            let state = json!({ "answers": "delivered" }).into();
+            let checkpoint = RunCheckpoint { run_id: run.run_id.clone(), state, ..RunCheckpoint::default() };
+            _ = client.call(checkpoint).inspect_err(out::complain);
+        }
+    }
+
     /// Ends the runs. `succeeded` means that the client left in order, with every answer in hand.
     pub fn end(&mut self, client: &Client, status: RunStatus, summary: Option<&str>) {
+        // A call left in doubt keeps the turn open. The next session must still know what this one has seen.
+        if status == RunStatus::Succeeded {
+            self.note_delivery(client);
+        }
         for OwnRun { run_id, .. } in self.runs.drain(..).filter(|run| !run.lost) {
-            // A call left in doubt keeps the turn open. The next session must still know what this one has seen.
-            if status == RunStatus::Succeeded && !self.named {
-                let state = json!({ "answers": "delivered" }).into();
-                _ = client
-                    .call(RunCheckpoint { run_id: run_id.clone(), state, ..RunCheckpoint::default() })
-                    .inspect_err(out::complain);
-            }
             let (summary, if_unfinished) = (summary.map(str::to_owned), IfUnfinished::SkipRepeatable);
             let end = RunEnd { run_id, status, summary, if_unfinished, ..RunEnd::default() };
             _ = client.call(end).inspect_err(out::complain);
         }
-    }
-
-    pub fn holds_any(&self) -> bool {
-        !self.runs.is_empty()
     }
 }

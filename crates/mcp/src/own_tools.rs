@@ -26,6 +26,6 @@ pub fn added_to(page: &Message, catalog: &Catalog) -> Option<String> {
 
 pub fn answer(client: &Client, jobs: &mut Jobs, name: LedgerTool, call: &ToolCall) -> Result<ToolAnswer> {
     let (_, run_id) = jobs.own(client)?;
-    let peers = jobs.others(client)?.into_iter().map(|other| other.run.job).collect();
+    let peers = jobs.peers(client)?;
     client.call(ToolsCall { run_id, name, args: call.args.clone(), peers })
 }

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use ledger_client::Client;
 use ledger_core::Json;
-use ledger_core::json::tokens::{elements, member};
+use ledger_core::json::tokens::elements;
 use ledger_core::model::{Digest, Process};
 use ledger_core::protocol::CallFinish;
 
 use super::catalog::Catalog;
-use super::delivered::RecentResults;
+use super::delivered::{Acknowledgement, RecentResults};
 use super::flight::Flight;
 use super::hooked::HookCalls;
 use super::jobs::Jobs;
-use super::message::{Id, Message, ToolCall, given, id_of, text_at, with_member};
+use super::message::{Id, Message, ToolCall, given, text_at, with_member};
 use super::own_tools;
 use super::tasks::{OwnTask, TaskRequest};
 use super::wire::{INTERNAL_ERROR, INVALID_PARAMS, Wire, error_response};
@@ -40,6 +40,8 @@ pub struct Proxy {
     pub jobs: Jobs,
     pub wire: Wire,
     pub me: Process,
+    /// The time of the event at hand.
+    pub now: Instant,
     pub cancel_after: Duration,
     pub catalog: Catalog,
     pub hook_calls: HookCalls,
@@ -52,6 +54,7 @@ pub struct Proxy {
     pub blocked: Vec<(Digest, Requests)>,
     pub flights: Vec<Flight>,
     pub recent_results: RecentResults,
+    pub acknowledgement: Acknowledgement,
     /// Outcomes that the ledger has failed to take so far.
     pub unrecorded: VecDeque<CallFinish>,
     pub own_tasks: VecDeque<OwnTask>,
@@ -63,12 +66,13 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(client: Client, jobs: Jobs, wire: Wire, me: Process, cancel_after: Duration) -> Self {
+    pub fn new(client: Client, jobs: Jobs, me: Process, cancel_after: Duration, now: Instant) -> Self {
         Self {
             client: client.into(),
             jobs,
-            wire,
+            wire: Wire::default(),
             me,
+            now,
             cancel_after,
             catalog: Catalog::default(),
             hook_calls: HookCalls::default(),
@@ -79,6 +83,7 @@ impl Proxy {
             blocked: Vec::new(),
             flights: Vec::new(),
             recent_results: RecentResults::default(),
+            acknowledgement: Acknowledgement::default(),
             unrecorded: VecDeque::new(),
             own_tasks: VecDeque::new(),
             task_notices: VecDeque::new(),
@@ -95,6 +100,7 @@ impl Proxy {
             method.starts_with("tools/") || method.starts_with("tasks/") || method == "notifications/cancelled"
         };
         if !batch.iter().any(|message| message.method.as_deref().is_some_and(matters)) {
+            batch.iter().for_each(|message| self.note_request(message, arrived));
             return self.wire.send_to_server(line);
         }
         self.wire
@@ -102,7 +108,15 @@ impl Proxy {
         batch.iter().for_each(|message| self.take_from_client(message, arrived));
     }
 
+    /// A client that goes on has the results so far, whatever becomes of this process.
+    fn note_request(&mut self, message: &Message, arrived: Instant) {
+        if message.method.is_some() && message.id.is_some() && self.acknowledgement.is_given_by(arrived) {
+            self.jobs.note_delivery(&self.client);
+        }
+    }
+
     fn take_from_client(&mut self, message: &Message, arrived: Instant) {
+        self.note_request(message, arrived);
         let mut passes = true;
         match (message.method.as_deref(), message.key().zip(message.id)) {
             (Some("tools/call"), Some((id, id_text))) => {
@@ -124,11 +138,7 @@ impl Proxy {
             (Some("initialize"), _) => {
                 self.client_name = text_at(message.params, "clientInfo.name").unwrap_or_default().into_owned();
             }
-            (Some("notifications/cancelled"), _) => {
-                passes = !member(message.params, "requestId")
-                    .and_then(id_of)
-                    .is_some_and(|id| self.cancel(id, message.line));
-            }
+            (Some("notifications/cancelled"), _) => passes = !self.cancel(message),
             (None, Some((id, _))) => _ = self.server_requests.remove(&id),
             _ => {}
         }
@@ -145,7 +155,7 @@ impl Proxy {
         }
         self.unlisted.push_back(call);
         if self.listing_since.is_none() {
-            self.listing_since = Some(Instant::now());
+            self.listing_since = Some(self.now);
             self.request_tools("{}");
         }
     }
@@ -244,7 +254,7 @@ impl Proxy {
 
     /// Does what is due by now.
     pub fn tick(&mut self) {
-        if self.listing_since.is_some_and(|since| since.elapsed() > LISTING_LIMIT) {
+        if self.listing_since.is_some_and(|since| self.now > since + LISTING_LIMIT) {
             self.end_listing();
         }
         _ = self.flush_finishes();

@@ -1,7 +1,6 @@
 //! What the proxy sends, either way.
 
 use std::collections::HashSet;
-use std::sync::mpsc::Sender;
 
 use ledger_core::Json;
 
@@ -16,11 +15,20 @@ struct Batch {
     answers: Vec<String>,
 }
 
+pub struct ToServer {
+    /// With its line break.
+    pub line: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub to_client: Vec<u8>,
+    pub to_server: Vec<ToServer>,
+}
+
+#[derive(Default)]
 pub struct Wire {
-    /// A queue, so that a server which is busy writing cannot block the thread that reads from it.
-    server: Option<Sender<Vec<u8>>>,
-    /// Written by whoever holds the proxy, after letting go of it.
-    for_client: Vec<u8>,
+    output: Output,
     batches: Vec<Batch>,
 }
 
@@ -29,29 +37,20 @@ pub fn error_response(id: &str, code: i32, message: &str) -> String {
 }
 
 impl Wire {
-    pub fn new(server: Sender<Vec<u8>>) -> Self {
-        Self { server: Some(server), for_client: Vec::new(), batches: Vec::new() }
-    }
-
-    pub fn send_to_server(&self, line: impl Into<Vec<u8>>) {
+    pub fn send_to_server(&mut self, line: impl Into<Vec<u8>>) {
         let mut line = line.into();
         if !line.ends_with(b"\n") {
             line.push(b'\n');
         }
-        // That the server is gone shows where its output ends.
-        _ = self.server.as_ref().map(|server| server.send(line));
+        self.output.to_server.push(ToServer { line });
     }
 
     /// Sends a request of the proxy's own, under an id that no client will use.
-    pub fn request_from_server(&self, method: &str, params: &str, meta: Option<&str>) -> Id {
+    pub fn request_from_server(&mut self, method: &str, params: &str, meta: Option<&str>) -> Id {
         let id = format!("\"ledger-{}\"", uuid::Uuid::new_v4().simple());
         let params = meta.map_or(params.to_owned(), |meta| with_member(params, "_meta", meta));
         self.send_to_server(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#));
         id_of(&id).expect("a string is an id")
-    }
-
-    pub fn close_server(&mut self) {
-        self.server = None;
     }
 
     /// `answers` is the request that the line is the response to.
@@ -59,8 +58,8 @@ impl Wire {
         match answers.and_then(|id| self.batches.iter_mut().find(|batch| batch.awaited.contains(&id))) {
             Some(batch) => batch.answers.push(String::from_utf8_lossy(line.trim_ascii_end()).into_owned()),
             None => {
-                self.for_client.extend(line);
-                self.for_client.extend((!line.ends_with(b"\n")).then_some(b'\n'));
+                self.output.to_client.extend(line);
+                self.output.to_client.extend((!line.ends_with(b"\n")).then_some(b'\n'));
             }
         }
         if let Some(id) = answers {
@@ -85,13 +84,13 @@ impl Wire {
         self.batches.retain_mut(|batch| {
             batch.awaited.remove(&id);
             if batch.awaited.is_empty() && !batch.answers.is_empty() {
-                self.for_client.extend(joined(batch.answers.iter().map(String::as_str)).bytes().chain([b'\n']));
+                self.output.to_client.extend(joined(batch.answers.iter().map(String::as_str)).bytes().chain([b'\n']));
             }
             !batch.awaited.is_empty()
         });
     }
 
-    pub fn take_for_client(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.for_client)
+    pub fn take_output(&mut self) -> Output {
+        std::mem::take(&mut self.output)
     }
 }
