@@ -15,7 +15,7 @@ from ._json import dumps, without_none
 from ._rpc import query, send
 from ._sidecar import Sidecar, spawn_lock
 
-Action = Literal["adopt", "rerun", "fail", "skip", "approve", "deny", "same", "invalidate"]
+Action = Literal["adopt", "rerun", "fail", "skip", "approve", "deny", "same", "gone", "invalidate"]
 Decider = Literal["person", "model", "adapter"]
 TranscriptFormat = Literal["anthropic", "openai", "gemini", "bedrock", "ai-sdk", "langchain"]
 #: Who reads a message: it names only the ways out that they have.

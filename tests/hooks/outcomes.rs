@@ -157,7 +157,7 @@ fn an_approval_is_the_persons_and_outlasts_an_exit() {
     let reason = agent.denied(PAY, "a person must approve");
     let command = reason.lines().find_map(|line| line.trim().strip_prefix("To allow it:")).unwrap();
     agent.denied(command, "Only a person");
-    for action in ["approve", "deny", "same"] {
+    for action in ["approve", "deny", "same", "gone"] {
         agent.denied(&format!("ledger resolve --reason ok 3f9a {action}"), "Only a person");
     }
     agent.denied("ledger resolve 3f9a skip --reason ok", "again with `--by model`");

@@ -94,7 +94,7 @@ fn only_a_person_approves() {
     let mut rig = Rig::new(&space);
     assert!(text(&rig.answered(params("send"))).contains("a person must approve"));
     let call = space.calls(None).remove(0);
-    for action in ["approve", "deny", "same", "invalidate", "rerun", "adopt"] {
+    for action in ["approve", "deny", "same", "gone", "invalidate", "rerun", "adopt"] {
         assert_eq!(rig.resolve(&call, action, json!({}))["isError"], true, "{action}");
     }
     assert_eq!(statuses(&space), ["awaiting_approval"]);

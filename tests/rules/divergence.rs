@@ -135,7 +135,58 @@ fn a_write_that_a_new_policy_cannot_compare_is_held_not_repeated() {
             run.ask("call.redact", json!({ "idempotency_key": begun["idempotency_key"] })).unwrap();
         }
         space.write("ledger.toml", "[[rule]]\ntool = 'pay'\nignore_fields = ['card.at']");
-        assert_eq!(run.held(&call), "diverged");
+        let held = run.begin(&call);
+        assert_eq!(held["reason"], "diverged");
+        assert_eq!(run.resolve(&held, "gone", none()).unwrap_err(), "wrong_status");
         space.ledger(&["verify", &space.job]).exits(0);
     }
+}
+
+#[test]
+fn gone_frees_new_writes_of_one_older_call_which_keeps_its_receipt() {
+    let space = Space::new();
+    let mut first = space.start(none());
+    let removed = [1, 2].map(|cents| first.succeed(&pay(cents, "x"), cents));
+    first.crash();
+    let mut second = space.start(none());
+    for older in removed {
+        let held = second.begin(&pay(3, "x"));
+        assert!(held["message"].as_str().unwrap().contains(" gone --reason"), "{held}");
+        assert_eq!(second.resolve(&held, "gone", json!({ "by": "model" })).unwrap_err(), "forbidden");
+        assert_eq!(second.resolve(&older, "gone", none()).unwrap_err(), "wrong_status");
+        assert_eq!(second.resolve(&held, "gone", none()).unwrap()["evidence"]["older_call"], older["idempotency_key"]);
+    }
+    second.succeed(&pay(3, "x"), 3);
+    second.crash();
+    let mut third = space.start(none());
+    third.receipt(&pay(3, "x"));
+    third.succeed(&pay(4, "x"), 4);
+    assert_eq!(third.receipt(&pay(1, "x")), 1);
+    third.crash();
+    let mut fourth = space.start(none());
+    [3, 4].into_iter().for_each(|cents| _ = fourth.receipt(&pay(cents, "x")));
+    assert_eq!(fourth.held(&pay(1, "y")), "diverged", "it has been asked for since");
+    space.ledger(&["verify", &space.job]).exits(0);
+}
+
+#[test]
+fn gone_sets_an_owed_call_aside_but_settles_no_doubt_and_approves_nothing() {
+    let space = Space::new();
+    let mut first = space.start(none());
+    let [owed, lost] = [1, 2].map(|cents| first.execute(&pay(cents, "x")));
+    first.crash();
+    space.write("ledger.toml", "[[rule]]\ntool = 'pay'\napproval = true");
+    let mut second = space.start(none());
+    second.resolve(&owed, "rerun", none()).unwrap();
+    for _ in 0..2 {
+        let held = second.begin(&pay(3, "x"));
+        second.resolve(&held, "gone", none()).unwrap();
+    }
+    let held = second.begin(&pay(3, "x"));
+    assert_eq!(held["reason"], "approval");
+    assert_eq!(second.resolve(&held, "gone", none()).unwrap_err(), "wrong_status");
+    second.resolve(&held, "deny", none()).unwrap();
+    assert_eq!(second.end("succeeded").unwrap_err(), "unreconciled");
+    second.resolve(&lost, "adopt", none()).unwrap();
+    second.end("succeeded").unwrap();
 }

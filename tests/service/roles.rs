@@ -16,7 +16,7 @@ fn an_agent_cannot_approve_and_a_decision_records_the_tokens_name() {
     let pay = service.in_new_run(&agent, json!({ "job": "j" }), pay);
     let held = service.post(&agent, "call.begin", &pay).ok();
     assert_eq!(held["reason"], "approval");
-    for action in ["approve", "deny", "same"] {
+    for action in ["approve", "deny", "same", "gone"] {
         service.post(&agent, "call.resolve", decision(&held, action)).refused(403, "forbidden");
         let batch = json!({ "requests": [{ "method": "call.resolve", "params": decision(&held, action) }] });
         assert_eq!(service.post(&agent, "batch", batch).ok()["answers"][0]["error"]["code"], "forbidden");

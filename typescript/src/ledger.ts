@@ -10,7 +10,7 @@ import { scopes } from "./scope.js";
 import { Service, type ServiceOptions } from "./service.js";
 import type { CallView, Transport } from "./transport.js";
 
-export type Action = "adopt" | "rerun" | "fail" | "skip" | "approve" | "deny" | "same" | "invalidate";
+export type Action = "adopt" | "rerun" | "fail" | "skip" | "approve" | "deny" | "same" | "gone" | "invalidate";
 export type TranscriptFormat = "anthropic" | "openai" | "gemini" | "bedrock" | "ai-sdk" | "langchain";
 
 /** What is left out is found as the command line finds it. */

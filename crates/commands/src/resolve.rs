@@ -20,7 +20,8 @@ use crate::resolve_many::Review;
 Actions:
   a call in doubt          adopt (it happened), rerun (it did not), fail, skip
   an owed call             skip
-  one awaiting approval    approve, deny; if it diverged, same (it is that older call)
+  one awaiting approval    approve, deny
+  one that diverged        also same (it is that older call), gone (that one is no longer asked for)
   a finished call          invalidate (it executes again)
 
 Examples:
@@ -99,9 +100,11 @@ impl ResolveArgs {
             reveal: false,
             max_value_chars: Some(0),
         });
-        let now = found.map_or("counts as the older call".to_owned(), |found| {
-            format!("of job {} is now {}", found.call.job, found.call.status)
-        });
+        let now = match (found, decision.evidence.older_call) {
+            (_, Some(older)) if action == Action::Gone => format!("is no longer held by call {}", older.short()),
+            (Ok(found), _) => format!("of job {} is now {}", found.call.job, found.call.status),
+            (Err(_), _) => "counts as the older call".to_owned(),
+        };
         out::line(format!(
             "Recorded {}: {} (call {}) {now}",
             decision.action,

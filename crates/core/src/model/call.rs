@@ -54,7 +54,7 @@ word_enum! {
         InDoubt,
         /// Owed: it executes when it is next asked for.
         Pending,
-        /// Left by `approve`, `deny` or `same`.
+        /// Left by `approve`, `deny`, `same` or `gone`.
         AwaitingApproval,
         Succeeded,
         /// The tool, or a decision, said that it failed.
@@ -136,6 +136,8 @@ pub struct Call {
     pub loose_fields: Vec<String>,
     /// The fingerprint of the last begin that matched it only through its loose fields.
     pub loosely_asked_as: Option<ShortDigest>,
+    /// The run that did not ask for it, by the decision `gone`.
+    pub gone_since: Option<RunNo>,
     pub external_id: Option<String>,
     /// Of all attempts together, in millionths of a dollar.
     pub cost_micros: i64,

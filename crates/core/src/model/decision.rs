@@ -24,15 +24,22 @@ word_enum! {
         Deny,
         /// A diverged call is the older one that it resembles.
         Same,
+        /// The older call that a diverged one resembles is no longer asked for.
+        Gone,
         /// Void a finished call's receipt, so that it executes again.
         Invalidate,
- /// A caller went ahead with a new call after a warning or a replay. Only the ledger records it.
- Proceed,
-}
+        /// A caller went ahead with a new call after a warning or a replay. Only the ledger records it.
+        Proceed,
+    }
 }
 
 impl Action {
-    /// The status that it leaves. The row of a call that is `same` is removed instead.
+    /// Whether it is about the older call. The diverged one is removed, and compared afresh when it is next asked for.
+    pub fn removes_call(self) -> bool {
+        matches!(self, Self::Same | Self::Gone)
+    }
+
+    /// The status that it leaves, unless it removes the call.
     pub fn status(self) -> CallStatus {
         match self {
             Self::Wait => CallStatus::Running,
@@ -40,7 +47,7 @@ impl Action {
             Self::Rerun | Self::Approve | Self::Invalidate | Self::Proceed => CallStatus::Pending,
             Self::Hold => CallStatus::InDoubt,
             Self::Fail | Self::Deny => CallStatus::Failed,
-            Self::Skip | Self::Same => CallStatus::Skipped,
+            Self::Skip | Self::Same | Self::Gone => CallStatus::Skipped,
         }
     }
 }
@@ -151,6 +158,9 @@ pub struct Grounds {
     /// From when a probe's "no" will count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settles_at: Option<Time>,
+    /// With `same` and `gone`: the call that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub older_call: Option<Key>,
 }
 
 /// A decision before it is recorded.

@@ -23,7 +23,7 @@ pub enum CallState {
         /// Its tool gave the attempt back before it acted.
         released: bool,
     },
-    /// Left by `approve`, `deny` or `same`.
+    /// Left by `approve`, `deny`, `same` or `gone`.
     AwaitingApproval {
         approved: Option<Digest>,
         diverged: Option<Divergence>,
@@ -112,6 +112,9 @@ pub enum Retry {
 pub struct Divergence {
     pub from: CallNo,
     pub fields: Vec<String>,
+    /// The two cannot be told apart, so the hold stands whether or not the older call is asked for.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub is_lasting: bool,
 }
 
 impl CallState {

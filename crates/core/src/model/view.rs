@@ -69,6 +69,9 @@ pub struct CallView {
     /// The older call that it resembles, while it is held as diverged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub diverged_from: Option<Key>,
+    /// It is held only because the run has not asked for that call, so the decision `gone` applies.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_be_gone: bool,
     /// Run by `ledger exec`: adopting it needs its stdout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub exec: bool,

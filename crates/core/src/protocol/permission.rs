@@ -30,7 +30,7 @@ impl Role {
 
     pub fn may_decide(self, action: Action) -> bool {
         self.has(match action {
-            Action::Approve | Action::Deny | Action::Same => Permission::Operate,
+            Action::Approve | Action::Deny | Action::Same | Action::Gone => Permission::Operate,
             _ => Permission::RunJobs,
         })
     }
@@ -99,7 +99,7 @@ mod tests {
         let decide = |action| {
             allowed(&request(Method::CallResolve, &json!({ "idempotency_key": "3f", "action": action, "reason": "x" })))
         };
-        for action in ["approve", "deny", "same"] {
+        for action in ["approve", "deny", "same", "gone"] {
             assert_eq!(decide(action), [Role::Operator]);
         }
         for action in ["adopt", "rerun", "fail", "skip", "invalidate"] {

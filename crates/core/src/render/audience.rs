@@ -120,6 +120,11 @@ impl Audience {
                 ("It did not", "rerun", "what shows it"),
                 ("It is not needed", "skip", "why"),
             ],
+            CallStatus::AwaitingApproval if call.may_be_gone => &[
+                ("It is that call", "same", "why"),
+                ("It is a new call", "approve", "why"),
+                ("That one is gone", "gone", "why it is no longer asked for"),
+            ],
             CallStatus::AwaitingApproval if call.diverged_from.is_some() => {
                 &[("It is that call", "same", "why"), ("It is a new call", "approve", "why")]
             }

@@ -85,9 +85,13 @@ pub fn render(summary: &Summary) -> String {
     }
     text += if summary.decisions.is_empty() { "\n## Decisions\n\nNone was needed.\n" } else { "\n## Decisions\n\n" };
     for Decided { decision, call, outcome, attempts } in &summary.decisions {
-        let came = outcome.map_or("It was merged with an earlier call".to_owned(), |status| {
-            format!("The call is now {status}, after {}", counted(*attempts, "attempt"))
-        });
+        let came = match (outcome, decision.evidence.older_call) {
+            (Some(status), _) => format!("The call is now {status}, after {}", counted(*attempts, "attempt")),
+            (None, Some(older)) if decision.action == Action::Gone => {
+                format!("Call {} no longer holds up new writes", older.short())
+            }
+            (None, _) => "It was merged with an earlier call".to_owned(),
+        };
         text += &format!(
             "- {} (call {}): **{}**, {}. By {} at {}. {came}.\n",
             code(call.as_ref().unwrap_or(&decision.tool), 200),

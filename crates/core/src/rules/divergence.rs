@@ -41,7 +41,12 @@ pub fn is_unclaimed(call: &Call, memory: &Memory) -> bool {
     let claimed = call.marks.made_in(Mark::Asked, memory.now.run)
         || is_seen(call, memory)
         || !may_have_acted && call.marks.has(Mark::Asked, memory);
-    call.attempt > 0 && memory.turn.contains(call.run) && !was_corrected && !claimed
+    call.attempt > 0 && memory.turn.contains(call.run) && !was_corrected && !claimed && !is_gone(call)
+}
+
+/// The decision `gone` holds until the code asks for the call after all.
+fn is_gone(call: &Call) -> bool {
+    call.gone_since.is_some_and(|since| call.marks.positions(Mark::Asked).all(|at| at.run < since))
 }
 
 /// A command that was offered no input may never read any, as the last of a `while read` loop does not.

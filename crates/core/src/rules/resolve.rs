@@ -1,6 +1,6 @@
 //! Which decisions a person or a model may make.
 
-use crate::model::{Action, Call, CallStatus, Decider, Key, RunNo, Time};
+use crate::model::{Action, Call, CallStatus, Decider, DecisionRule, Key, Ruling, RunNo, Time};
 use crate::protocol::Role;
 use crate::render::text::{listed, one_line};
 use crate::{Code, Error, Result};
@@ -12,8 +12,11 @@ pub fn allowed_actions(call: &Call, live_run: Option<RunNo>) -> &'static [Action
         _ if call.state.is_unproven() => &[Adopt, Rerun, Fail, Skip, Invalidate],
         CallStatus::Running | CallStatus::InDoubt => &[],
         CallStatus::Pending => &[Skip],
-        CallStatus::AwaitingApproval if call.state.diverged().is_some() => &[Approve, Deny, Same],
-        CallStatus::AwaitingApproval => &[Approve, Deny],
+        CallStatus::AwaitingApproval => match call.state.diverged() {
+            Some(divergence) if divergence.is_lasting => &[Approve, Deny, Same],
+            Some(_) => &[Approve, Deny, Same, Gone],
+            None => &[Approve, Deny],
+        },
         CallStatus::Succeeded | CallStatus::Failed | CallStatus::Skipped => &[Invalidate],
     }
 }
@@ -61,6 +64,12 @@ pub fn check_decider(by: Decider, action: Action) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// For an owed call of which a person has said `gone`.
+pub fn no_longer_owed(by: Decider) -> Ruling {
+    let reason = "set aside: it is no longer asked for; it still runs if that changes";
+    Ruling::new(Action::Skip, DecisionRule::Resolve, reason).by(by)
 }
 
 pub fn not_running(run_id: &str, key: &Key) -> Error {

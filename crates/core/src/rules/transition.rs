@@ -188,7 +188,7 @@ fn decide(call: &mut Call, action: Action, settled: Settled, approved: Option<Di
         Action::Adopt => succeed(call, settled),
         Action::Fail => CallState::Failed(settled, FailureKind::Proven, Retry::No),
         Action::Deny => CallState::Failed(settled, FailureKind::Denied, Retry::No),
-        Action::Skip | Action::Same => CallState::Skipped(settled),
+        Action::Skip | Action::Same | Action::Gone => CallState::Skipped(settled),
         Action::Invalidate => {
             call.downstream.spent = call.attempt > 0;
             CallState::default()

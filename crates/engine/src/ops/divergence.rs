@@ -37,13 +37,14 @@ impl OpenJob<'_> {
             return Ok(Finding::New);
         }
         if let Some(from) = self.opaque_relative(&ask.family())? {
-            return Ok(Finding::Resembles(Divergence { from, fields: vec!["*".to_owned()] }));
+            return Ok(Finding::Resembles(Divergence { from, fields: vec!["*".to_owned()], is_lasting: true }));
         }
         if ask.terms.effect() == Effect::Once && ask.last_occurrence.is_some() {
             let twins =
                 self.store.finished_twins(self.job.id, &ask.fingerprint.shortened(), CallNo::NONE, usize::MAX)?;
             if let Some(twin) = twins.iter().find(|twin| divergence::may_have_ignored_its_input(twin)) {
-                return Ok(Finding::Resembles(Divergence { from: twin.seq, fields: vec![STDIN.to_owned()] }));
+                let fields = vec![STDIN.to_owned()];
+                return Ok(Finding::Resembles(Divergence { from: twin.seq, fields, is_lasting: true }));
             }
         }
         if ask.style == Style::Replay
@@ -105,7 +106,7 @@ impl OpenJob<'_> {
             self.relatives((UNCLAIMED, ask.style), &ask.family(), self.run.calls_before, CANDIDATES, unclaimed)?;
         Ok(self.nearest(ask, calls)?.map(|(call, fields)| {
             let fields = if fields.len() > MAX_FIELDS { vec!["*".to_owned()] } else { fields };
-            Divergence { from: call.seq, fields }
+            Divergence { from: call.seq, fields, is_lasting: false }
         }))
     }
 

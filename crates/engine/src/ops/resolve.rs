@@ -70,13 +70,19 @@ pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Dec
             let approved = Some(canonical::digest(&args));
             settlement = Settlement::By(Change::Decide { action: op.action, outcome: EventNo::NONE, approved });
         }
+        let about = diverged.filter(|_| op.action.removes_call());
+        let about = about.map(|divergence| Ok::<_, Error>((open.call(divergence.from)?, divergence))).transpose()?;
         let ruling = Ruling {
             adapter: op.adapter.clone(),
+            grounds: Grounds { older_call: about.as_ref().map(|(older, _)| older.key), ..Grounds::default() },
             ..Ruling::new(op.action, DecisionRule::Resolve, &op.reason).by(op.by)
         };
         let decision = open.decide(&mut call, ruling, settlement)?;
-        if let (Action::Same, Some(divergence)) = (op.action, diverged) {
-            loosen(open, divergence)?;
+        if let Some((older, divergence)) = about {
+            match op.action {
+                Action::Gone => note_gone(open, older, op)?,
+                _ => loosen(open, older, divergence)?,
+            }
             open.remove(&call)?;
         }
         Ok(decision)
@@ -92,9 +98,9 @@ impl OpenJob<'_> {
     }
 }
 
-/// `same` removes its call's row, so a resend finds its job only through the first answer.
+/// `same` and `gone` remove their call's row, so a resend finds its job only through the first answer.
 fn answer_for_removed(op: &CallResolve, tx: &mut Transaction) -> Result<Option<Decision>> {
-    let Some(id) = tx.context.request_id.as_ref().filter(|_| op.action == Action::Same) else {
+    let Some(id) = tx.context.request_id.as_ref().filter(|_| op.action.removes_call()) else {
         return Ok(None);
     };
     match tx.store.job_of_answer(&format!("{id} {}", CallResolve::METHOD))? {
@@ -127,8 +133,7 @@ fn needs_stdout() -> Error {
 }
 
 /// Lets the older call match whatever the differing fields hold.
-fn loosen(open: &mut OpenJob, divergence: Divergence) -> Result<()> {
-    let mut older = open.call(divergence.from)?;
+fn loosen(open: &mut OpenJob, mut older: Call, divergence: Divergence) -> Result<()> {
     let detail = json!({ "loose_fields": divergence.fields });
     older.loose_fields.extend(divergence.fields);
     let loose_calls = &mut open.job.state.lineage.loose_calls;
@@ -136,6 +141,17 @@ fn loosen(open: &mut OpenJob, divergence: Divergence) -> Result<()> {
         loose_calls.insert(index, older.seq);
     }
     open.record(&mut older, Event::new(EventType::CallLoosen).with(&detail), None)
+}
+
+/// Keeps the older call from holding up new writes. Its receipt stays, and so does any doubt about it.
+fn note_gone(open: &mut OpenJob, mut older: Call, op: &CallResolve) -> Result<()> {
+    older.gone_since = Some(open.run.no);
+    open.record(&mut older, Event::new(EventType::CallGone), None)?;
+    if older.status() == CallStatus::Pending {
+        let ruling = Ruling { adapter: op.adapter.clone(), ..resolve::no_longer_owed(op.by) };
+        open.decide(&mut older, ruling, Settlement::By(Change::SetAside))?;
+    }
+    Ok(())
 }
 
 pub(super) fn call_release(op: &CallRelease, tx: &mut Transaction) -> Result<Decision> {

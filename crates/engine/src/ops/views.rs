@@ -176,6 +176,7 @@ impl OpenJob<'_> {
             doubt: call.state.doubt().map(|doubt| doubt.cause),
             parent: self.key_of(call.parent)?,
             diverged_from: self.key_of(call.state.diverged().map(|divergence| divergence.from))?,
+            may_be_gone: call.state.diverged().is_some_and(|divergence| !divergence.is_lasting),
             ..CallView::default()
         };
         if call.status() == CallStatus::AwaitingApproval {

@@ -172,7 +172,7 @@ export async function callPanel(context, key, { titleTag, onSettled }) {
 
 export async function callView(context) {
   const onSettled = (decision) =>
-    context.show(decision.action === "same" ? callHref({ idempotency_key: call.diverged_from }) : undefined);
+    context.show(decision.evidence.older_call ? callHref({ idempotency_key: call.diverged_from }) : undefined);
   const { call, panel } = await callPanel(context, context.parameters.key ?? "", { titleTag: "h1", onSettled });
   const trail = h("nav.trail", { "aria-label": "Trail" }, h("a", { href: "#/jobs" }, "Jobs"), " / ", jobLink(call.job));
   return { title: call.tool, body: h("div.narrow", trail, panel), live: !call.finished_at || call.unproven };

@@ -54,8 +54,8 @@ function decisionsTab(_, { decisions }) {
   if (!decisions.length)
     return empty("No decision was needed", "A call that is in doubt or held gets one, and it is kept for ever.");
   const row = (decision) => [
-    // `same` removes its call, so there is none to open.
-    decision.action === "same"
+    // `same` and `gone` remove their call, so there is none to open.
+    ["same", "gone"].includes(decision.action)
       ? h("bdi.name", decision.tool)
       : h("a.row.name", { href: callHref(decision) }, h("bdi", decision.tool)),
     actionTag(decision.action),

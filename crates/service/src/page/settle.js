@@ -13,6 +13,7 @@ const ACTIONS = {
   approve: ["Approve", "Allow one execution, with exactly these arguments."],
   deny: ["Deny", "It fails, and is never retried."],
   same: ["It is the earlier call", "It does not run; the job gets the earlier outcome."],
+  gone: ["The earlier call is gone", "The job no longer asks for that one, so it stops holding up new calls."],
   invalidate: ["Void its receipt", "It executes again when it is next asked for."],
 };
 /** `rerun`, for a call that is known to have happened. */

@@ -90,6 +90,8 @@ pub struct SealedCallFields {
     expires_at: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
     disclosure: Option<EventNo>,
+    #[serde(skip_serializing_if = "is_default")]
+    gone_since: Option<RunNo>,
 }
 
 /// The column `notes`: working state, which changes without an event.
@@ -228,7 +230,7 @@ impl From<CallRecord> for Call {
             marks: notes.marks,
             loose_fields: facts.loose_fields,
             loosely_asked_as: notes.loosely_asked_as,
-
+            gone_since: facts.gone_since,
             external_id: facts.external_id,
             cost_micros: facts.cost_micros,
             stored_as: Some((record.status, record.effect)),
@@ -267,6 +269,7 @@ impl From<&Call> for CallRecord {
             downstream_base: call.downstream.base,
             expires_at: state.approval_expires_at(),
             disclosure: call.disclosure,
+            gone_since: call.gone_since,
         };
         Self {
             seq: call.seq,
