@@ -2,6 +2,7 @@
 source "$(dirname "$0")/../lib.sh"
 need_rust
 scripts/postgres-server.sh install
+PATH=$PATH:/usr/sbin command -v pgbouncer >/dev/null || apt_install pgbouncer
 command -v openssl >/dev/null || apt_install openssl
 
 server=$(scripts/postgres-server.sh create max_connections=300)

@@ -10,16 +10,19 @@ mod rig;
 #[path = "../support/format_1.rs"]
 mod format_1;
 
+mod connecting;
 mod groups;
 mod locks;
 mod nodes;
 mod opening;
 mod outages;
 mod plans;
+mod pooler;
 mod released;
 mod round_trips;
 mod server;
 mod shared_keys;
+mod standby;
 mod stores;
 mod tls;
 mod waits;

@@ -76,7 +76,7 @@ fn a_node_never_answers_from_what_it_saw_before_another_wrote() {
 
 /// Runs a job in each space, and lets `disturb` act between stretches of their progress.
 /// Every call must execute once, and every answer must be found again afterwards.
-fn under_load(database: &Database, clients: Vec<Space>, disturb: impl FnOnce(&dyn Fn())) {
+pub fn under_load(database: &Database, clients: Vec<Space>, disturb: impl FnOnce(&dyn Fn())) {
     let (stop, progress) = (AtomicBool::new(false), clients.iter().map(|_| AtomicUsize::new(0)).collect::<Vec<_>>());
     let counts = || progress.iter().map(|count| count.load(SeqCst)).collect::<Vec<_>>();
     scope(|threads| {
@@ -112,7 +112,7 @@ fn under_load(database: &Database, clients: Vec<Space>, disturb: impl FnOnce(&dy
     direct.ledger(&["verify"]).exits(0);
 }
 
-fn clients(nodes: &[Service]) -> Vec<Space> {
+pub fn clients(nodes: &[Service]) -> Vec<Space> {
     nodes.iter().cycle().take(6).map(|node| node.client(&node.operator)).collect()
 }
 

@@ -85,13 +85,13 @@ fn a_resume_uses_up_no_job_id_and_the_last_id_works() {
 fn commits_are_synchronous_whatever_the_database_prefers() {
     let database = Database::new();
     database.space().start(json!({}));
-    database.sql(&format!(
-        "ALTER DATABASE {} SET synchronous_commit = off;
-         ALTER TABLE events ADD mode text DEFAULT current_setting('synchronous_commit')",
-        database.name
-    ));
-    database.space().start(json!({})).succeed(&send(1), 1);
-    assert_eq!(database.sql("SELECT DISTINCT mode FROM events WHERE type LIKE 'call.%'"), "on");
+    database.sql("ALTER TABLE events ADD mode text DEFAULT current_setting('synchronous_commit')");
+    for (preferred, used) in [("off", "on"), ("local", "on"), ("remote_write", "on"), ("remote_apply", "remote_apply")]
+    {
+        database.sql(&format!("ALTER DATABASE {} SET synchronous_commit = {preferred}", database.name));
+        database.space().start(json!({})).succeed(&send(1), 1);
+        assert_eq!(database.sql("SELECT mode FROM events ORDER BY id DESC LIMIT 1"), used);
+    }
 }
 
 #[test]

@@ -31,23 +31,24 @@ fn a_connection_that_was_cut_while_idle_or_waiting_is_replaced() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_commit_that_gets_no_answer_is_unavailable_and_is_not_sent_again() {
-    // Commits then wait for a standby that never comes, though they are already on this disk.
-    let server = Server::create(&["synchronous_standby_names='absent'", "synchronous_commit=local"]);
+    let server = Server::create(&[]);
     let database = server.database();
     let space = database.space();
-    let mut harness = space.start(json!({}));
+    let mut harness = space.start(json!({ "lease_s": 86_400 }));
     let mut call = send(1);
     call["request_id"] = "first".into();
 
-    database.sql(&format!("ALTER DATABASE {} SET synchronous_commit = on", database.name));
-    database.cut_connections();
+    // Commits then wait for a standby that never comes, though they are already on this disk.
+    server.stop("fast");
+    std::fs::write(server.path("data/postgresql.auto.conf"), "synchronous_standby_names = 'absent'").unwrap();
+    server.start();
     scope(|threads| {
         threads.spawn(|| assert_eq!(harness.in_run("call.begin", call.clone()).unwrap_err(), "unavailable"));
         let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
         until("the commit to wait", || database.sql(waiting) == "1");
-        database.sql(&format!("SET synchronous_commit = local; ALTER DATABASE {} RESET ALL", database.name));
         database.cut_connections();
     });
+    server.reload_with("synchronous_standby_names = ''");
     assert_eq!(space.calls(None).len(), 1);
     assert_eq!(harness.execute(&call)["attempt"], 1);
     assert_eq!(space.calls(None).len(), 1);

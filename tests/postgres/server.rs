@@ -17,12 +17,51 @@ fn manage(args: &[&str]) -> String {
     Done::of(Command::new(script).args(args)).exits(0).stdout.trim().to_owned()
 }
 
+fn suite_server() -> String {
+    std::env::var("TEST_POSTGRES").expect("run these with scripts/test.sh postgres")
+}
+
 /// A server that one test has to itself.
 pub struct Server(pub String);
 
 impl Server {
     pub fn create(settings: &[&str]) -> Self {
         Self(manage(&[&["create"], settings].concat()))
+    }
+
+    /// Makes commits wait for it.
+    pub fn synchronous_standby(&self) -> Self {
+        let standby = Self(manage(&["standby", &self.0]));
+        self.reload_with("synchronous_standby_names = '*'");
+        until("the standby", || self.sql("SELECT sync_state FROM pg_stat_replication") == "sync");
+        standby
+    }
+
+    /// PgBouncer in that pool mode, before the suite's server.
+    pub fn pgbouncer(mode: &str) -> Self {
+        Self(manage(&["pgbouncer", &suite_server(), mode]))
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap().trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> String {
+        Done::of(psql(&self.read("socket")).args(["-c", sql])).exits(0).stdout.trim().to_owned()
+    }
+
+    pub fn reload_with(&self, setting: &str) {
+        self.sql(&format!("ALTER SYSTEM SET {setting}"));
+        let loaded = self.sql("SELECT pg_conf_load_time()");
+        self.sql("SELECT pg_reload_conf()");
+        until("the reload", || self.sql("SELECT pg_conf_load_time()") != loaded);
+    }
+
+    /// The database as it is reached through this server or pooler, over TCP.
+    pub fn way_to(&self, database: &Database) -> Database {
+        let url = format!("{}/{}", self.read("tcp").rsplit_once('/').unwrap().0, database.name);
+        Database { name: database.name.clone(), tcp_url: url.clone(), url }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -63,7 +102,7 @@ impl Database {
     }
 
     pub fn with(options: &str) -> Self {
-        Self::on(&std::env::var("TEST_POSTGRES").expect("run these with scripts/test.sh postgres"), options)
+        Self::on(&suite_server(), options)
     }
 
     fn on(folder: &str, options: &str) -> Self {

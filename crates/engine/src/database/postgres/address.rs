@@ -1,126 +1,181 @@
-//! Reads a `postgres://` address. No message quotes it, since it may hold a password.
+//! What a `postgres://` address asks for. Its parameters mean what they mean to libpq.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::parameters::{Parameters, malformed};
 use super::{errors, tls};
 use ledger_core::render::text::one_line;
 use ledger_core::{Error, Result};
 
 const DEFAULT_POOL_SIZE: u32 = 12;
+const DEFAULT_PORT: u16 = 5432;
+const DEFAULT_SOCKETS: [&str; 2] = ["/tmp", "/var/run/postgresql"];
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// The parameters that the driver does not know, or not fully.
-const OWN_PARAMETERS: [&str; 5] = ["sslmode", "sslrootcert", "sslcert", "sslkey", "pool_size"];
+/// These change nothing: the ledger always speaks UTF-8, without GSSAPI or compression. `supa` is Supabase's label.
+const WITHOUT_EFFECT: [&str; 6] =
+    ["client_encoding", "gssdelegation", "gsslib", "krbsrvname", "sslcompression", "supa"];
+/// Parameters of which only these values are met.
+const MET: [(&str, &[&str]); 4] = [
+    ("gssencmode", &["disable", "prefer"]),
+    ("ssl_min_protocol_version", &["TLSv1", "TLSv1.1", "TLSv1.2"]),
+    ("ssl_max_protocol_version", &["TLSv1.3"]),
+    ("sslsni", &["1"]),
+];
 
 pub struct Address {
+    /// All but the server.
     pub config: Config,
+    pub hosts: Vec<Host>,
+    pub in_random_order: bool,
+    pub target: Target,
+    pub connect_timeout: Duration,
     pub tls: MakeRustlsConnect,
     pub pool_size: u32,
+    /// The address says that it leads to a pooler. If not, each connection finds out.
+    pub is_pooled: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Host {
+    /// A name, an IP address, or the folder of a socket.
+    pub name: String,
+    /// Given, it spares looking up the name.
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+}
+
+/// `target_session_attrs`.
+#[derive(Debug, Clone, Copy, PartialEq, strum::EnumString, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Target {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+    PreferStandby,
+}
+
+impl Host {
+    pub fn is_socket(&self) -> bool {
+        self.ip.is_none() && self.name.starts_with('/')
+    }
+
+    fn is_local(&self) -> bool {
+        let ip = self.ip.or_else(|| self.name.parse().ok());
+        ip.map_or(self.is_socket() || self.name == "localhost", |ip| ip.is_loopback())
+    }
 }
 
 impl Address {
     pub fn parse(url: &str) -> Result<Self> {
-        let (mut config, own) = split(url.trim())?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            config.host_path("/tmp").host_path("/var/run/postgresql");
-        }
-        if let (None, Some(password)) = (config.get_password(), std::env::var_os("PGPASSWORD")) {
-            config.password(password.as_encoded_bytes());
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("tool-ledger");
-        }
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(CONNECT_LIMIT);
-        }
-        if config.get_keepalives_interval().is_none() {
-            config.keepalives_idle(Duration::from_secs(15)).keepalives_interval(Duration::from_secs(5));
-        }
-        let given = |name| own.get(name).map(String::as_str);
-        let files = tls::Files { roots: given("sslrootcert"), certificate: given("sslcert"), key: given("sslkey") };
-        let encrypted = needs_tls(&config, given("sslmode"), files.roots.or(files.certificate).is_some())?;
-        config.ssl_mode(if encrypted { SslMode::Require } else { SslMode::Disable });
-        let pool_size = given("pool_size").map_or(Some(DEFAULT_POOL_SIZE), |size| size.parse().ok());
+        let mut given = Parameters::parse(url.trim())?;
+        let hosts = hosts(&mut given)?;
+        let [roots, certificate, key] = ["sslrootcert", "sslcert", "sslkey"].map(|name| given.take(name));
+        let files = tls::Files { roots: roots.as_deref(), certificate: certificate.as_deref(), key: key.as_deref() };
+        let encrypted = needs_tls(&hosts, given.take("sslmode"), files.roots.or(files.certificate).is_some())?;
+        let pool_size = given.take("pool_size").map_or(Some(DEFAULT_POOL_SIZE), |size| size.parse().ok());
         let pool_size = pool_size.filter(|size| (1..=1000).contains(size));
+        let target = given.take("target_session_attrs").map_or(Ok(Target::Any), |target| target.parse());
+        let connect_timeout = match given.take("connect_timeout").map(|seconds| seconds.parse::<i64>()) {
+            None => CONNECT_LIMIT,
+            Some(Ok(..=0)) => Duration::MAX,
+            Some(Ok(seconds)) => Duration::from_secs(seconds.unsigned_abs()),
+            Some(Err(_)) => return Err(malformed("`connect_timeout` must be a number of seconds")),
+        };
         Ok(Self {
-            config,
-            tls: MakeRustlsConnect::new(if encrypted { tls::verifying(&files)? } else { tls::unused() }),
+            hosts,
+            in_random_order: choice(&mut given, "load_balance_hosts", ["disable", "random"])?,
+            target: target
+                .map_err(|_| malformed("`target_session_attrs` must be one of libpq's, such as read-write"))?,
+            connect_timeout,
             pool_size: pool_size.ok_or_else(|| malformed("`pool_size` must be a number from 1 to 1000"))?,
+            is_pooled: choice(&mut given, "pgbouncer", ["false", "true"])?,
+            config: driver_config(given, encrypted)?,
+            tls: MakeRustlsConnect::new(if encrypted { tls::verifying(&files)? } else { tls::unused() }),
         })
     }
 
     /// Says which database the error is about.
     pub fn blame(&self, error: Error) -> Error {
-        let config = &self.config;
-        let name = |host: &Host| match host {
-            Host::Tcp(name) => name.clone(),
-            Host::Unix(folder) => folder.display().to_string(),
-        };
-        let mut hosts: Vec<String> = config.get_hosts().iter().map(name).collect();
-        hosts.extend(config.get_hostaddrs().iter().map(IpAddr::to_string));
-        let port = config.get_ports().first().unwrap_or(&5432);
-        let server = format!("{}:{port}/{}", hosts.join(","), config.get_dbname().unwrap_or_default());
+        let hosts: Vec<String> = self.hosts.iter().map(|host| format!("{}:{}", host.name, host.port)).collect();
+        let server = format!("{}/{}", hosts.join(","), self.config.get_dbname().unwrap_or_default());
         error.context(format!("cannot use PostgreSQL at {}", one_line(&server, 300)))
     }
 }
 
-/// The driver's part of the address, and the parameters that are read here.
-fn split(url: &str) -> Result<(Config, HashMap<&str, String>)> {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    // The driver would take the rest of such a password for the host, and errors name the host.
-    if rest.rsplit_once('@').is_some_and(|(credentials, _)| credentials.contains(['@', '/', '?'])) {
-        return Err(malformed("in a name or a password, write @ as %40, / as %2F and ? as %3F"));
+/// For a parameter with two values: whether it has the second. The first is the default.
+fn choice(given: &mut Parameters, name: &str, [first, second]: [&str; 2]) -> Result<bool> {
+    match given.take(name) {
+        Some(value) if value != first && value != second => {
+            Err(malformed(&format!("`{name}` must be {first} or {second}")))
+        }
+        value => Ok(value.is_some_and(|value| value == second)),
     }
-    let (base, query) = url.split_once('?').unwrap_or((url, ""));
-    let (mut own, mut others) = (HashMap::new(), Vec::new());
-    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-        match parameter.split_once('=').filter(|(name, _)| OWN_PARAMETERS.contains(name)) {
-            Some((name, value)) => _ = own.insert(name, decoded(value)?),
-            None => others.push(parameter),
+}
+
+fn hosts(given: &mut Parameters) -> Result<Vec<Host>> {
+    let [names, ips, ports] = ["host", "hostaddr", "port"].map(|name| given.take_list(name));
+    let count = names.len().max(ips.len()).max(1);
+    if [&names, &ips].iter().any(|list| !list.is_empty() && list.len() != count) {
+        return Err(malformed("`host` and `hostaddr` must list as many servers"));
+    }
+    if ports.len() > 1 && ports.len() != count {
+        return Err(malformed(&format!("it has {} ports for {count} hosts", ports.len())));
+    }
+    let item = |list: &[String], index: usize| list.get(index).or(list.first()).filter(|it| !it.is_empty()).cloned();
+    let mut hosts = Vec::new();
+    for index in 0..count {
+        let port = item(&ports, index).map_or(Ok(DEFAULT_PORT), |port| port.parse());
+        let port = port.map_err(|_| malformed("a port must be a number up to 65535"))?;
+        let ip = item(&ips, index).map(|ip| ip.parse()).transpose();
+        let ip = ip.map_err(|_| malformed("`hostaddr` must be an IP address"))?;
+        match item(&names, index).or(item(&ips, index)) {
+            Some(name) => hosts.push(Host { name, ip, port }),
+            None => hosts.extend(DEFAULT_SOCKETS.map(|folder| Host { name: folder.to_owned(), ip, port })),
         }
     }
-    Ok((by_driver(&format!("{base}?{}", others.join("&")))?, own))
-}
-
-fn by_driver(url: &str) -> Result<Config> {
-    url.parse().map_err(|cause| malformed(&errors::causes(&cause)))
-}
-
-/// Percent-decoded, just as the other parameters are.
-fn decoded(value: &str) -> Result<String> {
-    let escaped = value.replace('@', "%40");
-    Ok(by_driver(&format!("postgres://?dbname={escaped}"))?.get_dbname().unwrap_or_default().to_owned())
+    Ok(hosts)
 }
 
 /// There is no mode that falls back to plain text, nor one that skips verification.
-fn needs_tls(config: &Config, sslmode: Option<&str>, has_certificates: bool) -> Result<bool> {
-    match sslmode {
+fn needs_tls(hosts: &[Host], sslmode: Option<String>, has_certificates: bool) -> Result<bool> {
+    match sslmode.as_deref() {
         Some("disable") => Ok(false),
-        Some("require" | "verify-ca" | "verify-full") => Ok(true),
-        None | Some("allow" | "prefer") => Ok(has_certificates || !is_local(config)),
+        Some("require" | "verify-ca" | "verify-full") => Ok(!hosts.iter().all(Host::is_socket)),
+        None | Some("allow" | "prefer") => Ok(has_certificates || !hosts.iter().all(Host::is_local)),
         Some(_) => Err(malformed("`sslmode` must be verify-full or disable")),
     }
 }
 
-fn is_local(config: &Config) -> bool {
-    let local = |host: &Host| match host {
-        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
-        Host::Unix(_) => true,
-    };
-    match config.get_hostaddrs() {
-        [] => config.get_hosts().iter().all(local),
-        addresses => addresses.iter().all(IpAddr::is_loopback),
+/// The driver reads all that is left, and refuses what it does not know.
+fn driver_config(mut given: Parameters, encrypted: bool) -> Result<Config> {
+    WITHOUT_EFFECT.iter().for_each(|name| _ = given.take(name));
+    for (name, met) in MET {
+        if given.take(name).is_some_and(|value| !met.contains(&&*value)) {
+            return Err(malformed(&format!("`{name}` is supported only as {}", met.join(" or "))));
+        }
     }
-}
-
-fn malformed(why: &str) -> Error {
-    Error::invalid(format!("the PostgreSQL address is malformed: {}", one_line(why, 200)))
-        .hint("write postgres://USER@HOST:PORT/DATABASE?NAME=VALUE, with the password in $PGPASSWORD")
+    let fallback = given.take("fallback_application_name");
+    given.set_default("application_name", fallback.as_deref().unwrap_or("tool-ledger"));
+    given.set_default("keepalives_idle", "15");
+    given.set_default("keepalives_interval", "5");
+    // Zero means the system's default.
+    if let Some(count) = given.take("keepalives_count").filter(|count| count != "0") {
+        given.set_default("keepalives_retries", &count);
+    }
+    let password = given.password.take().or_else(|| Some(std::env::var_os("PGPASSWORD")?.into_encoded_bytes()));
+    let mut config: Config = given.into_keywords()?.parse().map_err(|cause| malformed(&errors::causes(&cause)))?;
+    if let Some(password) = password {
+        config.password(password);
+    }
+    config.ssl_mode(if encrypted { SslMode::Require } else { SslMode::Disable });
+    Ok(config)
 }
 
 #[cfg(test)]
@@ -128,13 +183,24 @@ mod tests {
     use super::*;
 
     fn is_encrypted(url: &str) -> bool {
-        let (config, own) = split(url).unwrap();
-        needs_tls(&config, own.get("sslmode").map(String::as_str), own.contains_key("sslrootcert")).unwrap()
+        let mut given = Parameters::parse(url).unwrap();
+        needs_tls(&hosts(&mut given).unwrap(), given.take("sslmode"), given.take("sslrootcert").is_some()).unwrap()
+    }
+
+    fn plain(rest: &str) -> Address {
+        Address::parse(&format!("postgres://{rest}&sslmode=disable")).unwrap()
     }
 
     #[test]
     fn only_this_machine_is_spoken_to_in_plain_text() {
-        for rest in ["localhost/db", "127.0.0.1:5433/db", "[::1]/db", "%2Frun/db", "/db?host=/run"] {
+        for rest in [
+            "localhost/db",
+            "127.0.0.1:5433/db",
+            "[::1]/db",
+            "%2Frun/db",
+            "/db?host=/run",
+            "db.example/db?host=/run&sslmode=require",
+        ] {
             assert!(!is_encrypted(&format!("postgres://me@{rest}")), "{rest}");
         }
         for rest in [
@@ -145,6 +211,7 @@ mod tests {
             "localhost/db?host=db.example",
             "localhost/db?hostaddr=192.0.2.1",
             "localhost/db?sslmode=require",
+            "localhost/db?ssl=true",
             "localhost/db?sslrootcert=ca.pem",
         ] {
             assert!(is_encrypted(&format!("postgres://me@{rest}")), "{rest}");
@@ -153,10 +220,40 @@ mod tests {
     }
 
     #[test]
-    fn own_parameters_are_decoded_and_the_others_passed_on() {
-        let (config, own) = split("postgres://me:p%40ss@h/db?sslrootcert=/my%20ca.pem&application_name=a").unwrap();
-        assert_eq!(own["sslrootcert"], "/my ca.pem");
-        assert_eq!((config.get_password(), config.get_application_name()), (Some(&b"p@ss"[..]), Some("a")));
+    fn a_parameter_replaces_what_came_before_it() {
+        for (rest, servers) in [
+            ("a:1/db?host=b", "b:1"),
+            ("a:1/db?port=2", "a:2"),
+            ("a/db?host=b&host=c,d&port=3", "c:3 d:3"),
+            ("a:1,[::1],c:3/db?", "a:1 ::1:5432 c:3"),
+            ("a,b/db?port=7", "a:7 b:7"),
+            ("a:1/db?host=", "/tmp:1 /var/run/postgresql:1"),
+            ("/db?hostaddr=192.0.2.1", "192.0.2.1:5432"),
+        ] {
+            let found: Vec<_> = plain(rest).hosts.iter().map(|host| format!("{}:{}", host.name, host.port)).collect();
+            assert_eq!(found.join(" "), servers, "{rest}");
+        }
+        let config = plain("me:old@a/db?user=you&password=p%40ss&dbname=it's%20%5C&options=-c%20a%3Db").config;
+        assert_eq!((config.get_user(), config.get_password()), (Some("you"), Some(&b"p@ss"[..])));
+        assert_eq!((config.get_dbname(), config.get_options()), (Some(r"it's \"), Some("-c a=b")));
+    }
+
+    #[test]
+    fn each_keepalive_has_a_default_of_its_own() {
+        let keepalives = |query: &str| {
+            let config = plain(&format!("a/db?{query}")).config;
+            let interval = config.get_keepalives_interval().unwrap();
+            (config.get_keepalives_idle().as_secs(), interval.as_secs(), config.get_keepalives_retries())
+        };
+        assert_eq!(keepalives("keepalives_idle=99"), (99, 5, None));
+        assert_eq!(keepalives("keepalives_interval=9&keepalives_count=3"), (15, 9, Some(3)));
+    }
+
+    #[test]
+    fn the_parameters_that_managed_services_add_are_accepted() {
+        plain("a/db?gssencmode=disable&client_encoding=utf8&channel_binding=require&target_session_attrs=primary");
+        plain("a/db?sslsni=1&sslcompression=0&ssl_min_protocol_version=TLSv1.2&options=endpoint%3Dep-1");
+        assert!(plain("a/db?pgbouncer=true&supa=base-pooler.x").is_pooled);
     }
 
     #[test]
@@ -165,10 +262,18 @@ mod tests {
             "me:x@hunter2@localhost/db",
             "me:x/hunter2@localhost/db",
             "localhost/db?password=x@hunter2",
+            "localhost/db?password=x&hunter2",
+            "me:hunter2/db",
             "me:hunter2@localhost:port/db",
+            "me:hunter2@[::1/db",
+            "me:hunter2@a:1,b:2/db?host=c",
+            "me:hunter2@a,b/db?hostaddr=127.0.0.1",
             "me:hunter2@localhost/db?sslmode=maybe",
+            "me:hunter2@localhost/db?gssencmode=require",
             "me:hunter2@localhost/db?pool_size=0",
+            "me:hunter2@localhost/db?pgbouncer=maybe",
             "me:hunter2@localhost/db?unheard=of",
+            "me:hunter2@localhost/db?a%3D1%20host=b",
         ] {
             let message = Address::parse(&format!("postgres://{rest}")).err().expect(rest).to_string();
             assert!(message.contains("malformed") && !message.contains("hunter2"), "{message}");

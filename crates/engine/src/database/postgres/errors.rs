@@ -28,12 +28,21 @@ fn classify(error: &tokio_postgres::Error) -> Error {
     let Some(report) = error.as_db_error() else { return of_driver(error) };
     let (state, cause) = (report.code().code(), one_line(report.message(), 400));
     let says = |code, what: &str| Error::new(code, format!("{what} ({cause})"));
+    let refused_login = || {
+        says(Code::Unauthorized, "the database refused the login")
+            .hint("check the user, the password (in the address or $PGPASSWORD) and the server's pg_hba.conf")
+    };
     match (state.get(..2).unwrap_or_default(), state) {
         // The server is going down, and a commit that was under way may yet be found on its disk.
         _ if report.parsed_severity() == Some(Severity::Panic) => unavailable(&cause),
+        // PgBouncer has one code for all that it refuses, and does not translate its messages.
+        (_, "08P01") if cause.contains("authentication failed") => refused_login(),
+        (_, "08P01") if cause.contains("pooling mode") || cause.contains("startup parameter") => {
+            says(Code::InvalidParams, "the pooler refuses what the ledger needs")
+                .hint("use its transaction or session mode, and set search_path with ALTER ROLE instead of `options`")
+        }
         ("08" | "57", _) | (_, "53300" | "25P03") => unavailable(&cause),
-        ("28", _) => says(Code::Unauthorized, "the database refused the login")
-            .hint("check the user, the password (in the address or $PGPASSWORD) and the server's pg_hba.conf"),
+        ("28", _) => refused_login(),
         ("3D", _) => says(Code::NotFound, "there is no such database").hint("create it first, with `createdb`"),
         ("3F", _) => says(Code::NotFound, "there is no schema for the ledger's tables")
             .hint("create the schema that search_path names, owned by this user"),

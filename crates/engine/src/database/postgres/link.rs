@@ -8,9 +8,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
-use tokio_postgres::Client;
+use tokio_postgres::{AsyncMessage, Client};
 
-use super::address::Address;
+use super::connector::{Connected, Connection, Connector};
 use super::errors;
 use ledger_core::{Error, Result};
 
@@ -18,24 +18,21 @@ pub type DriverResult<T> = Result<T, tokio_postgres::Error>;
 
 pub struct Link {
     /// Moves bytes while it is polled. Absent once the connection is lost.
-    traffic: Option<BoxFuture<'static, DriverResult<()>>>,
+    traffic: Option<BoxFuture<'static, Result<()>>>,
     /// Absent only while it is dropped.
     runtime: Option<Runtime>,
 }
 
 impl Link {
-    pub fn connect(address: &Address) -> Result<(Client, Self)> {
+    /// Also returns whether it leads to a pooler.
+    pub fn connect(connector: &Connector) -> Result<(Client, Self, bool)> {
         let runtime = Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|cause| Error::io("preparing a connection", cause))?;
         let mut link = Self { traffic: None, runtime: Some(runtime) };
-        let config = &address.config;
-        // The driver's own limit covers each host's socket, but not the login.
-        let limit = config.get_connect_timeout().copied().unwrap_or_default();
-        let limit = limit.saturating_mul(config.get_hosts().len().max(1) as u32);
-        let connected = link.drive(limit, pin!(config.connect(address.tls.clone())))?;
-        let (client, traffic) = connected.map_err(errors::translate)?;
-        link.traffic = Some(traffic.boxed());
-        Ok((client, link))
+        // Each host has its own limit.
+        let Connected { client, connection, is_pooled } = link.drive(Duration::MAX, pin!(connector.connect()))??;
+        link.traffic = Some(move_bytes(connection).boxed());
+        Ok((client, link, is_pooled))
     }
 
     pub fn is_lost(&self) -> bool {
@@ -56,19 +53,34 @@ impl Link {
     fn drive<T: Send>(&mut self, limit: Duration, mut answer: Pin<&mut (impl Future<Output = T> + Send)>) -> Result<T> {
         let traffic = &mut self.traffic;
         let both = poll_fn(|context| {
-            if let Some(Poll::Ready(_)) = traffic.as_mut().map(|traffic| traffic.poll_unpin(context)) {
+            if let Some(Poll::Ready(ended)) = traffic.as_mut().map(|traffic| traffic.poll_unpin(context)) {
                 // Dropping it fails every answer that is still awaited.
                 *traffic = None;
+                ended?;
             }
-            answer.as_mut().poll(context)
+            answer.as_mut().poll(context).map(Ok)
         });
         let runtime = self.runtime.as_ref().expect("a link has its runtime");
         let answered = blocking(|| runtime.block_on(async { tokio::time::timeout(limit, both).await }));
         answered.map_err(|_| {
             self.abandon();
             errors::unavailable(&format!("no answer in {} s", limit.as_secs()))
-        })
+        })?
     }
+}
+
+/// Ends when the connection does, or with an error at a commit that the standby may lack.
+///
+/// If its wait for the standby is cancelled, the server warns and then reports the commit as a success. Stopping at the
+/// warning keeps that report from being read. The warning's text is translated, and the name of its routine is not.
+async fn move_bytes(mut connection: Connection) -> Result<()> {
+    while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+        if matches!(message, AsyncMessage::Notice(notice) if notice.routine() == Some("SyncRepWaitForLSN")) {
+            return Err(errors::unavailable("the wait for its synchronous standby was cancelled")
+                .hint("bring the standby back, or change synchronous_standby_names; then resume the job"));
+        }
+    }
+    Ok(())
 }
 
 /// The library may be called from async code, where tokio refuses to block on another runtime.

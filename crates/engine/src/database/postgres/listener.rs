@@ -13,8 +13,8 @@ use futures_util::future::{select, try_join};
 use tokio::sync::oneshot;
 use tokio_postgres::AsyncMessage;
 
-use super::address::Address;
-use super::link::DriverResult;
+use super::connector::{Connected, Connector};
+use super::errors::{translate, unavailable};
 use super::session::Session;
 use crate::waiters::Waiters;
 use ledger_core::Result;
@@ -38,8 +38,8 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn start(address: &Address, waiters: &Arc<Waiters>) -> Self {
-        let (config, tls, waiters) = (address.config.clone(), address.tls.clone(), Arc::clone(waiters));
+    pub fn start(connector: &Arc<Connector>, waiters: &Arc<Waiters>) -> Self {
+        let (connector, waiters) = (Arc::clone(connector), Arc::clone(waiters));
         let (alive, dropped) = oneshot::channel();
         let listener = Self { is_down: Arc::default(), _alive: alive };
         let is_down = Arc::clone(&listener.is_down);
@@ -49,8 +49,11 @@ impl Listener {
                 is_down.store(down, Ordering::SeqCst);
                 waiters.wake_all();
             };
-            let listen = async || -> DriverResult<((), ())> {
-                let (client, mut connection) = config.connect(tls.clone()).await?;
+            let listen = async || -> Result<((), ())> {
+                let Connected { client, mut connection, is_pooled } = connector.connect().await?;
+                if is_pooled {
+                    return Err(unavailable("a pooler passes on no notifications"));
+                }
                 let subscribe = async { client.batch_execute("LISTEN ledger_waits").await.map(|()| set_down(false)) };
                 let relay = async {
                     while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
@@ -62,12 +65,12 @@ impl Listener {
                     }
                     Ok(())
                 };
-                try_join(subscribe, relay).await
+                try_join(subscribe, relay).await.map_err(translate)
             };
             let keep_listening = async {
                 loop {
                     if let Err(cause) = listen().await {
-                        tracing::debug!("not listening for changes: {}", super::errors::causes(&cause));
+                        tracing::debug!("not listening for changes: {}", cause.message);
                     }
                     set_down(true);
                     tokio::time::sleep(RECONNECT_PAUSE).await;

@@ -3,13 +3,16 @@
 mod address;
 mod batch;
 mod chores;
+mod connector;
 mod errors;
 mod group;
 mod key_locks;
 mod link;
 mod listener;
+mod parameters;
 mod pool;
 mod prefetch;
+mod prepared;
 mod schema;
 mod session;
 mod statements;
@@ -20,8 +23,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use address::Address;
+use connector::Connector;
 use listener::Listener;
-use pool::Pool;
+use pool::{Pool, Quota};
 use prefetch::{Scopes, prefetch};
 use session::{Purpose, Session};
 use statements::OnLocked;
@@ -41,14 +45,20 @@ const RETRY_AT_OPEN: Duration = Duration::from_secs(3);
 const RETRY_LIMIT: Duration = Duration::from_secs(15);
 /// A service refuses sooner, since its clients send again.
 const RETRY_IN_SERVICE: Duration = Duration::from_secs(3);
+/// How long work waits for its turn at a connection. A command's few threads wait for as long as a request may take.
+const QUOTA_WAIT: Duration = Duration::from_secs(30);
+const QUOTA_WAIT_IN_COMMAND: Duration = Duration::from_secs(3600);
 
 struct PostgresDatabase {
-    address: Address,
-    writers: Pool,
-    /// A separate pool, so that long queries never take all the connections.
-    readers: Option<Pool>,
-    /// A separate pool, so that requests which wait for one locked job never hold up the calls of others.
-    groups: Option<Pool>,
+    connector: Arc<Connector>,
+    pool: Pool,
+    writers: Quota,
+    /// A separate quota, so that long queries never take all the connections.
+    readers: Option<Quota>,
+    /// A separate quota, so that requests which wait for one locked job never hold up the calls of others.
+    groups: Option<Quota>,
+    /// Not behind a pooler, where waiters poll.
+    can_listen: bool,
     retry_limit: Duration,
     scopes: Scopes,
     waiters: Arc<Waiters>,
@@ -58,22 +68,25 @@ struct PostgresDatabase {
 
 /// Opens the ledger at a `postgres://` address, migrating its tables as needed. `None` if there is none, and none may be created.
 pub fn open(url: &str, lifespan: Lifespan, may_create: bool) -> Result<Option<Engine>> {
-    let address = Address::parse(url)?;
-    let connect = || Session::connect(&address).map_err(|error| Failure::transient_if(Code::Unavailable, error));
+    let connector = Arc::new(Connector::new(Address::parse(url)?));
+    let connect = || Session::connect(&connector).map_err(|error| Failure::transient_if(Code::Unavailable, error));
     let first = retry(RETRY_AT_OPEN, connect)
         .and_then(|mut session| schema::migrate(&mut session, may_create).map(|exists| exists.then_some(session)))
-        .map_err(|error| address.blame(error))?;
+        .map_err(|error| connector.address.blame(error))?;
     let Some(first) = first else { return Ok(None) };
-    let pooled = matches!(lifespan, Lifespan::Process | Lifespan::Service);
-    let writers = if pooled { Pool::shared(address.pool_size) } else { Pool::single() };
-    writers.with_slot(|slot| {
-        *slot = Some(first);
-        Ok(())
-    })?;
-    let [readers, groups] = [READERS, GROUPS_AT_ONCE].map(|size| pooled.then(|| Pool::shared(size)));
+    let (pool, can_listen) = (Pool::default(), !first.is_pooled);
+    pool.put(first);
+    let is_lasting = matches!(lifespan, Lifespan::Process | Lifespan::Service);
+    let writers = match is_lasting {
+        true => Quota::new(connector.address.pool_size, QUOTA_WAIT),
+        false => Quota::new(1, QUOTA_WAIT_IN_COMMAND),
+    };
+    let [readers, groups] = [READERS, GROUPS_AT_ONCE].map(|size| is_lasting.then(|| Quota::new(size, QUOTA_WAIT)));
     let retry_limit = if lifespan == Lifespan::Service { RETRY_IN_SERVICE } else { RETRY_LIMIT };
     Ok(Some(Engine::new(PostgresDatabase {
-        address,
+        connector,
+        pool,
+        can_listen,
         writers,
         readers,
         groups,
@@ -117,31 +130,33 @@ fn retry<T>(retry_limit: Duration, mut attempt: impl FnMut() -> Result<T, Failur
 
 impl PostgresDatabase {
     /// Never migrates: a database that has lost its tables must not pass for an empty ledger.
-    fn reconnect(&self) -> Result<Session, Failure> {
-        Session::connect(&self.address)
+    fn reconnect(&self) -> Result<Session> {
+        Session::connect(&self.connector)
             .and_then(|mut session| schema::require_current(&mut session).map(|()| session))
-            .map_err(|error| Failure::transient_if(Code::Unavailable, self.address.blame(error)))
+            .map_err(|error| self.connector.address.blame(error))
     }
 
-    fn with_session<T>(&self, pool: &Pool, mut attempt: impl FnMut(&mut Session) -> Result<T, Failure>) -> Result<T> {
-        pool.with_slot(|slot| {
-            retry(self.retry_limit, || {
-                // Out of its slot meanwhile, so that a panic closes it and ends its transaction.
-                let mut session = slot.take().map_or_else(|| self.reconnect(), Ok)?;
-                let result = attempt(&mut session);
-                *slot = session.reset();
-                result
-            })
+    fn with_session<T>(&self, quota: &Quota, mut attempt: impl FnMut(&mut Session) -> Result<T, Failure>) -> Result<T> {
+        let _permit = quota.acquire()?;
+        retry(self.retry_limit, || {
+            let taken = self.pool.take(|| self.reconnect());
+            let mut session = taken.map_err(|error| Failure::transient_if(Code::Unavailable, error))?;
+            let result = attempt(&mut session);
+            match session.reset() {
+                Some(session) => self.pool.put(session),
+                None => self.pool.close_idle(),
+            }
+            result
         })
     }
 
     fn run_repeatably<T>(
         &self,
-        pool: &Pool,
+        quota: &Quota,
         purpose: Purpose,
         mut work: impl FnMut(&mut Session) -> Result<T>,
     ) -> Result<T> {
-        self.with_session(pool, |session| {
+        self.with_session(quota, |session| {
             let result = session.begin(purpose).and_then(|()| work(session));
             result.map_err(
                 |error| if session.may_try_again() { Failure::Transient(error) } else { Failure::Final(error) },
@@ -151,8 +166,8 @@ impl PostgresDatabase {
 
     /// For work that cannot be repeated: it starts only once the connection has proved alive.
     fn run_once<T>(&self, purpose: Purpose, mut work: impl FnMut(&mut Session) -> Result<T>) -> Result<T> {
-        let pool = self.readers.as_ref().filter(|_| purpose != Purpose::HeavyWrite).unwrap_or(&self.writers);
-        self.with_session(pool, |session| {
+        let quota = self.readers.as_ref().filter(|_| purpose != Purpose::HeavyWrite).unwrap_or(&self.writers);
+        self.with_session(quota, |session| {
             session.begin(purpose).map_err(|error| Failure::transient_if(Code::Unavailable, error))?;
             work(session).map_err(Failure::Final)
         })
@@ -200,8 +215,11 @@ impl Database for PostgresDatabase {
     }
 
     fn subscribe(&self, topics: &[Topic], waiter: &Arc<Waiter>) -> Result<()> {
+        if !self.can_listen {
+            return Err(errors::unavailable("a pooler passes on no notifications"));
+        }
         self.waiters.add(topics, waiter);
-        if self.listener.get_or_init(|| Listener::start(&self.address, &self.waiters)).is_down() {
+        if self.listener.get_or_init(|| Listener::start(&self.connector, &self.waiters)).is_down() {
             return Err(errors::unavailable("it cannot be listened to"));
         }
         self.with_session(self.readers.as_ref().unwrap_or(&self.writers), |session| {

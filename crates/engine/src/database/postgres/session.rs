@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -10,21 +10,37 @@ use futures_util::future::{BoxFuture, maybe_done};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::address::Address;
+use super::connector::Connector;
 use super::errors;
 use super::link::{DriverResult, Link};
-use super::statements::Prepared;
+use super::statements::PreparedCache;
 use ledger_core::model::Time;
 use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Error, Result};
 
-/// Every statement is written for an index, whatever the statistics of a young table say, so one
-/// plan serves for good. A process that stalls while it holds a job's lock is cut off.
-const SETTINGS: &str = "
-    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
-    SET default_transaction_isolation = 'read committed'; SET client_min_messages = error;
-    SET lock_timeout = '60s'; SET idle_in_transaction_session_timeout = '20s';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+/// Each with its value in SQL. Set by the session, they outlast a reload of the server's configuration.
+const SETTINGS: [(&str, &str); 8] = [
+    // Any level below `on` acknowledges a commit that the disk or the standby may lack.
+    (
+        "synchronous_commit",
+        "CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END",
+    ),
+    // A warning is the only sign that a commit did not wait for the standby.
+    ("client_min_messages", "'warning'"),
+    // Every statement is written for an index, whatever the statistics of a young table say, so one plan serves for good.
+    ("plan_cache_mode", "'force_generic_plan'"),
+    ("enable_seqscan", "'off'"),
+    ("enable_bitmapscan", "'off'"),
+    ("jit", "'off'"),
+    // A process that stalls while it holds a job's lock is cut off.
+    ("lock_timeout", "'60s'"),
+    ("idle_in_transaction_session_timeout", "'20s'"),
+];
+static SET_FOR_SESSION: LazyLock<String> = LazyLock::new(|| settings(false));
+static SET_FOR_TRANSACTION: LazyLock<String> = LazyLock::new(|| settings(true));
+const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+/// An import or an export goes at the pace of its file or pipe.
+const UNHURRIED: &str = "SET LOCAL idle_in_transaction_session_timeout = '1h'";
 /// Longer than the server's `lock_timeout`.
 const ANSWER_LIMIT: Duration = Duration::from_secs(75);
 const ANSWER_LIMIT_OF_LONG_WORK: Duration = Duration::from_secs(3600);
@@ -49,7 +65,9 @@ pub struct Session {
     // In this order: the link closes politely only after the client and all that shares it.
     queued: VecDeque<Request<()>>,
     pub client: Arc<Client>,
-    pub prepared: Prepared,
+    pub prepared: PreparedCache,
+    /// Behind a pooler, no setting or prepared statement may outlast its transaction.
+    pub is_pooled: bool,
     link: Link,
     queued_bytes: usize,
     transaction: Transaction,
@@ -71,20 +89,37 @@ struct Transaction {
     failure: Option<Error>,
 }
 
+fn settings(is_local: bool) -> String {
+    format!("SELECT {}", SETTINGS.map(|(name, value)| format!("set_config('{name}', {value}, {is_local})")).join(", "))
+}
+
+/// As text.
+pub fn last_row(messages: &[SimpleQueryMessage]) -> Vec<String> {
+    let last = messages.iter().rev().find_map(|message| match message {
+        SimpleQueryMessage::Row(row) => Some(row),
+        _ => None,
+    });
+    let cells = last.into_iter().flat_map(|row| (0..row.len()).map(|index| row.get(index).unwrap_or_default()));
+    cells.map(str::to_owned).collect()
+}
+
 impl Session {
-    pub fn connect(address: &Address) -> Result<Self> {
-        let (client, link) = Link::connect(address)?;
+    pub fn connect(connector: &Connector) -> Result<Self> {
+        let (client, link, is_pooled) = Link::connect(connector)?;
         let mut session = Self {
             queued: VecDeque::new(),
             now: None,
             topics: BTreeSet::new(),
             client: client.into(),
-            prepared: Prepared::default(),
+            prepared: PreparedCache::default(),
+            is_pooled,
             link,
             queued_bytes: 0,
             transaction: Transaction::default(),
         };
-        session.queue_script(SETTINGS)?;
+        if !is_pooled {
+            session.queue_script(SET_FOR_SESSION.as_str())?;
+        }
         Ok(session)
     }
 
@@ -93,16 +128,19 @@ impl Session {
         self.transaction = Transaction { open: purpose != Purpose::Vacuum, ..Transaction::default() };
         self.now = None;
         self.topics.clear();
-        // An import or an export goes at the pace of its file or pipe.
-        let unhurried = "SET LOCAL idle_in_transaction_session_timeout = '1h'";
-        let start = match purpose {
-            Purpose::Write => return self.queue_script("BEGIN"),
-            Purpose::GroupWrite => return self.queue_script("BEGIN; SET LOCAL lock_timeout = '100ms'"),
-            Purpose::HeavyWrite => format!("BEGIN; {unhurried};"),
-            Purpose::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {unhurried};"),
-            Purpose::Vacuum => String::new(),
+        let (begin, then) = match purpose {
+            Purpose::Write => (BEGIN_WRITE, None),
+            Purpose::GroupWrite => (BEGIN_WRITE, Some("SET LOCAL lock_timeout = '100ms'")),
+            Purpose::HeavyWrite => (BEGIN_WRITE, Some(UNHURRIED)),
+            Purpose::Read => ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", Some(UNHURRIED)),
+            Purpose::Vacuum => ("", None),
         };
-        self.read_clock(&start)?;
+        let settings = self.is_pooled.then(|| SET_FOR_TRANSACTION.as_str());
+        let start = [Some(begin), settings, then].into_iter().flatten().collect::<Vec<_>>().join("; ");
+        if matches!(purpose, Purpose::Write | Purpose::GroupWrite) {
+            return self.queue_script(start);
+        }
+        self.read_clock(&format!("{start};"))?;
         self.transaction.long = true;
         Ok(())
     }
@@ -113,12 +151,12 @@ impl Session {
             self.flush()?;
         }
         self.check()?;
-        let announcement = self.announcement()?;
+        let mut announcement = self.announcement()?;
         // Before it is queued, since a full queue leaves at once.
         self.transaction.commit_sent = true;
         let sent = self.queue_script("COMMIT").and_then(|()| {
             // It leaves with the COMMIT, and nobody awaits its answer: a waiter that it misses looks by itself.
-            announcement.map(FutureExt::now_or_never);
+            announcement.take_if(|_| !self.is_pooled).map(FutureExt::now_or_never);
             self.flush()
         });
         sent.map_err(|error| match error.code {
@@ -126,12 +164,15 @@ impl Session {
             _ => error,
         })?;
         self.transaction.open = false;
+        // If this client left meanwhile, PgBouncer could give the answer to a request behind a COMMIT to the next client.
+        announcement.map(|request| self.wait(request));
         Ok(())
     }
 
     /// Whether the failed transaction has certainly left nothing, and failed for a transient reason.
     pub fn may_try_again(&self) -> bool {
-        self.transaction.deadlocked || self.link.is_lost() && !self.transaction.commit_sent
+        let is_lost = self.transaction.failure.as_ref().is_some_and(|error| error.code == Code::Unavailable);
+        self.transaction.deadlocked || is_lost && !self.transaction.commit_sent
     }
 
     /// Rolls back what is still open. Gives the session back if it can be used again.
@@ -151,13 +192,7 @@ impl Session {
     /// Runs statements without parameters, and returns the last row as text.
     pub fn script(&mut self, sql: &str) -> Result<Vec<String>> {
         let client = Arc::clone(&self.client);
-        let messages = self.ask(client.simple_query(sql))?;
-        let last = messages.iter().rev().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => Some(row),
-            _ => None,
-        });
-        let cells = last.into_iter().flat_map(|row| (0..row.len()).map(|index| row.get(index).unwrap_or_default()));
-        Ok(cells.map(str::to_owned).collect())
+        Ok(last_row(&self.ask(client.simple_query(sql))?))
     }
 
     pub fn read_clock(&mut self, first: &str) -> Result<Time> {
@@ -166,9 +201,9 @@ impl Session {
         Ok(*self.now.insert(Time(now)))
     }
 
-    pub fn queue_script(&mut self, sql: &'static str) -> Result<()> {
+    pub fn queue_script(&mut self, sql: impl AsRef<str> + Send + 'static) -> Result<()> {
         let client = Arc::clone(&self.client);
-        self.queue(0, async move { client.batch_execute(sql).await }.boxed())
+        self.queue(0, async move { client.batch_execute(sql.as_ref()).await }.boxed())
     }
 
     /// The first poll adds the request to the driver's pipeline. Nothing is sent until the link is driven.

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
+use futures_util::{FutureExt, TryStreamExt};
 use tokio_postgres::types::ToSql;
 
 use super::batch;
 use super::listener::ANNOUNCE;
+use super::prepared::Prepared;
 use super::schema::{MIGRATIONS, newer_format};
 use super::session::{CLOCK, Request, Session};
 use crate::store::{EachRow, Lookup, Row, Sql, Statement, Value};
@@ -44,10 +45,10 @@ enum Form {
 }
 
 #[derive(Default)]
-pub struct Prepared(HashMap<Form, HashMap<String, tokio_postgres::Statement>>);
+pub struct PreparedCache(HashMap<Form, HashMap<String, Prepared>>);
 
-impl Prepared {
-    fn get(&self, sql: &str, form: Form) -> Option<tokio_postgres::Statement> {
+impl PreparedCache {
+    fn get(&self, sql: &str, form: Form) -> Option<Prepared> {
         self.0.get(&form)?.get(sql).cloned()
     }
 }
@@ -88,7 +89,7 @@ fn by_statement<T>(items: impl IntoIterator<Item = (&'static Statement, T)>) -> 
 
 impl Session {
     /// `form` is not `Batch`.
-    fn prepare(&mut self, sql: &str, form: Form) -> Result<tokio_postgres::Statement> {
+    fn prepare(&mut self, sql: &str, form: Form) -> Result<Prepared> {
         if let Some(prepared) = self.prepared.get(sql, form) {
             return Ok(prepared);
         }
@@ -102,7 +103,7 @@ impl Session {
         self.prepare_anew(sql, form, &text)
     }
 
-    fn prepare_batch(&mut self, statement: &Statement) -> Result<tokio_postgres::Statement> {
+    fn prepare_batch(&mut self, statement: &Statement) -> Result<Prepared> {
         if let Some(prepared) = self.prepared.get(&statement.sql, Form::Batch) {
             return Ok(prepared);
         }
@@ -111,16 +112,16 @@ impl Session {
         self.prepare_anew(&statement.sql, Form::Batch, &text)
     }
 
-    fn prepare_anew(&mut self, sql: &str, form: Form, text: &str) -> Result<tokio_postgres::Statement> {
+    fn prepare_anew(&mut self, sql: &str, form: Form, text: &str) -> Result<Prepared> {
         let client = Arc::clone(&self.client);
-        let prepared = self.ask(client.prepare(text))?;
+        let prepared = Prepared::new(self.ask(client.prepare(text))?, text, self.is_pooled);
         self.prepared.0.entry(form).or_default().insert(sql.to_owned(), prepared.clone());
         Ok(prepared)
     }
 
-    fn query<P: ToSql + Send + 'static>(&self, prepared: tokio_postgres::Statement, params: Vec<P>) -> Request<Rows> {
+    fn query<P: ToSql + Send + 'static>(&self, prepared: Prepared, params: Vec<P>) -> Request<Rows> {
         let client = Arc::clone(&self.client);
-        async move { client.query_raw(&prepared, params).await?.try_collect().await }.boxed()
+        async move { prepared.query(&client, params).await?.try_collect().await }.boxed()
     }
 
     /// The request that wakes those who wait for what the transaction has changed.
@@ -202,18 +203,18 @@ impl Session {
 
     fn queue_write<P: ToSql + Send + 'static>(
         &mut self,
-        prepared: tokio_postgres::Statement,
+        prepared: Prepared,
         bytes: usize,
         params: Vec<P>,
     ) -> Result<()> {
         let client = Arc::clone(&self.client);
-        self.queue(bytes, async move { client.execute_raw(&prepared, params).map_ok(drop).await }.boxed())
+        self.queue(bytes, async move { prepared.execute(&client, params).await }.boxed())
     }
 
     fn stream(&mut self, sql: &str, form: Form, params: &[Value], each: EachRow) -> Result<()> {
         let statement = self.prepare(sql, form)?;
         let client = Arc::clone(&self.client);
-        let mut rows = pin!(self.ask(client.query_raw(&statement, params))?);
+        let mut rows = pin!(self.ask(statement.query(&client, params.iter().collect()))?);
         while let Some(row) = self.wait(rows.try_next())? {
             if form != Form::Plain {
                 self.after_lock(&row)?;
