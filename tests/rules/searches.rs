@@ -186,3 +186,43 @@ fn jobs_and_calls_are_found_by_label_and_by_who_started_them() {
     space.ledger(&["status", "--label", &format!("test={}", space.job)]).exits(0).says("team=y");
     space.ledger(&["status", "--label", "team"]).exits(2).says("NAME=VALUE");
 }
+
+#[test]
+fn a_search_takes_text_and_times_as_people_paste_them() {
+    let space = Space::new();
+    start(&space, "a", "x").succeed(&call("mail", json!({ "to": "ana@example.com" })), 1);
+    let started = search(&space, &["query"])["calls"][0]["started_at"].take();
+    let second = format!("{}Z", &started.as_str().unwrap()[..19]);
+    for filter in
+        [&["--text", " Ana@example.com\u{200b}\n"][..], &["--since", &second, "--until", &second], &["--until", "now"]]
+    {
+        assert_eq!(tools(&space, filter), json!(["mail"]), "{filter:?}");
+    }
+    assert_eq!(tools(&space, &["--text", " "]), json!([]));
+}
+
+#[test]
+fn jobs_are_listed_by_update_and_events_from_their_end() {
+    let space = Space::new();
+    let mut runs = ["a", "b", "c"].map(|name| start(&space, name, "x"));
+    for job in [2, 0, 1] {
+        moment();
+        runs[job].succeed(&call("step", none()), 1);
+    }
+    let mut all = |method, mut params: Value, list: &str, member: &str| {
+        let mut found = Vec::new();
+        loop {
+            let mut page = runs[0].ask(method, params.clone()).unwrap();
+            found.push(page[list][0][member].take());
+            params["cursor"] = page["next_cursor"].take();
+            if params["cursor"].is_null() {
+                return Value::from(found);
+            }
+        }
+    };
+    let [b, a, c] = ["b", "a", "c"].map(|name| format!("{}-{name}", space.job));
+    let jobs = json!({ "labels": { "test": space.job }, "by_update": true, "limit": 1 });
+    assert_eq!(all("job.list", jobs, "jobs", "job"), json!([b, a, c]));
+    let events = json!({ "job": a, "types": ["call.begin", "call.finish"], "newest_first": true, "limit": 1 });
+    assert_eq!(all("job.events", events, "events", "type"), json!(["call.finish", "call.begin"]));
+}

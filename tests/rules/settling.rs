@@ -116,3 +116,57 @@ fn an_interactive_resume_asks_about_each_hold_until_the_job_is_done() {
     let decided = space.json(&["decisions", "--job", &space.job, "--decider", "person"]);
     assert_eq!(crate::support::actions(&decided), ["sh:adopt", "touch:approve"]);
 }
+
+#[test]
+fn the_second_of_two_decisions_learns_who_decided_what_and_why() {
+    let space = Space::new();
+    let mut first = space.start(none());
+    first.succeed(&call("post", json!({ "at": 1 })), 1);
+    let paid = doubt(&mut first, "pay", 1);
+    first.crash();
+    let mut run = space.start(none());
+    let reworded = run.begin(&call("post", json!({ "at": 2 })));
+    for (begun, winner, loser) in [(&paid, "adopt", "rerun"), (&reworded, "same", "approve")] {
+        let decision = run.resolve(begun, winner, json!({ "reason": "seen in the books" })).unwrap();
+        assert_eq!(run.resolve(begun, loser, none()).unwrap_err(), "wrong_status");
+        let key = begun["idempotency_key"].as_str().unwrap()[..12].to_uppercase();
+        let told = format!("{} decided `{winner}`", decision["decided_by"].as_str().unwrap());
+        space.ledger(&["resolve", &key, loser, "--reason", "x"]).exits(1).says(&told).says("seen in the books");
+    }
+    let older = space.calls(None)[0]["idempotency_key"].take();
+    space.ledger(&["query", older.as_str().unwrap()]).exits(0).says("after same by").says("seen in the books");
+}
+
+#[test]
+fn a_result_that_a_resume_would_reject_is_not_adopted() {
+    let space = Space::new();
+    space.write("ledger.toml", "[[rule]]\ntool = 'pay'\nrequire = ['id']");
+    let mut run = space.start(none());
+    let pay = json!({ "tool": "pay", "args": {}, "rules": [{ "tool": "pay", "require": ["fee.cents"] }] });
+    let begun = run.execute(&pay);
+    run.crash();
+    let key = begun["idempotency_key"].as_str().unwrap();
+    let adopt = |result: &str| space.ledger(&["resolve", key, "adopt", "--reason", "x", "--result", result]);
+    adopt(r#"{"id": 1}"#).exits(2).says("lacks fee.cents");
+    adopt(r#"{"fee": {"cents": 1}}"#).exits(2).says("lacks id");
+    adopt(r#"{"id": 1, "fee": {"cents": 1}}"#).exits(0).says("Nothing will resume the job by itself");
+    assert_eq!(space.start(none()).receipt(&pay)["id"], 1);
+}
+
+#[test]
+fn a_job_waits_for_its_decisions_and_then_for_a_worker() {
+    let space = Space::new();
+    let mut run = space.start(json!({ "input": 1 }));
+    let begun = doubt(&mut run, "pay", 1);
+    run.end("interrupted").unwrap();
+    let next = |run: &mut Harness| run.ask("job.outlook", json!({ "job": space.job })).unwrap()["next"].take();
+    let needy = || space.json(&["status", "--needs-person"])["jobs"].to_string().contains(&space.job);
+    assert_eq!((next(&mut run), needy()), (json!("decision"), true));
+    run.resolve(&begun, "skip", none()).unwrap();
+    assert_eq!((next(&mut run), needy()), (json!("worker"), false));
+    let mut resumed = space.start(none());
+    assert_eq!(next(&mut resumed), "live");
+    resumed.end("succeeded").unwrap();
+    assert_eq!(next(&mut resumed), "done");
+    assert_eq!(run.ask("job.outlook", json!({ "job": space.job, "run_id": "x" })).unwrap_err(), "not_found");
+}

@@ -217,6 +217,8 @@ impl Client {
         if request.method().follows_policy() {
             let (rules, fallback) = (self.policy.rules()?, &context.client.policy);
             context.client.policy = if fallback.is_empty() { rules } else { Arc::new([&rules[..], fallback].concat()) };
+        } else if request.method().consults_policy() {
+            context.client.policy = self.policy.rules().unwrap_or_default();
         }
         if !request.method().access().only_reads() {
             context.client.actor = Some(self.actor().to_owned());

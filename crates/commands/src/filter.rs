@@ -1,8 +1,8 @@
 //! The options by which several commands choose jobs and calls.
 
 use ledger_client::Client;
-use ledger_console::args::{label, moment, word};
-use ledger_core::model::{CallStatus, Effect, Labels, Time};
+use ledger_console::args::{label, typed_time, word};
+use ledger_core::model::{CallStatus, Effect, Labels, TypedTime};
 use ledger_core::protocol::CallQuery;
 use ledger_core::{Error, Result};
 
@@ -16,8 +16,8 @@ pub struct JobOptions {
     #[arg(long, value_name = "NAME")]
     pub actor: Option<String>,
     /// From this time on: an age (2h, 3d), today, yesterday, or a local date or time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    since: Option<Time>,
+    #[arg(long, value_name = "TIME", value_parser = typed_time)]
+    since: Option<TypedTime>,
 }
 
 impl JobOptions {
@@ -34,7 +34,7 @@ impl JobOptions {
     }
 
     pub fn since(&self) -> Option<String> {
-        self.since.map(|time| time.to_string())
+        self.since.map(|time| time.start.to_string())
     }
 }
 
@@ -49,9 +49,9 @@ pub struct SearchOptions {
     pub tool: Option<String>,
     #[command(flatten)]
     pub jobs: JobOptions,
-    /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    until: Option<Time>,
+    /// Before this time; if --since lies within that day, through its end
+    #[arg(long, value_name = "TIME", value_parser = typed_time)]
+    until: Option<TypedTime>,
 }
 
 impl SearchOptions {
@@ -60,7 +60,7 @@ impl SearchOptions {
     }
 
     pub fn until(&self) -> Option<String> {
-        self.until.map(|time| time.to_string())
+        self.until.map(|time| time.as_until(self.jobs.since).to_string())
     }
 }
 

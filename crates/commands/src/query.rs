@@ -4,7 +4,7 @@ use ledger_client::{Client, Use};
 use ledger_console::args::Options;
 use ledger_console::out;
 use ledger_console::table::{self, local};
-use ledger_core::model::{CallView, Decision, EventType, EventView};
+use ledger_core::model::{CallView, EventType, EventView};
 use ledger_core::protocol::{CallGet, CallHistory, CallQuery, Grouping};
 use ledger_core::render::describe;
 use ledger_core::render::text::one_line;
@@ -188,7 +188,10 @@ fn print_history(client: &Client, CallHistory { call, asked_by, events, .. }: &C
 
 fn what_happened(event: &EventView) -> String {
     let payload = event.payload.as_ref().map(|payload| one_line(payload.text(), 200)).unwrap_or_default();
-    match event.detail.read::<Decision>().ok().filter(|_| event.kind == EventType::CallDecision) {
+    match &event.decision {
+        Some(cause) if event.kind != EventType::CallDecision => {
+            format!("{} after {} by {}: {}", event.detail.text(), cause.action, cause.decided_by, cause.reason)
+        }
         Some(decision) => format!("{} by {}: {}", decision.action, decision.decided_by, decision.reason),
         None => format!("{} {payload}", event.detail.text()),
     }

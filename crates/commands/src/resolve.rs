@@ -1,9 +1,10 @@
 //! `ledger resolve`.
 
-use ledger_client::Use;
+use ledger_client::{Client, Use};
 use ledger_core::model::{Action, Decider};
-use ledger_core::protocol::{CallGet, CallResolve, Role};
+use ledger_core::protocol::{CallGet, CallResolve, JobOutlook, Role};
 use ledger_core::render::mask;
+use ledger_core::render::text::one_line;
 use ledger_core::{Code, Error, Json, Result};
 
 use ledger_console::args::{Format, Options, json, word};
@@ -89,21 +90,24 @@ impl ResolveArgs {
         let Some(key) = key else {
             return self.review.run(&client, self.filter.query(&client)?, &request, self.format);
         };
+
+        let call = |key: &str| {
+            let found =
+                client.call(CallGet { idempotency_key: key.to_owned(), reveal: false, max_value_chars: Some(0) });
+            found.ok().map(|found| found.call)
+        };
+        // Before the decision, since it may remove its call.
+        let before = (self.format == Format::Text).then(|| call(&key)).flatten();
         let mut decision = client.call(CallResolve { idempotency_key: key, ..request })?;
         decision.reason = mask::text(&decision.reason).into_owned();
         if self.format == Format::Json {
             out::json(&decision);
             return Ok(0);
         }
-        let found = client.call(CallGet {
-            idempotency_key: decision.idempotency_key.to_string(),
-            reveal: false,
-            max_value_chars: Some(0),
-        });
-        let now = match (found, decision.evidence.older_call) {
+        let now = match (call(&decision.idempotency_key.to_string()), decision.evidence.older_call) {
             (_, Some(older)) if action == Action::Gone => format!("is no longer held by call {}", older.short()),
-            (Ok(found), _) => format!("of job {} is now {}", found.call.job, found.call.status),
-            (Err(_), _) => "counts as the older call".to_owned(),
+            (Some(call), _) => format!("of job {} is now {}", call.job, call.status),
+            (None, _) => "counts as the older call".to_owned(),
         };
         out::line(format!(
             "Recorded {}: {} (call {}) {now}",
@@ -111,6 +115,16 @@ impl ResolveArgs {
             decision.tool,
             decision.idempotency_key.short()
         ));
+        if let Some(call) = before.filter(|_| self.by == Decider::Person) {
+            say_outlook(&client, &call.job, &call.run_id);
+        }
         Ok(0)
+    }
+}
+
+/// The decision stands whether or not this can be found out.
+pub fn say_outlook(client: &Client, job: &str, run_id: &str) {
+    if let Ok(outlook) = client.call(JobOutlook { job: job.to_owned(), run_id: Some(run_id.to_owned()) }) {
+        out::say(format!("{}: {}", one_line(job, 200), outlook.message));
     }
 }

@@ -30,6 +30,7 @@ pub struct Review {
 /// A call that the filter found.
 struct Found {
     job: String,
+    run_id: String,
     key: Key,
     last_event: EventNo,
     line: String,
@@ -102,6 +103,7 @@ fn find(client: &Client, query: CallQuery, action: Action) -> Result<Vec<Found>>
             found.push(Found {
                 line: format!("{}  {what}", describe::status(&call)),
                 job: call.job,
+                run_id: call.run_id,
                 key: call.idempotency_key,
                 last_event: events.last().map_or(EventNo::NONE, |event| event.seq),
                 obstacle,
@@ -133,6 +135,7 @@ fn show(found: &[Found], digest: &str, format: Format) {
 
 fn decide(client: &Client, found: &[Found], decision: &CallResolve, format: Format) -> u8 {
     let (mut list, mut left, mut fault) = (JsonList::new("outcomes"), 0_u64, None);
+    let mut turns = std::collections::BTreeSet::new();
     for call in found {
         let request = CallResolve {
             idempotency_key: call.key.to_string(),
@@ -149,6 +152,7 @@ fn decide(client: &Client, found: &[Found], decision: &CallResolve, format: Form
             Some(error.message)
         });
         left += u64::from(refusal.is_some());
+        turns.extend(refusal.is_none().then_some((&call.job, &call.run_id)));
         let (key, job) = (call.key.short(), one_line(&call.job, 200));
         match (format, refusal) {
             (Format::Json, error) => list.item(
@@ -169,5 +173,8 @@ fn decide(client: &Client, found: &[Found], decision: &CallResolve, format: Form
         found.len() as u64 - left,
         counted(found.len() as u64, "call")
     ));
+    if format == Format::Text {
+        turns.into_iter().for_each(|(job, run_id)| crate::resolve::say_outlook(client, job, run_id));
+    }
     u8::from(left > 0)
 }

@@ -2,10 +2,10 @@
 
 use ledger_client::{Client, Use};
 use ledger_core::Result;
-use ledger_core::model::{CallView, Labels, RunStatus};
+use ledger_core::model::{CallStatus, CallView, Labels, RunStatus};
 use ledger_core::protocol::{JobCharter, JobGet, JobInfo, JobList, JobPacket};
 use ledger_core::render::describe;
-use ledger_core::render::text::one_line;
+use ledger_core::render::text::{counted, one_line};
 
 use ledger_runner::{job_meant, report_open_periods};
 
@@ -26,6 +26,12 @@ pub struct StatusArgs {
     /// List all jobs as text, not only the newest 50
     #[arg(long)]
     all: bool,
+    /// List only jobs with a call that is in doubt or awaits approval
+    #[arg(long, conflicts_with = "job")]
+    needs_person: bool,
+    /// List the jobs that changed last first
+    #[arg(long, conflicts_with = "job")]
+    by_update: bool,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// Show secrets
@@ -60,6 +66,8 @@ impl StatusArgs {
             labels: self.filter.labels()?,
             actor: self.filter.actor.clone(),
             since: self.filter.since(),
+            needs_person: self.needs_person,
+            by_update: self.by_update,
             reveal: self.reveal,
             limit: (!all).then_some(RECENT_JOBS),
             ..JobList::default()
@@ -70,7 +78,9 @@ impl StatusArgs {
             has_more = page.next_cursor.is_some();
             match self.format {
                 Format::Json => page.jobs.iter().for_each(|job| list.item(job)),
-                Format::Text if page.jobs.is_empty() && self.filter != JobOptions::default() => out::say("no job fits"),
+                Format::Text if page.jobs.is_empty() && (self.needs_person || self.filter != JobOptions::default()) => {
+                    out::say("no job fits")
+                }
                 Format::Text if page.jobs.is_empty() => {
                     out::say("no jobs yet; start one with `ledger run JOB -- COMMAND`")
                 }
@@ -113,7 +123,15 @@ impl StatusArgs {
         if info.model.calls > 0 {
             out::line(format!("Model: {}", info.model));
         }
-        out::line(format!("Calls: {}; {:.1} s{cost}\n", info.counts, info.elapsed_s));
+        out::line(format!("Calls: {}; {:.1} s{cost}", info.counts, info.elapsed_s));
+        if info.earlier_runs > 0 {
+            out::line(format!(
+                "Before the clean start: {}; {}",
+                counted(info.earlier_runs, "run"),
+                info.earlier_counts
+            ));
+        }
+        out::line("");
         let runs = latest(&info.runs, "runs").iter().map(|run| {
             let note = run
                 .failure
@@ -169,6 +187,9 @@ fn latest<'a, T>(all: &'a [T], noun: &str) -> &'a [T] {
 
 pub fn describe_unfinished(client: &Client, call: &CallView) {
     out::line(format!("\nCall {} is {}: {}", call.idempotency_key.short(), call.status, describe::call(call, 400)));
+    if call.status == CallStatus::InDoubt || call.unproven {
+        out::line(format!("  {}", describe::known(call)));
+    }
     client
         .audience
         .choices(call)

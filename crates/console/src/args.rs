@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use ledger_core::model::Time;
+use ledger_core::model::{Time, TypedTime};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
@@ -38,7 +38,11 @@ where
 
 /// An age, or a date or time in the local zone.
 pub fn moment(text: &str) -> Result<Time, String> {
-    Time::parse_relative(text, ledger_engine::clock::now(), &jiff::tz::TimeZone::system())
+    typed_time(text).map(|time| time.start)
+}
+
+pub fn typed_time(text: &str) -> Result<TypedTime, String> {
+    TypedTime::parse(text, ledger_engine::clock::now(), &jiff::tz::TimeZone::system())
 }
 
 pub fn label(text: &str) -> Result<(String, String), String> {

@@ -24,6 +24,9 @@ pub const MEMORY: Duration = Duration::from_millis(500);
 /// Another site cannot make a browser send this without a preflight, which nothing here grants.
 const PAGE_HEADER: &str = "x-ledger-page";
 
+/// Tabs share one cookie. With this, a tab says whose name it has promised that a decision will carry.
+const SIGNER_HEADER: &str = "x-ledger-signer";
+
 type Turn = tokio::sync::OwnedMutexGuard<()>;
 
 /// The holder of a valid token.
@@ -120,7 +123,25 @@ impl FromRequestParts<Arc<Service>> for Caller {
 
     async fn from_request_parts(request: &mut Parts, service: &Arc<Service>) -> Result<Self, Problem> {
         let admitted = async { service.dispatcher.in_time(service.gate.admit(service.gate.secret_in(request)?)).await };
-        Ok(admitted.await.inspect_err(|error| service.metrics.turned_away(error))?)
+        Ok(admitted
+            .await
+            .and_then(|caller| caller.unless_another_was_promised(&request.headers))
+            .inspect_err(|error| service.metrics.turned_away(error))?)
+    }
+}
+
+impl Caller {
+    /// Stands for the token's name in a header, which could not hold every name.
+    pub fn signer(&self) -> String {
+        Digest::of(&self.0.name).short()
+    }
+
+    fn unless_another_was_promised(self, headers: &HeaderMap) -> Result<Self> {
+        if text(headers, SIGNER_HEADER).is_none_or(|signer| signer == self.signer()) {
+            return Ok(self);
+        }
+        let message = format!("nothing was recorded, since this browser is now signed in as {}", self.0.name);
+        Err(Error::new(Code::Forbidden, message).hint("send it again to record it under that name"))
     }
 }
 

@@ -75,10 +75,14 @@ impl Service {
     /// Checks the caller's role, and adds what only the service may say.
     fn authorize(&self, token: &Token, mut envelope: Envelope) -> Result<Envelope> {
         permit::request(token, &envelope.request)?;
-        let ruled = envelope.request.method().follows_policy();
+        let policy = match envelope.request.method() {
+            method if method.follows_policy() => self.policy.rules()?,
+            method if method.consults_policy() => self.policy.rules().unwrap_or_default(),
+            _ => Arc::default(),
+        };
         envelope.context.authority = Authority {
             sees: Some(ledger_client::process::liveness),
-            policy: if ruled { self.policy.rules()? } else { Arc::default() },
+            policy,
             actor: Some(token.name.clone()),
             restricted: !token.role.has(Permission::Operate),
         };

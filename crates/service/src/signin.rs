@@ -90,10 +90,11 @@ async fn sign_out(State(service): Shared, headers: HeaderMap) -> HttpResult {
     Ok(([(SET_COOKIE, service.gate.cookie(None))], problem::json(&json!({}))).into_response())
 }
 
-async fn session(Caller(token): Caller) -> Response {
+async fn session(caller: Caller) -> Response {
+    let (signer, Caller(token)) = (caller.signer(), caller);
     let role = token.role;
     let may_decide: Vec<_> = Action::VARIANTS.iter().filter(|&&action| role.may_decide(action)).collect();
     problem::json(
-        &json!({ "name": token.name, "role": role, "may_decide": may_decide, "may_reveal": role.may_reveal() }),
+        &json!({ "name": token.name, "signer": signer, "role": role, "may_decide": may_decide, "may_reveal": role.may_reveal() }),
     )
 }

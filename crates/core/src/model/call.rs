@@ -121,6 +121,8 @@ pub struct Call {
     /// From the caller's own rule, which a later run may not send before it is needed.
     pub caller_probe: Option<String>,
     pub caller_on_interrupt: Option<OnInterrupt>,
+    /// What its caller's rules require of a result, since whoever adopts it may not have those rules.
+    pub caller_require: Vec<String>,
     /// From the rules at its begin, so that no broken policy can keep its outcome from being recorded.
     pub no_effect: Vec<Glob>,
 

@@ -17,6 +17,7 @@ mod run;
 mod state;
 mod time;
 mod turn;
+mod typed_time;
 mod usage;
 mod view;
 
@@ -37,6 +38,7 @@ pub use run::*;
 pub use state::*;
 pub use time::*;
 pub use turn::*;
+pub use typed_time::*;
 pub use usage::*;
 pub use view::*;
 

@@ -98,6 +98,22 @@ word_enum! {
     StopCause { Crashed, Held }
 }
 
+word_enum! {
+    /// What a turn waits for.
+    Prospect {
+        /// Nothing: its run is live.
+        Live,
+        /// Nothing: it has succeeded, or a clean start has closed it.
+        Done,
+        /// Decisions on its calls.
+        Decision,
+        /// A worker, if one is running: `ledger watch`, or a program that recovers jobs.
+        Worker,
+        /// A person who starts it again.
+        Person,
+    }
+}
+
 /// Names and values by which jobs are found.
 pub type Labels = std::collections::BTreeMap<String, String>;
 

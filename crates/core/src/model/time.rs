@@ -22,38 +22,11 @@ impl Time {
         format!("{:.0}", self.timestamp())
     }
 
-    /// Reads a moment as people type it: an age (`2h`, `30d`), `today`, `yesterday`, a date, or a date and time.
-    /// One without an offset is in `zone`.
-    pub fn parse_relative(text: &str, now: Self, zone: &jiff::tz::TimeZone) -> Result<Self, String> {
-        let text = text.trim();
-        let local =
-            || Some(text.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp());
-        let age = || {
-            let span = text.parse::<jiff::Span>().ok()?.abs();
-            Some(now.timestamp().to_zoned_datetime(zone.clone()).checked_sub(span).ok()?.timestamp())
-        };
-        let day = || {
-            let today = now.in_zone(zone).date();
-            let date = match text.to_lowercase().as_str() {
-                "today" => today,
-                "yesterday" => today.yesterday().ok()?,
-                _ => return None,
-            };
-            Some(date.to_zoned_datetime(zone.clone()).ok()?.timestamp())
-        };
-        let moment = text.parse::<jiff::Timestamp>().ok().or_else(local).or_else(age).or_else(day);
-        moment.map(|moment| Self(moment.as_millisecond())).ok_or_else(|| {
-            format!(
-                "`{text}` is not a time; write an age (2h, 30d), today, yesterday, a date (2027-01-31) or a time (2027-01-31T09:30:00Z)"
-            )
-        })
-    }
-
     pub fn in_zone(self, zone: &jiff::tz::TimeZone) -> jiff::civil::DateTime {
         zone.to_datetime(self.timestamp())
     }
 
-    fn timestamp(self) -> jiff::Timestamp {
+    pub(super) fn timestamp(self) -> jiff::Timestamp {
         jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX)
     }
 }

@@ -114,6 +114,9 @@ pub struct EventView {
     /// In a call's history: the arguments or outcome that it brought.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payload: Option<Json>,
+    /// In a call's history: the decision that it records. A `call.loosen` or `call.gone` has the one that led to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
     pub hash: Digest,
 }
 

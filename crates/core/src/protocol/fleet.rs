@@ -116,6 +116,23 @@ pub struct Recoverable {
     pub claims: u32,
 }
 
+/// Says whether anything will resume the job.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobOutlook {
+    pub job: String,
+    /// A run of the turn that is meant, such as a call's. The default is the latest.
+    #[serde(default)]
+    pub run_id: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Outlook {
+    pub next: Prospect,
+    /// The same for a person, with what to do about it.
+    pub message: String,
+}
+
 /// Takes a recoverable turn for this worker, which then resumes it. Of several that try, one succeeds;
 /// the others get `wrong_status`. If no run follows, it falls due again later, up to five times.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

@@ -22,6 +22,12 @@ pub struct JobList {
     /// Only jobs that have changed since then.
     #[serde(skip_serializing_if = "is_default")]
     pub since: Option<String>,
+    /// Only jobs with a call that is in doubt or awaits approval.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_person: bool,
+    /// Orders them by their last change. One that changes between two pages moves to the first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub by_update: bool,
     /// Shows secrets in labels.
     #[serde(skip_serializing_if = "is_default")]
     pub reveal: bool,
@@ -42,6 +48,9 @@ pub struct JobLine {
     pub runs: u32,
     pub counts: Counts,
     pub updated_at: Time,
+    /// While a run is live: its last event, or the last renewal of its lease.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heard_at: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Labels,
 }
@@ -68,6 +77,15 @@ pub struct JobInfo {
     /// Oldest first.
     pub runs: Vec<RunView>,
     pub counts: Counts,
+    /// How many of `runs` came before the last clean start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_runs: u32,
+    /// Their calls, which `counts` leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_counts: Counts,
+    /// While a run is live: its last event, or the last renewal of its lease.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heard_at: Option<Time>,
     /// Oldest first.
     pub decisions: Vec<Decision>,
     /// Of tools and models together.
@@ -84,6 +102,16 @@ pub struct JobInfo {
 #[serde(deny_unknown_fields)]
 pub struct JobEvents {
     pub job: String,
+    /// Only events of these types.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub types: Vec<EventType>,
+    /// As in `call.query`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub until: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub newest_first: bool,
     pub limit: Option<u32>,
     pub cursor: Option<String>,
 }
@@ -112,6 +140,15 @@ pub struct CallHistory {
     /// The token or OS user that last asked for it.
     #[serde(default)]
     pub asked_by: Option<String>,
+    /// If it is in doubt or unproven: what is known of it, in a sentence.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub known: Option<String>,
+    /// If it can be adopted: the fields that its rules require of a result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub require: Vec<String>,
+    /// If it diverged: where it differs from the older call. After `same`, these match any value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub differs: Vec<String>,
     /// The decisions that `call.resolve` would take now.
     pub actions: Vec<Action>,
     /// Oldest first. A long value is cut here; the call has its current ones whole.
@@ -159,9 +196,10 @@ pub struct CallQuery {
     /// Calls that this token or OS user began or decided, between `since` and `until`.
     #[serde(skip_serializing_if = "is_default")]
     pub actor: Option<String>,
-    /// An age (`2h`), `today`, `yesterday`, a date or a time, in UTC unless it has an offset.
+    /// `now`, an age (`2h`), `today`, `yesterday`, a date or a time, in UTC unless it has an offset.
     /// A call fits if it was held, or any of its attempts began, between `since` and `until`.
     pub since: Option<String>,
+    /// Not included, unless `since` lies within that day, minute or second.
     pub until: Option<String>,
     /// Sought, in any case, in the tool's name, the ids, the arguments and the outcome.
     pub text: Option<String>,

@@ -145,6 +145,7 @@ operations! {
     "job.summary" JobSummary -> Summary, Read, Inspect;
     "job.charter" JobCharter -> Relaunch, ReadExact, RunJobs;
     "job.recoverable" JobRecoverable -> RecoverablePage, Read, Inspect;
+    "job.outlook" JobOutlook -> Outlook, Read, Inspect;
     "job.claim" JobClaim -> Claimed, Write, RunJobs;
     "job.prune" JobPrune -> Pruned, Administer, Operate;
     "transcript.repair" TranscriptRepair -> Repaired, Read, Inspect;
@@ -174,6 +175,11 @@ impl Method {
                 | Self::ModelFinish
                 | Self::ToolsCall
         )
+    }
+
+    /// These use the policy if it can be read, and go on without it otherwise.
+    pub fn consults_policy(self) -> bool {
+        matches!(self, Self::CallResolve | Self::CallGet)
     }
 }
 

@@ -115,6 +115,11 @@ impl Audience {
     /// The decisions that fit an unfinished call and that the reader can make, each with the case in which it is right.
     pub fn choices(&self, call: &CallView) -> Vec<(&'static str, String)> {
         let choices: &[_] = match call.status {
+            CallStatus::InDoubt if super::describe::lacks_only_receipt(call) => &[
+                ("Give its result", "adopt", "where the result is from"),
+                ("To repeat it", "rerun", "why"),
+                ("It is not needed", "skip", "why"),
+            ],
             CallStatus::InDoubt | CallStatus::Failed if call.status == CallStatus::InDoubt || call.unproven => &[
                 ("It happened", "adopt", "what shows it"),
                 ("It did not", "rerun", "what shows it"),
@@ -132,7 +137,8 @@ impl Audience {
             CallStatus::Pending => &[("If it is no longer needed", "skip", "why")],
             _ => &[],
         };
-        let spelt = |&(case, action, reason)| Some((case, self.decide(call, action, reason, false)?));
+        let needs_result = |action| action == "adopt" && super::describe::lacks_only_receipt(call);
+        let spelt = |&(case, action, reason)| Some((case, self.decide(call, action, reason, needs_result(action))?));
         choices.iter().filter_map(spelt).collect()
     }
 

@@ -4,7 +4,7 @@ use super::abridge::abridge;
 use super::mask;
 use super::text::{code, listed, one_line};
 use crate::json::tokens::{as_text, elements, member};
-use crate::model::{CallView, CommandResult, Key, Stream};
+use crate::model::{CallView, CommandResult, Decision, DoubtCause, Key, Stream};
 use crate::{Json, policy};
 
 /// A value as text: JSON, or the note that stands for one that was cut.
@@ -86,6 +86,37 @@ pub fn approval_reason(hold: &str, resembles: Option<(Key, &[String])>) -> Optio
     let quoted = |name| Some(code(&mask::text(&as_text(member(hold, name)?)?), 200));
     let condition = quoted("condition").map(|condition| format!(" ({condition})"));
     Some(format!("the rule for {} asks for it{}", quoted("rule")?, condition.unwrap_or_default()))
+}
+
+/// What is known of a call that is in doubt, or that failed without proof.
+pub fn known(call: &CallView) -> String {
+    let result = call.result.as_ref().filter(|_| call.exec);
+    let exit_code = result.and_then(|result| member(result.text(), "exit_code")?.parse::<i64>().ok());
+    let what = match (if call.unproven { DoubtCause::Unproven } else { call.doubt.unwrap_or_default() }, exit_code) {
+        (DoubtCause::UnusableReceipt, _) => {
+            return "It succeeded, but its receipt lacks a required field or is damaged. Running it again would repeat it.".to_owned();
+        }
+        (DoubtCause::ErasedReceipt, _) => {
+            return "It succeeded, but its receipt was erased. Running it again would repeat it.".to_owned();
+        }
+        (DoubtCause::Stopped, _) => "was stopped before its end".to_owned(),
+        (_, Some(code)) => format!("exited with code {code}, perhaps after doing some or all of its work"),
+        (DoubtCause::Unproven, _) => "failed with an error that proves nothing".to_owned(),
+        (DoubtCause::Inconclusive, _) => "ended without a clear answer".to_owned(),
+        (DoubtCause::CutOff, _) => "was cut off".to_owned(),
+    };
+    format!("It {what}, so it may or may not have happened.")
+}
+
+/// Whether a call in doubt is known to have succeeded, and lacks only a receipt.
+pub fn lacks_only_receipt(call: &CallView) -> bool {
+    matches!(call.doubt, Some(DoubtCause::UnusableReceipt | DoubtCause::ErasedReceipt))
+}
+
+/// Who decided what, when and why.
+pub fn decision(decision: &Decision) -> String {
+    let (who, at) = (one_line(&decision.decided_by, 200), decision.decided_at.brief());
+    format!("{who} decided `{}` at {at}, with the reason {}", decision.action, code(&decision.reason, 1000))
 }
 
 pub fn status(call: &CallView) -> String {

@@ -72,8 +72,12 @@ impl Audience {
             .as_ref()
             .map(|decision| format!(" ({})", super::text::one_line(&decision.reason, 300)))
             .unwrap_or_default();
+        let state = match describe::lacks_only_receipt(call) {
+            true => "succeeded, but has no receipt that can be replayed",
+            false => "may or may not have taken effect",
+        };
         format!(
-            "{}, started {}, may or may not have taken effect{why}. It was not run again. Check, then record what you found:{}",
+            "{}, started {}, {state}{why}. It was not run again. Check, then record what you found:{}",
             named(call),
             call.started_at.brief(),
             self.choice_lines(call)
@@ -163,8 +167,9 @@ impl Audience {
                 }
                 (CallStatus::Failed, _) => format!("\n- {} failed, but may have taken effect", named(call)),
                 _ => format!(
-                    "\n- {} was cut off and may have happened. Check, then record it:{}",
+                    "\n- {} is in doubt. {} Check, then record it:{}",
                     named(call),
+                    describe::known(call),
                     self.choice_lines(call)
                 ),
             };

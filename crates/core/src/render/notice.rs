@@ -108,6 +108,9 @@ fn hold_text(notice: &Notice, call: &CallView) -> String {
     let (job, key) = (quoted(&call.job, 200), call.idempotency_key.short());
     let mut text = match call.status {
         _ if notice.last_event.is_none() => format!("Job {job} was held by call {key}, which has been decided since:"),
+        _ if describe::lacks_only_receipt(call) => {
+            format!("Job {job} is held: call {key} succeeded, but its receipt cannot be used.")
+        }
         CallStatus::InDoubt => format!("Job {job} is held: nobody knows whether call {key} happened."),
         _ => format!("Job {job} is held: call {key} needs approval."),
     };

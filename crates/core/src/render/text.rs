@@ -8,6 +8,14 @@ pub fn is_unsafe(character: char) -> bool {
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}' | '\u{e0000}'..='\u{e007f}')
 }
 
+/// Text to search for, without the spaces and invisible marks that pasting adds, in lower case.
+pub fn needle(text: &str) -> String {
+    let is_stray =
+        |character: char| character.is_whitespace() || matches!(character, '\u{200b}'..='\u{200f}' | '\u{feff}');
+    // Blank text must not come to match everything.
+    Some(text.trim_matches(is_stray)).filter(|rest| !rest.is_empty()).unwrap_or(text).to_lowercase()
+}
+
 /// The first `max_chars` characters.
 pub fn cut(text: &str, max_chars: usize) -> &str {
     if text.len() <= max_chars {

@@ -8,6 +8,7 @@ pub mod judge;
 mod lost_reply;
 pub mod notice;
 pub mod other_jobs;
+pub mod outlook;
 pub mod reconcile;
 pub mod recovery;
 pub mod resolve;

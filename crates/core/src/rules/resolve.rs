@@ -1,7 +1,9 @@
 //! Which decisions a person or a model may make.
 
-use crate::model::{Action, Call, CallStatus, Decider, DecisionRule, Key, Ruling, RunNo, Time};
+use super::verdict::missing_fields;
+use crate::model::{Action, Call, CallStatus, Decider, Decision, DecisionRule, EventNo, Key, Ruling, RunNo, Time};
 use crate::protocol::Role;
+use crate::render::describe;
 use crate::render::text::{listed, one_line};
 use crate::{Code, Error, Result};
 
@@ -29,10 +31,44 @@ pub fn check(call: &Call, live_run: Option<RunNo>, action: Action) -> Result<()>
     let status = if call.is_cut_off(live_run) { CallStatus::InDoubt } else { call.status() };
     let hint = match allowed {
         [] => "wait for it to finish, or stop its run".to_owned(),
-        _ => format!("someone may have decided first; what applies now: {}", listed(allowed)),
+        _ => format!("what applies now: {}", listed(allowed)),
     };
     Err(Error::new(Code::WrongStatus, format!("call {} is {status}, so `{action}` does not apply", call.key.short()))
         .hint(hint))
+}
+
+/// Refuses a decision that was made with an outdated view of the call.
+pub fn check_unchanged(call: &Call, last_event: Option<EventNo>) -> Result<()> {
+    if last_event.is_none_or(|seen| seen == call.last_event) {
+        return Ok(());
+    }
+    let message = format!("call {} has changed since you looked at it", call.key.short());
+    Err(Error::new(Code::WrongStatus, message).hint("look at it again, then decide"))
+}
+
+/// Adds to a refusal who decided first, and why.
+pub fn overtaken(mut refusal: Error, first: &Decision) -> Error {
+    refusal.message += &format!(": {}", describe::decision(first));
+    refusal
+}
+
+/// For a call whose row that decision has removed.
+pub fn removed(code: Code, decision: &Decision) -> Error {
+    let fate = match decision.action {
+        Action::Same => "counts as the earlier call that it resembled",
+        _ => "is no longer held",
+    };
+    overtaken(Error::new(code, format!("call {} {fate}", decision.idempotency_key.short())), decision)
+}
+
+/// Refuses to adopt a result that could never be replayed.
+pub fn check_adoptable(call: &Call, result: &str, require: &[String]) -> Result<()> {
+    let missing = missing_fields(result, require);
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let message = format!("the result lacks {}, which the rule for {} requires", listed(missing), call.tool);
+    Err(Error::invalid(message).hint("add it to the result: a resume would reject this one, and hold the call again"))
 }
 
 /// Whether the action clears a call to execute that was denied, or skipped while it awaited approval.

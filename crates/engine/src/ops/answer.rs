@@ -12,7 +12,7 @@ use crate::store::Origin;
 use ledger_core::json::canonical;
 use ledger_core::model::*;
 use ledger_core::policy::{Subject, Terms};
-use ledger_core::protocol::{Begun, Execution, Hold, HoldReason};
+use ledger_core::protocol::{Begun, Context, Execution, Hold, HoldReason};
 use ledger_core::rules::transition::Change;
 use ledger_core::rules::verdict::{self, Caller, Step};
 use ledger_core::rules::{reconcile, retry};
@@ -113,6 +113,7 @@ impl OpenJob<'_> {
                         return Err(Error::damaged(fault.what));
                     }
                     Err(fault) => {
+                        call.caller_require = self.required_by_caller(ask);
                         let (ruling, settlement) = self.weigh(&mut call, fault.cause, Some(&fault.what))?;
                         self.decide(&mut call, ruling, settlement)?;
                     }
@@ -120,6 +121,16 @@ impl OpenJob<'_> {
             }
             decided = true;
         }
+    }
+
+    /// The `require` of the rules that came with the request. A local policy file is left out: it is read again.
+    fn required_by_caller(&self, ask: &Ask) -> Vec<String> {
+        if ask.terms.require.is_empty() || ask.begin.exec {
+            return Vec::new();
+        }
+        let Context { authority, client, rules, .. } = self.context;
+        let remote_policy = if authority.actor.is_some() { &client.policy[..] } else { &[] };
+        Terms::of(&Subject::new(&ask.begin.tool, ask.args.text(), false), &[remote_policy, rules], None).require
     }
 
     fn yields_to_insistence(&mut self, ask: &Ask, call: &Call) -> Result<bool> {
@@ -166,6 +177,7 @@ impl OpenJob<'_> {
         let own = Terms::of(&Subject { tool: &call.tool, args: "null", command: None }, &[&self.context.rules], None);
         call.caller_probe = own.probe;
         call.caller_on_interrupt = own.on_interrupt;
+        call.caller_require = self.required_by_caller(ask);
         call.no_effect.clone_from(&ask.terms.no_effect);
         call.processes = ask.begin.process.clone().into_iter().collect();
         let detail = BeginDetail {

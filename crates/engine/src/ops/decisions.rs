@@ -26,7 +26,7 @@ pub(super) fn decision_query(op: &DecisionQuery, tx: &mut Transaction) -> Result
         since: window.since,
         until: window.until,
         mentions: [window.actor, tool.name(), op.action.map(Into::into)].into_iter().flatten().collect(),
-        calls: None,
+        ..EventFilter::default()
     };
     let order = if op.newest_first { Order::NewestFirst } else { Order::OldestFirst };
     let mut past = op.cursor.as_deref().map(read_stamp).transpose()?;

@@ -27,10 +27,11 @@ impl<'a> Window<'a> {
     ) -> Result<Self> {
         check_name_if_given("actor", actor)?;
         let now = tx.store.now()?;
-        let time = |text: &String| Time::parse_relative(text, now, &jiff::tz::TimeZone::UTC).map_err(Error::invalid);
+        let time = |text: &String| TypedTime::parse(text, now, &jiff::tz::TimeZone::UTC).map_err(Error::invalid);
+        let since = since.map(time).transpose()?;
         Ok(Self {
-            since: since.map(time).transpose()?,
-            until: until.map(time).transpose()?,
+            since: since.map(|since| since.start),
+            until: until.map(time).transpose()?.map(|until| until.as_until(since)),
             actor: actor.map(String::as_str),
         })
     }

@@ -15,12 +15,15 @@ mod filters;
 mod find;
 mod finish;
 pub mod gauges;
+mod history;
 mod inspect;
+mod job_list;
 mod ledger_tools;
 mod matching;
 mod model;
 mod notices;
 mod open_job;
+mod outlook;
 mod outputs;
 mod paging;
 mod payloads;
@@ -83,7 +86,7 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::CallQuery(op) => Reply::CallQuery(query::call_query(op, tx)?.into()),
         Request::CallTotals(op) => Reply::CallTotals(totals::call_totals(op, tx)?.into()),
         Request::DecisionQuery(op) => Reply::DecisionQuery(decisions::decision_query(op, tx)?.into()),
-        Request::CallGet(op) => Reply::CallGet(inspect::call_get(op, tx)?.into()),
+        Request::CallGet(op) => Reply::CallGet(history::call_get(op, tx)?.into()),
         Request::CallRedact(op) => Reply::CallRedact(erase::call_redact(op, tx)?.into()),
         Request::CallRecall(op) => Reply::CallRecall(recall::call_recall(op, tx)?.into()),
         Request::ModelBegin(op) => Reply::ModelBegin(model::model_begin(op, tx)?.into()),
@@ -94,12 +97,13 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::ToolsCall(op) => Reply::ToolsCall(ledger_tools::tools_call(op, tx)?.into()),
         Request::CallWait(op) => Reply::CallWait(recovery::call_wait(op, tx)?.into()),
         Request::JobRecoverable(op) => Reply::JobRecoverable(recovery::job_recoverable(op, tx)?.into()),
+        Request::JobOutlook(op) => Reply::JobOutlook(outlook::job_outlook(op, tx)?.into()),
         Request::JobClaim(op) => Reply::JobClaim(recovery::job_claim(op, tx)?.into()),
         Request::LedgerSweep(op) => Reply::LedgerSweep(recovery::ledger_sweep(op, tx)?.into()),
         Request::EventsFollow(op) => Reply::EventsFollow(feed::events_follow(op, tx)?.into()),
         Request::NoticeLease(op) => Reply::NoticeLease(delivery::notice_lease(op, tx)?.into()),
         Request::NoticeSettle(op) => Reply::NoticeSettle(delivery::notice_settle(op, tx)?.into()),
-        Request::JobList(op) => Reply::JobList(inspect::job_list(op, tx)?.into()),
+        Request::JobList(op) => Reply::JobList(job_list::job_list(op, tx)?.into()),
         Request::JobGet(op) => Reply::JobGet(inspect::job_get(op, tx)?.into()),
         Request::JobEvents(op) => Reply::JobEvents(inspect::job_events(op, tx)?.into()),
         Request::JobPacket(op) => Reply::JobPacket(reports::job_packet(op, tx)?.into()),

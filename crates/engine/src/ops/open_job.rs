@@ -74,6 +74,7 @@ impl Transaction<'_> {
 
     /// The job and key of the one call whose key starts with `prefix`.
     pub fn find_call(&mut self, prefix: &str) -> Result<(JobId, Key)> {
+        let prefix = &ledger_core::render::text::needle(prefix);
         let bound =
             |digit: &str| format!("{prefix}{}", digit.repeat(64_usize.saturating_sub(prefix.len()))).parse::<Key>();
         let (Ok(low), Ok(high), false) = (bound("0"), bound("f"), prefix.is_empty()) else {

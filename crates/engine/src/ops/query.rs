@@ -8,6 +8,7 @@ use ledger_core::Result;
 use ledger_core::limits::PAGE_BYTES;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
+use ledger_core::render::text::needle;
 
 const JOBS_PER_FETCH: usize = 64;
 
@@ -76,7 +77,7 @@ impl<'a> Criteria<'a> {
             jobs = jobs.only(job.id);
             run = op.run_id.as_ref().map(|run_id| tx.store.run_by_id(run_id)).transpose()?.flatten().map(|run| run.no);
         }
-        let needle = op.text.as_ref().map(|text| text.to_lowercase());
+        let needle = op.text.as_deref().map(needle);
         Ok(Some(Self { query: op, jobs, columns, tool, window, run, needle }))
     }
 
@@ -123,6 +124,20 @@ impl<'a> Criteria<'a> {
     fn is_in_window(&self, open: &mut OpenJob, call: &Call) -> Result<bool> {
         Ok(self.window.actor.is_none() && self.window.holds(call.started_at)
             || self.latest_in_window(open, call, None)?.is_some())
+    }
+
+    /// Whether every call that fits stands at its latest attempt or hold, so that the calls' rows find them all.
+    /// One that was asked for again after the horizon or the window stands at an earlier event.
+    fn places_calls_at_latest_ask(&self, tx: &mut Transaction, horizon: Option<Stamp>) -> Result<bool> {
+        if self.window.actor.is_some() {
+            return Ok(false);
+        }
+        let until = self.window.until.map(|at| Stamp { at, job: JobId(0), event: EventNo::NONE });
+        let Some(end) = horizon.into_iter().chain(until).min() else { return Ok(true) };
+        let jobs = JobFilter { updated_since: Some(end.at), ..self.jobs.clone() };
+        let asks =
+            EventFilter { calls: Some(&self.columns), latest_asks: true, repeats: true, ..EventFilter::default() };
+        Ok(tx.store.events_by_time(Some(&jobs), &asks, (Order::OldestFirst, Some(end)), 1)?.is_empty())
     }
 
     /// The call's latest event that puts it into the window, of those up to the horizon.
@@ -218,6 +233,7 @@ impl Search<'_> {
             (horizon, past) = (Some(first), Some(last));
             jobs.last = tx.store.last_job_begun_by(&JobFilter::default(), last.at)?;
         }
+        let latest_asks = self.criteria.places_calls_at_latest_ask(tx, horizon)?;
         let mut before = past.map_or(Time(i64::MAX), |past| past.at);
         let (mut job_count, mut wanted) = (4, (self.limit + 1).max(256));
         loop {
@@ -230,6 +246,7 @@ impl Search<'_> {
                 since,
                 until: window.until,
                 calls: Some(&columns),
+                latest_asks,
                 ..EventFilter::default()
             };
             let found = tx.store.events_by_time(Some(&recent), &events, (Order::NewestFirst, past), wanted)?;

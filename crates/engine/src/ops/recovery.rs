@@ -66,12 +66,16 @@ impl OpenJob<'_> {
 
     /// A hold that run `no` had has been settled, so its turn may be free to go on.
     pub(super) fn replan_recovery(&mut self, no: RunNo) -> Result<()> {
-        let last = match self.store.run(self.job.id, no)?.and_then(|run| run.turn.name) {
+        let last = self.last_run_of_turn_of(no)?;
+        last.filter(|run| run.status != RunStatus::Running).map_or(Ok(()), |run| self.plan_recovery(&run, true))
+    }
+
+    pub(super) fn last_run_of_turn_of(&mut self, no: RunNo) -> Result<Option<Run>> {
+        Ok(match self.store.run(self.job.id, no)?.and_then(|run| run.turn.name) {
             _ if self.run.turn.runs.contains(no) => Some(self.run.clone()),
             Some(turn) => self.store.last_run_of_turn(&self.job, &turn, self.job.state.lineage.first_run)?,
             None => None,
-        };
-        last.filter(|run| run.status != RunStatus::Running).map_or(Ok(()), |run| self.plan_recovery(&run, true))
+        })
     }
 
     pub(super) fn deny_if_expired(&mut self, call: &mut Call) -> Result<Option<Decision>> {

@@ -27,19 +27,29 @@ pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Dec
             Error::invalid("a decision needs a `reason`").hint("say what you checked, for whoever reads the record")
         );
     }
-    let (job, key) = match tx.find_call(&op.idempotency_key) {
-        Err(missing) if missing.code == Code::NotFound => return answer_for_removed(op, tx)?.ok_or(missing),
-        found => found?,
-    };
+    match decide(op, tx) {
+        Err(missing) if missing.code == Code::NotFound => match answer_for_removed(op, tx)? {
+            Some(answer) => Ok(answer),
+            None => Err(tx
+                .removal_of(&op.idempotency_key)?
+                .map_or(missing, |removal| resolve::removed(Code::WrongStatus, &removal))),
+        },
+        result => result,
+    }
+}
+
+fn decide(op: &CallResolve, tx: &mut Transaction) -> Result<Decision> {
+    let (job, key) = tx.find_call(&op.idempotency_key)?;
     tx.change_once(Target::Id(job), op, |open| {
         let mut call = open.call_by_key(&key)?;
-        resolve::check(&call, open.live_run(), op.action)?;
+        let applies = resolve::check(&call, open.live_run(), op.action);
+        if let Err(refusal) = applies.and(resolve::check_unchanged(&call, op.last_event)) {
+            let first = open.settling_decision(&call, op.last_event)?;
+            return Err(first.iter().fold(refusal, resolve::overtaken));
+        }
         resolve::check_not_expired(&call, op.action, open.now)?;
         resolve::check_not_alive(&call, op.action, open.live_process(&call))?;
-        if op.last_event.is_some_and(|seen| seen != call.last_event) {
-            let message = format!("call {} has changed since you looked at it", key.short());
-            return Err(Error::new(Code::WrongStatus, message).hint("look at it again, then decide"));
-        }
+
         if call.seq <= open.lineage().calls_before {
             return Err(Error::new(
                 Code::WrongStatus,
@@ -62,6 +72,10 @@ pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Dec
             open.freed_runs.insert(call.run);
         }
         let mut settlement = settlement(op, &call)?;
+        if op.action == Action::Adopt {
+            let result = if let Settlement::Result(result) = &settlement { result.text() } else { "null" };
+            resolve::check_adoptable(&call, result, &open.required_fields(&call)?)?;
+        }
         let diverged = call.state.diverged().cloned();
         if op.action == Action::Approve {
             let args = open.value(call.args_event)?.map_err(|_| {
@@ -90,6 +104,14 @@ pub(super) fn call_resolve(op: &CallResolve, tx: &mut Transaction) -> Result<Dec
 }
 
 impl OpenJob<'_> {
+    /// What a result must have for a resume to replay it.
+    pub(super) fn required_fields(&mut self, call: &Call) -> Result<Vec<String>> {
+        let mut fields = [self.terms_of(call)?.require, call.caller_require.clone()].concat();
+        fields.sort_unstable();
+        fields.dedup();
+        Ok(fields)
+    }
+
     pub(super) fn note_denial(&mut self, call: &Call) {
         let denied = &mut self.job.state.lineage.denied_calls;
         if !denied.contains(&call.seq) {

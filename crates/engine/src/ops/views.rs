@@ -250,6 +250,7 @@ pub fn bare_event_view(event: &Event, run_id: Option<String>, call: Option<(Key,
         detail: if reveal { detail } else { mask::value(&detail) },
         payload_sha256: event.payload.as_ref().map(|payload| payload.digest),
         payload: None,
+        decision: None,
         hash: event.hash,
     }
 }

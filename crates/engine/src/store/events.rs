@@ -1,5 +1,6 @@
+use super::search::Conditions;
 use super::statement::{lookup, statements};
-use super::{Lookup, Row, Statement, Store, last_id, params, position, row_id};
+use super::{EventFilter, Lookup, Order, Row, Statement, Store, Value, last_id, params, position, row_id};
 use ledger_core::Result;
 use ledger_core::limits::PAGE_BYTES;
 use ledger_core::model::*;
@@ -61,9 +62,34 @@ impl Store<'_> {
 
     /// At most `limit` events, and fewer when they are large.
     pub fn events_after(&mut self, job: JobId, after: EventNo, limit: usize) -> Result<Vec<Event>> {
-        let (mut events, mut bytes) = (Vec::new(), 0);
         let sql = select!("WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT ?3");
-        self.sql.read(sql, params![row_id(job, after), last_id(job), limit], &mut |row| {
+        self.page_of_events(sql, params![row_id(job, after), last_id(job), limit])
+    }
+
+    /// As [`Store::events_after`], of the events that fit, in either order.
+    pub fn find_events(
+        &mut self,
+        job: JobId,
+        filter: &EventFilter,
+        (order, past): (Order, Option<EventNo>),
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        let mut all = Conditions::default();
+        all.on_events(None, filter);
+        let past = past.map(|past| row_id(job, past));
+        let (after, before) = if order == Order::NewestFirst { (None, past) } else { (past, None) };
+        all.given("id > ?", after.unwrap_or(row_id(job, EventNo::NONE)));
+        all.given("id < ?", before.unwrap_or(last_id(job)));
+        let limit = all.bind(limit);
+        self.page_of_events(
+            &format!(select!("e {} ORDER BY id {} LIMIT {}"), all.sql, order.direction(), limit),
+            &all.values,
+        )
+    }
+
+    fn page_of_events(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Event>> {
+        let (mut events, mut bytes) = (Vec::new(), 0);
+        self.sql.read(sql, values, &mut |row| {
             let event = decode(row)?;
             bytes += event.detail.len()
                 + event.payload.iter().flat_map(|payload| &payload.text).map(String::len).sum::<usize>();

@@ -35,6 +35,10 @@ pub struct EventFilter<'a> {
     pub mentions: Vec<&'a str>,
     /// Only events of such calls.
     pub calls: Option<&'a CallFilter<'a>>,
+    /// Only each call's latest attempt or hold. That is found from the call's row, so the other events are not read.
+    pub latest_asks: bool,
+    /// Only events that are not the first of their call.
+    pub repeats: bool,
 }
 
 /// An event without its payload, and what a count needs of its call.
@@ -111,18 +115,30 @@ impl<'a> Conditions<'a> {
     }
 
     /// Returns the tables, which name the event `e`.
-    fn on_events(&mut self, jobs: Option<&JobFilter<'a>>, filter: &EventFilter<'a>) -> String {
+    pub(super) fn on_events(&mut self, jobs: Option<&JobFilter<'a>>, filter: &EventFilter<'a>) -> String {
         let mut from = "events e".to_owned();
-        if let Some(jobs) = jobs {
+        if let Some(jobs) = jobs.filter(|_| filter.latest_asks) {
+            from = format!("{} CROSS JOIN tool_calls c CROSS JOIN {from}", self.on_jobs(jobs).0);
+            self.require(match filter.calls.is_some_and(|calls| calls.unfinished) {
+                true => "c.job_partition = j.id * 2 + 1",
+                false => "c.id > j.id << 32 AND c.id < (j.id + 1) << 32 AND c.id >> 32 = j.id",
+            });
+            self.require("e.id = ((c.id >> 32) << 32) + c.begin_event");
+        } else if let Some(jobs) = jobs {
             from = format!("{} CROSS JOIN {from}", self.on_jobs(jobs).0);
             // The equality is for PostgreSQL, which could otherwise compare every job with every event.
             self.require("e.id > j.id << 32 AND e.id < (j.id + 1) << 32 AND e.id >> 32 = j.id");
         }
         // Spelled out, because only a literal lets the planner use a partial index.
         let types: Vec<_> = filter.types.iter().map(|kind| format!("e.type = '{kind}'")).collect();
-        self.require(&format!("({})", types.join(" OR ")));
+        if !types.is_empty() {
+            self.require(&format!("({})", types.join(" OR ")));
+        }
         self.given("e.at >= ?", filter.since);
         self.given("e.at < ?", filter.until);
+        if filter.repeats {
+            self.require("e.caused_by IS NOT NULL");
+        }
         for text in &filter.mentions {
             self.given("e.detail LIKE ?", loosely(text));
         }
@@ -149,12 +165,31 @@ impl Store<'_> {
     pub fn find_jobs(&mut self, filter: &JobFilter, order: Order, limit: usize) -> Result<Vec<Job>> {
         let mut all = Conditions::default();
         let (from, id) = all.on_jobs(filter);
+        self.select_jobs(from, all, &format!("{id} {}", order.direction()), limit)
+    }
+
+    /// Jobs by their last change, latest first, from `first` on. No index has that order, since every call would change it.
+    pub fn jobs_by_update(
+        &mut self,
+        filter: &JobFilter,
+        first: Option<(Time, JobId)>,
+        limit: usize,
+    ) -> Result<Vec<Job>> {
+        let mut all = Conditions::default();
+        let (from, _) = all.on_jobs(filter);
+        if let Some((at, id)) = first {
+            let (at, id) = (all.bind(at), all.bind(id));
+            all.require(&format!("(j.updated_at, j.id) <= ({at}, {id})"));
+        }
+        self.select_jobs(from, all, "j.updated_at DESC, j.id DESC", limit)
+    }
+
+    fn select_jobs(&mut self, from: &str, mut all: Conditions, order: &str, limit: usize) -> Result<Vec<Job>> {
         let limit = all.bind(limit);
         let sql = format!(
             "SELECT j.id, j.job, j.status, j.updated_at, j.state, j.unsettled, j.ahead_of_feed FROM {from} {}
-             ORDER BY {id} {} LIMIT {limit}",
-            all.sql,
-            order.direction()
+             ORDER BY {order} LIMIT {limit}",
+            all.sql
         );
         self.all(&sql, &all.values, super::jobs::decode)
     }
@@ -195,8 +230,10 @@ impl Store<'_> {
         let mut all = Conditions::default();
         let mut from = all.on_events(jobs, filter);
         if let Some(calls) = filter.calls {
-            from += " CROSS JOIN tool_calls c";
-            all.require(CALL_OF_EVENT);
+            if !filter.latest_asks {
+                from += " CROSS JOIN tool_calls c";
+                all.require(CALL_OF_EVENT);
+            }
             calls.add_to(&mut all);
         }
         if let Some(past) = past {

@@ -203,12 +203,12 @@ impl Writer<'_> {
         let (title, advice) = match call.status {
             CallStatus::InDoubt if choices.is_empty() => (
                 format!("Ask a person whether {tool} took effect"),
-                "It was cut off or gave no clear answer, so it may or may not have happened. Do not call it again, not even in other words. \
+                "Do not call it again, not even in other words. \
      Only a person can settle it: tell them what you know, and name the call.",
             ),
             CallStatus::InDoubt => (
                 format!("Find out whether {tool} took effect"),
-                "It was cut off or gave no clear answer, so it may or may not have happened. Do not call it again yet, not even in other words. \
+                "Do not call it again yet, not even in other words. \
      Look at what it acts on, then record what you found. After `rerun`, make the same call again. \
      If you cannot tell, ask a person.",
             ),
@@ -226,6 +226,7 @@ impl Writer<'_> {
             ),
             _ => (format!("Wait for {tool}"), "It is still running. Do not start it again."),
         };
+        let known = if call.status == CallStatus::InDoubt { describe::known(call) + " " } else { String::new() };
         let arguments = describe::arguments(call);
         let is_cut = chars(&arguments) > argument_chars || call.cut && call.args.text().starts_with('"');
         let rest = match self.audience.show_call(&key) {
@@ -237,7 +238,7 @@ impl Writer<'_> {
         let argument_chars = if is_cut { argument_chars.min(CUT_ARGUMENT_CHARS) } else { argument_chars };
         let label = if call.exec { "Command" } else { "Arguments" };
         let mut text = format!(
-            "\n### {number}. {title}\n\n{advice}\n\n- {label}: {}{rest}\n- Call {key}, started {}\n",
+            "\n### {number}. {title}\n\n{known}{advice}\n\n- {label}: {}{rest}\n- Call {key}, started {}\n",
             code(&arguments, argument_chars),
             call.started_at.brief()
         );

@@ -92,6 +92,8 @@ pub struct SealedCallFields {
     disclosure: Option<EventNo>,
     #[serde(skip_serializing_if = "is_default")]
     gone_since: Option<RunNo>,
+    #[serde(skip_serializing_if = "is_default")]
+    caller_require: Vec<String>,
 }
 
 /// The column `notes`: working state, which changes without an event.
@@ -205,6 +207,7 @@ impl From<CallRecord> for Call {
             caller_probe: facts.caller_probe,
             caller_on_interrupt: facts.caller_on_interrupt,
             no_effect: facts.no_effect,
+            caller_require: facts.caller_require,
             last_event: record.last_event,
             decision: facts.decision,
             cut_offs: facts.cut_offs,
@@ -263,6 +266,7 @@ impl From<&Call> for CallRecord {
             released: matches!(state, CallState::Pending { released: true, .. }),
             set_aside: matches!(state, CallState::SetAside { .. }),
             no_effect: call.no_effect.clone(),
+            caller_require: call.caller_require.clone(),
             downstream_generation: call.downstream.generation,
             downstream_may_be_used: call.downstream.may_be_used,
             downstream_spent: call.downstream.spent,
