@@ -43,9 +43,11 @@ pub fn liveness(process: &Process) -> Liveness {
     // Another user's processes may be hidden from this one.
     let hidden =
         || pid_of(process).is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::PERM));
+    // One that cannot see itself, say for want of a file descriptor, cannot tell that another is gone.
+    let blind = || system::start_time(std::process::id()).is_none();
     match system::start_time(process.pid) {
         Some(started) if started == process.started => Liveness::Alive,
-        None if hidden() => Liveness::Unknown,
+        None if hidden() || blind() => Liveness::Unknown,
         _ => Liveness::Dead,
     }
 }
@@ -146,9 +148,11 @@ mod system {
     }
 
     fn status_and_start_time(pid: u32) -> Option<(ProcessStatus, u64)> {
-        let (mut system, pid) = (System::new(), Pid::from_u32(pid));
+        let (mut system, pid) = (System::new().ok()?, Pid::from_u32(pid));
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, ProcessRefreshKind::nothing());
-        system.process(pid).map(|process| (process.status(), process.start_time()))
+        // Another user's process is listed with a start time of 0, which would pass for a reused pid.
+        let process = system.process(pid).filter(|process| process.start_time() != 0)?;
+        Some((process.status(), process.start_time()))
     }
 
     pub fn start_time(pid: u32) -> Option<u64> {

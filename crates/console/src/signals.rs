@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
-use signal_hook::low_level::siginfo::Cause;
+use signal_hook::low_level::siginfo::Origin;
 
 pub const STOPPING: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 const PASSED_ON: [c_int; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2];
@@ -34,6 +34,24 @@ fn is_ignored(signal: c_int) -> bool {
         let mut current: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &raw mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// Whether a key made the terminal send it, to every process of the foreground group.
+#[cfg(target_os = "linux")]
+fn is_from_terminal(origin: &Origin) -> bool {
+    origin.cause == signal_hook::low_level::siginfo::Cause::Kernel && origin.signal != SIGHUP
+}
+
+/// macOS has no `SI_KERNEL`, so no signal names the kernel as its cause. A key's signal has no sender, or one outside
+/// this session.
+#[cfg(not(target_os = "linux"))]
+fn is_from_terminal(origin: &Origin) -> bool {
+    use rustix::process::{getpgrp, getsid};
+    let in_foreground =
+        || std::fs::File::open("/dev/tty").is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()));
+    let sender = origin.process.and_then(|sender| Pid::from_raw(sender.pid));
+    let is_outside = |sender| getsid(Some(sender)).is_ok_and(|session| Ok(session) != getsid(None));
+    matches!(origin.signal, SIGINT | SIGQUIT) && sender.is_none_or(is_outside) && in_foreground()
 }
 
 /// Starts listening. `also` is told of each stopping signal that the terminal did not deliver to all.
@@ -62,8 +80,7 @@ pub fn listen(also: impl Fn(c_int) + Send + Sync + 'static) -> Result<()> {
             if let Some(waiter) = WAITER.lock().as_ref().filter(|_| stops) {
                 waiter.cancel();
             }
-            let from_terminal = matches!(origin.cause, Cause::Kernel) && signal != SIGHUP;
-            if from_terminal || stops && last.is_some_and(|(earlier, at)| earlier == signal && at.elapsed() < ECHO) {
+            if is_from_terminal(&origin) || stops && last.is_some_and(|(earlier, at)| earlier == signal && at.elapsed() < ECHO) {
                 continue;
             }
             last = Some((signal, Instant::now()));

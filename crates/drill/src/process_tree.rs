@@ -95,7 +95,7 @@ mod system {
     pub fn adopt_orphans(_: bool) {}
 
     pub fn parents() -> Vec<(Pid, Pid)> {
-        let mut system = System::new();
+        let Ok(mut system) = System::new() else { return Vec::new() };
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing());
         let pid = |pid: sysinfo::Pid| Pid::from_raw(pid.as_u32().try_into().ok()?);
         system.processes().values().filter_map(|process| pid(process.pid()).zip(pid(process.parent()?))).collect()
