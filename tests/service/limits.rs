@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::TcpStream;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::rig::{Pending, Service, bearer};
 use crate::support::until;
@@ -40,6 +40,49 @@ fn a_caller_that_stalls_is_let_go() {
         "the request did not arrive within 3 s"
     );
     half_a_head.0.read_to_end(&mut Vec::new()).unwrap();
+}
+
+/// A service with a checkpoint of 12 MiB, and the params that fetch it.
+fn with_a_large_answer(flags: &[&str]) -> (Service, Value) {
+    let service = Service::start(flags);
+    let state = json!({ "state": "x".repeat(12 << 20) });
+    let saved = service.ask("run.checkpoint", service.in_new_run(&service.operator, json!({ "job": "j" }), state));
+    (service, json!({ "checkpoint_id": saved["checkpoint_id"], "reveal": true }))
+}
+
+/// Reads only the status.
+fn stall_on(service: &Service, fetch: &Value) -> (String, Pending) {
+    let (mut reader, mut start) = (service.begin_post(&service.operator, "checkpoint.get", fetch), [0; 12]);
+    reader.0.read_exact(&mut start).unwrap();
+    (String::from_utf8_lossy(&start[9..]).into_owned(), reader)
+}
+
+fn is_cut_off(reader: &mut Pending) -> bool {
+    let mut rest = Vec::new();
+    _ = reader.0.read_to_end(&mut rest);
+    rest.len() < 12 << 20
+}
+
+#[test]
+fn unread_answers_share_a_budget_and_give_way_to_a_caller_that_reads() {
+    let (service, fetch) = with_a_large_answer(&["--timeout", "600"]);
+    let mut stalled = Vec::new();
+    until("fourteen answers to be begun", || {
+        stalled.extend(Some(stall_on(&service, &fetch)).filter(|(status, _)| status == "200"));
+        stalled.len() == 14
+    });
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    assert_eq!(service.ask("checkpoint.get", fetch)["state"].as_str().unwrap().len(), 12 << 20);
+    // Ten fit into 128 MiB, and the last caller's was one of them.
+    assert_eq!(stalled.iter_mut().map(|(_, reader)| is_cut_off(reader)).filter(|&is_cut| !is_cut).count(), 9);
+}
+
+#[test]
+fn a_caller_that_stops_reading_is_let_go() {
+    let (service, fetch) = with_a_large_answer(&["--timeout", "4"]);
+    let (status, mut reader) = stall_on(&service, &fetch);
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    assert!(status == "200" && is_cut_off(&mut reader));
 }
 
 #[test]

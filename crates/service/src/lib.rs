@@ -1,5 +1,6 @@
 //! `ledger serve`: the table of operations over HTTP, and the page.
 
+mod answers;
 mod auth;
 mod background;
 mod bodies;
@@ -63,6 +64,7 @@ struct Service {
     dispatcher: dispatch::Dispatcher,
     gate: auth::Gate,
     bodies: bodies::Bodies,
+    answers: answers::Answers,
     long_polls: long_poll::LongPolls,
     policy: PolicyFile,
     metrics: Arc<metrics::Metrics>,
@@ -88,7 +90,8 @@ impl ServeArgs {
         let bodies = bodies::Bodies::new(self.max_body as usize, timeout);
         let stopping = tokio::sync::watch::Sender::new(false);
         let long_polls = long_poll::LongPolls::new(timeout, stopping.subscribe());
-        let routes = routes(Service { dispatcher, gate, bodies, long_polls, policy, metrics });
+        let answers = answers::Answers::default();
+        let routes = routes(Service { dispatcher, gate, bodies, answers, long_polls, policy, metrics });
         let (stop_background, background) = background::start(engine.clone(), deliverer);
         listen::serve(listener, routes, timeout, &stopping, || self.announce(address, first_token))
             .doing("serving on", &self.listen)?;

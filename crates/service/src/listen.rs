@@ -11,6 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tokio_io_timeout::TimeoutWriter;
 
 use ledger_console::out;
 
@@ -58,20 +59,23 @@ async fn accept(
     loop {
         let room = connections.count() < MAX_CONNECTIONS;
         tokio::select! {
-            () = stop() => break,
-            () = tokio::time::sleep(ACCEPT_PAUSE), if !room => {}
-            accepted = listener.accept(), if room => match accepted {
-                Ok((stream, _)) => {
-                    _ = stream.set_nodelay(true);
-                    let service = TowerToHyperService::new(routes.clone());
-                    tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(stream), service)));
-                }
-                Err(cause) => {
-                    tracing::warn!("a connection was not accepted: {cause}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            },
-        }
+                   () = stop() => break,
+                   () = tokio::time::sleep(ACCEPT_PAUSE), if !room => {}
+                   accepted = listener.accept(), if room => match accepted {
+                       Ok((stream, _)) => {
+                           _ = stream.set_nodelay(true);
+                           // A caller that stops reading is let go, and its answer with it.
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(timeout));
+                           let service = TowerToHyperService::new(routes.clone());
+                           tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(Box::pin(stream)), service)));
+                       }
+                       Err(cause) => {
+                           tracing::warn!("a connection was not accepted: {cause}");
+                           tokio::time::sleep(ACCEPT_PAUSE).await;
+                       }
+                   },
+               }
     }
     drop(listener);
     stopping.send_replace(true);

@@ -18,7 +18,7 @@ use serde_json::value::RawValue;
 use super::auth::Caller;
 use super::bodies::{Room, parse_json};
 use super::dispatch::Lane;
-use super::problem::{self, HttpResult, JSON, encode};
+use super::problem::{HttpResult, encode};
 use super::{Service, Shared, permit};
 
 /// A value, and room for all that comes with it.
@@ -44,16 +44,18 @@ pub async fn one(State(service): Shared, Caller(token): Caller, uri: Uri, body: 
         service.metrics.replied(&reply);
         Ok(encode(&reply))
     };
-    let result = result.await;
+    let has_written = method.is_some_and(|method| !method.access().only_reads());
+    let result = result.await.and_then(|json| service.answers.respond(json, has_written));
     service.metrics.answered(method.map_or("unknown", Into::into), result.as_ref().err(), began);
-    Ok(problem::typed(JSON, result?))
+    Ok(result?)
 }
 
 pub async fn batch(State(service): Shared, Caller(token): Caller, body: Body) -> HttpResult {
     let began = Instant::now();
     let result = service.perform_batch(&token, body, began).await;
+    let result = result.and_then(|answers| service.answers.respond(encode(&BatchAnswers { answers }), true));
     service.metrics.answered("batch", result.as_ref().err(), began);
-    Ok(problem::json(&BatchAnswers { answers: result? }))
+    Ok(result?)
 }
 
 fn parse_batch(bytes: &[u8]) -> Result<Vec<Result<Envelope>>> {
