@@ -9,6 +9,7 @@ mod exec;
 mod feed;
 mod identity;
 mod ledger_tools;
+mod limits;
 mod model;
 mod origins;
 mod outcomes;

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::content::Stamp;
 use ledger_core::error::Doing;
+use ledger_core::limits::POLICY_FILE_BYTES;
 use ledger_core::policy::{Notify, Policy, PolicyText};
 use ledger_core::{Code, Error, Result};
 use ledger_engine::settings_file::read_settings_file;
@@ -57,7 +58,7 @@ impl PolicyFile {
         if stamp.is_none() && !self.required {
             *loaded = Default::default();
         } else if stamp.is_none() || stamp != loaded.0 {
-            let text = read_settings_file(path).map_err(|error| error.message);
+            let text = read_settings_file(path, POLICY_FILE_BYTES).map_err(|error| error.message);
             let parsed = text.and_then(|text| PolicyText::parse(&text));
             let hint = "correct the file; no call runs until then";
             *loaded = (stamp, parsed.map_err(|fault| self.invalid(&fault).hint(hint))?);

@@ -80,7 +80,9 @@ pub fn listen(also: impl Fn(c_int) + Send + Sync + 'static) -> Result<()> {
             if let Some(waiter) = WAITER.lock().as_ref().filter(|_| stops) {
                 waiter.cancel();
             }
-            if is_from_terminal(&origin) || stops && last.is_some_and(|(earlier, at)| earlier == signal && at.elapsed() < ECHO) {
+            if is_from_terminal(&origin)
+                || stops && last.is_some_and(|(earlier, at)| earlier == signal && at.elapsed() < ECHO)
+            {
                 continue;
             }
             last = Some((signal, Instant::now()));

@@ -5,6 +5,8 @@ const MIB: usize = 1024 * KIB;
 
 /// A call's arguments, a config or a checkpoint's state. A larger result is kept cut.
 pub const VALUE_BYTES: usize = 64 * MIB;
+/// What is stored whole with one event. The margin is for the `{"result":…}` around a value of exactly the limit.
+pub const PAYLOAD_BYTES: usize = VALUE_BYTES + 32;
 /// One request on the wire. Well above [`VALUE_BYTES`], so that an oversized result still arrives.
 pub const MESSAGE_BYTES: usize = 512 * MIB;
 /// Nesting of arguments and configs. Results may nest to any depth.
@@ -27,8 +29,13 @@ pub const INLINE_BYTES: usize = 16 * KIB;
 pub const PREVIEW_BYTES: usize = 2 * KIB;
 /// A longer shell line is not parsed: it is a write, under the strictest rule that it could contain.
 pub const SHELL_LINE_BYTES: usize = 256 * KIB;
-/// A policy or plan file.
+/// A plan in JSON, a harness's settings or a certificate.
 pub const SETTINGS_FILE_BYTES: u64 = 16 * MIB as u64;
+/// Parsing TOML takes about a hundred times its size in memory, and every command reads the policy.
+pub const POLICY_FILE_BYTES: u64 = MIB as u64;
+pub const TOML_PLAN_BYTES: u64 = 4 * MIB as u64;
+/// The rules in one request. The largest policy file fits, as JSON.
+pub const RULES_BYTES: usize = 4 * MIB;
 /// Rows in one page of a listing.
 pub const PAGE_ROWS: usize = 1000;
 /// A page of a listing ends early once it holds this much.

@@ -73,8 +73,7 @@ impl Payload {
 
     /// Only its start and digest were kept.
     pub fn is_cut(&self) -> bool {
-        // The margin is for the `{"result":…}` around a value of exactly the limit.
-        self.bytes > crate::limits::VALUE_BYTES as u64 + 32
+        self.bytes > crate::limits::PAYLOAD_BYTES as u64
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::version::check_protocol;
 use super::{Method, PROTOCOL, Request};
 use crate::json::tokens::members;
+use crate::limits::RULES_BYTES;
 use crate::model::{Evidence, Liveness, Process};
 use crate::policy::{Policy, Rule};
 use crate::render::audience::{Audience, Reader};
@@ -112,6 +113,11 @@ impl Envelope {
                 .hint(format!("the methods are {}", known.join(", ")))
         })?;
         let (common, own) = given.ok_or_else(|| Error::invalid("the params must be a JSON object"))?;
+        // Before they are parsed, since a glob takes many times its length in memory.
+        if common.iter().any(|(name, text)| matches!(&**name, "rules" | "client") && text.len() > RULES_BYTES) {
+            return Err(Error::new(Code::TooLarge, format!("the request's rules are longer than {RULES_BYTES} bytes"))
+                .hint("send only the rules of the tool that is called"));
+        }
         let request = read_members(method, &own, |from| method.parse_params(from))?;
         let mut context: Context = read_members(method, &common, |from| Context::deserialize(from))?;
         context.follow_reader();

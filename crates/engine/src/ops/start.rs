@@ -12,6 +12,7 @@ use super::{
 use crate::store::CallFilter;
 use ledger_core::json::canonical;
 use ledger_core::limits::{LABELS, PAGE_ROWS};
+use ledger_core::limits::{PAYLOAD_BYTES, VALUE_BYTES};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::rules::retry::Review;
@@ -282,7 +283,13 @@ fn open_run(
         add_labels(open, &op.labels)?;
     }
     open.run = run;
-    open.record_run(event.with(&detail), Some(Json::plain(&charter).text()))?;
+    let charter = Json::plain(&charter);
+    // They are stored as one value, and of a larger one only the start would be kept.
+    if charter.text().len() > PAYLOAD_BYTES {
+        let message = format!("`config`, `input`, `launch` and `goal` together are longer than {VALUE_BYTES} bytes");
+        return Err(Error::new(Code::TooLarge, message).hint("keep large data in a file and pass its path or digest"));
+    }
+    open.record_run(event.with(&detail), Some(charter.text()))?;
     // Code that was warned goes ahead by being resumed. A model that is resumed may have forgotten the warning.
     if resumed.is_none() || wish.style == Style::Continue {
         open.store.remove_bookmarks(open.job.id, WARNINGS)?;

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::path::{Component, Path};
 
 use ledger_client::read_settings_file;
+use ledger_core::limits::{SETTINGS_FILE_BYTES, TOML_PLAN_BYTES};
 use ledger_core::model::Effect;
 use ledger_core::render::text::{listed, one_line};
 use ledger_core::{Code, Error, Result};
@@ -55,9 +56,14 @@ impl Plan {
             Error::new(Code::InvalidPlan, format!("the plan {} cannot be used: {}", path.display(), fault.trim_end()))
                 .hint("correct the file; nothing was run or recorded")
         };
-        let text = read_settings_file(path).map_err(|error| invalid(error.message))?;
+        let text = read_settings_file(path, SETTINGS_FILE_BYTES).map_err(|error| invalid(error.message))?;
         let file: File = match text.trim_start().starts_with('{') {
             true => serde_json::from_str(&text).map_err(|cause| invalid(cause.to_string()))?,
+            false if text.len() as u64 > TOML_PLAN_BYTES => {
+                return Err(invalid(format!(
+                    "it is larger than {TOML_PLAN_BYTES} bytes; write so large a plan as JSON"
+                )));
+            }
             false => toml::from_str(&text).map_err(|cause| invalid(cause.to_string()))?,
         };
         if file.step.is_empty() {

@@ -13,6 +13,7 @@ use rustls::{
 };
 
 use crate::settings_file::read_settings_file;
+use ledger_core::limits::SETTINGS_FILE_BYTES;
 use ledger_core::{Error, Result};
 
 /// Paths of PEM files.
@@ -65,7 +66,8 @@ pub fn verifying(files: &Files) -> Result<ClientConfig> {
 
 /// At least one item.
 fn read_pem<T: PemObject>(path: &str) -> Result<Vec<T>> {
-    let items = T::pem_slice_iter(read_settings_file(path.as_ref())?.as_bytes()).collect::<Result<Vec<T>, _>>();
+    let text = read_settings_file(path.as_ref(), SETTINGS_FILE_BYTES)?;
+    let items = T::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<T>, _>>();
     let items = items.ok().filter(|items| !items.is_empty());
     items.ok_or_else(|| Error::invalid(format!("{path} does not hold the certificate or key in PEM form")))
 }
