@@ -23,6 +23,7 @@ mod replies;
 mod reports;
 mod scopes;
 mod searches;
+mod secrets;
 mod settling;
 mod starts;
 #[path = "../support/mod.rs"]

@@ -10,6 +10,7 @@ mod git_guard;
 mod home;
 mod lease;
 mod notify;
+mod own_secrets;
 mod policy_file;
 mod private_file;
 mod probe;
@@ -33,6 +34,7 @@ pub use lease::Keeper;
 pub use ledger_engine::settings_file::read_settings_file;
 pub use ledger_engine::waiters::Waiter;
 pub use notify::Deliverer;
+pub use own_secrets::mask_with_own_secrets;
 use parking_lot::Mutex;
 pub use policy_file::PolicyFile;
 pub use private_file::PrivateFile;
@@ -198,6 +200,7 @@ impl Client {
             context.request_id.get_or_insert_with(|| uuid::Uuid::now_v7().to_string());
         }
         let caller_probes = context.evidence.is_some();
+        context.client.secrets = own_secrets::held_by(request);
         context.client.audience.clone_from(&self.audience);
         context.follow_reader();
         let evidence = context.evidence.get_or_insert_default();

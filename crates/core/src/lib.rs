@@ -12,6 +12,7 @@ pub mod policy;
 pub mod protocol;
 pub mod render;
 pub mod rules;
+pub mod secrets;
 pub mod transcript;
 
 pub use error::{Code, Error, Result};

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use ledger_client::Client;
-use ledger_core::json::canonical;
 use ledger_core::model::CallStatus;
 use ledger_core::model::{CallView, Key};
 use ledger_core::protocol::CallQuery;
@@ -45,7 +44,7 @@ impl HookCalls {
 fn is_same(begun: &CallView, call: &ToolCall) -> bool {
     let plain = |name: &str| name.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
     let same_tool = plain(&begun.tool).ends_with(&format!("_{}", plain(&call.tool)));
-    let same_args = || canonical::digest(begun.args.text()) == canonical::digest(mask::value(&call.args).text());
+    let same_args = || mask::may_stand_for(begun.args.text(), call.args.text());
     match &call.call_id {
         _ if begun.tool == call.tool => false,
         Some(_) => same_tool || same_args(),

@@ -126,7 +126,16 @@ fn number(text: &str) -> String {
 pub fn conceal(value: &Json, secrets: &[String]) -> Json {
     let text = value.text();
     let (mut kept, mut copied) = (String::new(), 0);
-    let mut tokens = Tokens::new(text);
+    for (offset, secret) in named(text, secrets) {
+        kept += &format!("{}{SECRET_OPENER}{}\"}}", &text[copied..offset], digest(secret));
+        copied = offset + secret.len();
+    }
+    Json::parse(kept + &text[copied..]).expect("one value replaced another")
+}
+
+/// The values of those members, each with its offset.
+pub fn named<'a>(text: &'a str, secrets: &[String]) -> Vec<(usize, &'a str)> {
+    let (mut tokens, mut found) = (Tokens::new(text), Vec::new());
     // The name under which each open array or object stands.
     let (mut outer, mut name) = (Vec::new(), None);
     while let Some(token) = tokens.next() {
@@ -139,15 +148,13 @@ pub fn conceal(value: &Json, secrets: &[String]) -> Json {
                 if (secrets.contains(&path.join(".")) || secrets.iter().any(|secret| Some(&&**secret) == path.last()))
                     && let Some(first) = tokens.next_item()
                 {
-                    let secret = tokens.rest_of(first);
-                    kept += &format!("{}{SECRET_OPENER}{}\"}}", &text[copied..first.offset], digest(secret));
-                    copied = first.offset + secret.len();
+                    found.push((first.offset, tokens.rest_of(first)));
                 }
             }
             _ => {}
         }
     }
-    Json::parse(kept + &text[copied..]).expect("one value replaced another")
+    found
 }
 
 /// The paths at which two values differ, such as `meta.at` or `argv[2]`. `*` is the whole value.

@@ -1,6 +1,7 @@
 //! JSON kept as text, so that digits, member order and half surrogates survive.
 
 pub mod canonical;
+pub mod escapes;
 pub mod tokens;
 
 use std::borrow::Cow;

@@ -30,6 +30,7 @@ word_enum! {
         CallShared = "call.shared",
         CallRedact = "call.redact",
         ModelReply = "model.reply",
+        JobSecrets = "job.secrets",
         CheckpointPrune = "checkpoint.prune",
         JobPrune = "job.prune",
         JobImport = "job.import",
@@ -127,12 +128,22 @@ pub struct BeginDetail {
     /// The token that asked, through a service.
     #[serde(default, skip_serializing_if = "is_default")]
     pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Withheld>,
+}
+
+/// Where the traces of a call's `secret_fields` are: in a `job.secrets` event, among the withheld ones.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Withheld {
+    pub event: EventNo,
+    pub positions: Vec<usize>,
 }
 
 /// What the details of `call.begin` and `call.hold` both say.
 #[derive(Debug, Default, Deserialize)]
 pub struct AskDetail {
     pub origin: Option<String>,
+    pub withheld: Option<Withheld>,
 }
 
 /// The detail of `call.finish`.

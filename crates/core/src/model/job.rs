@@ -38,6 +38,8 @@ pub struct JobState {
     pub lineage: Lineage,
     /// The calls of earlier lineages.
     pub earlier_counts: Counts,
+    /// Its latest `job.secrets` event.
+    pub secrets: Option<EventNo>,
 }
 
 /// The runs since the last clean start.

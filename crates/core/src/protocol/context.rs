@@ -52,6 +52,9 @@ pub struct ClientInfo {
     /// The live process to which the runs that it starts belong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<std::sync::Arc<Process>>,
+    /// Traces of the secrets in its environment that this request holds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<crate::secrets::Trace>,
     #[serde(rename = "voice")]
     pub audience: Audience,
 }

@@ -171,6 +171,7 @@ impl OpenJob<'_> {
             return self.await_approval(ask, call, None);
         }
         self.take_shared_key(ask, call)?;
+        let withheld = self.withhold_secret_fields(ask)?;
         call.disclosure = call.disclosure.filter(|_| ask.is_approved(call));
         let lease = self.run.lease.filter(|_| ask.begin.process.is_some());
         self.apply(call, Change::Begin { lease_until: lease.map(|lease| self.now.plus_seconds(lease.seconds)) });
@@ -185,6 +186,7 @@ impl OpenJob<'_> {
             call_id: ask.begin.call_id.clone().filter(|_| call.attempt > 1),
             origin: ask.begin.origin.clone(),
             by: self.context.authority.actor.clone(),
+            withheld,
         };
         self.record_ask(ask, call, Event::new(EventType::CallBegin).with(&detail))?;
         if ask.is_write() && self.run.style == Style::Continue && !self.run.began_write {
@@ -215,6 +217,9 @@ impl OpenJob<'_> {
         }
         if let Some(origin) = &ask.begin.origin {
             detail["origin"] = json!(origin);
+        }
+        if let Some(withheld) = self.withhold_secret_fields(ask)? {
+            detail["withheld"] = json!(withheld);
         }
         let expires_at = ask.terms.approval_ttl.map(|ttl| self.now.plus_seconds(ttl.seconds()));
         self.apply(call, Change::AwaitApproval { diverged, expires_at });

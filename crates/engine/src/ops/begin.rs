@@ -119,15 +119,23 @@ pub(super) fn check(op: &CallBegin) -> Result<()> {
 pub(super) fn call_begin(op: &CallBegin, tx: &mut Transaction) -> Result<Begun> {
     check(op)?;
     tx.change(Target::Run(&op.run_id), |open| {
-        if let Some(first) = open.first_answer(op)? {
-            return repeat(op, open, first);
-        }
-        let answer = answer(op, open)?;
-        if open.context.request_id.is_some() && !(op.wait_ms > 0 && answer.may_lapse()) {
-            open.keep_answer(op, &without_receipt(&answer))?;
+        let mut answer = answer_once(op, open)?;
+        if let Begun::Replay(replay) = &mut answer {
+            open.restore_echoes(replay, &op.args)?;
         }
         Ok(answer)
     })
+}
+
+fn answer_once(op: &CallBegin, open: &mut OpenJob) -> Result<Begun> {
+    if let Some(first) = open.first_answer(op)? {
+        return repeat(op, open, first);
+    }
+    let answer = answer(op, open)?;
+    if open.context.request_id.is_some() && !(op.wait_ms > 0 && answer.may_lapse()) {
+        open.keep_answer(op, &without_receipt(&answer))?;
+    }
+    Ok(answer)
 }
 
 fn answer(op: &CallBegin, open: &mut OpenJob) -> Result<Begun> {

@@ -8,7 +8,6 @@ use crate::store::format::CheckpointRecord;
 use ledger_core::limits::VALUE_BYTES;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
-use ledger_core::render::mask;
 use ledger_core::{Code, Error, Json, Result};
 
 pub(super) fn run_checkpoint(op: &RunCheckpoint, tx: &mut Transaction) -> Result<Checkpointed> {
@@ -149,7 +148,8 @@ pub(super) fn checkpoint_list(op: &CheckpointList, tx: &mut Transaction) -> Resu
         tx.store.checkpoints_after(job.id, parse_cursor(op.cursor.as_ref())?.unwrap_or_default(), limit + 1)?;
     let next_cursor = (checkpoints.len() > limit).then(|| checkpoints[limit - 1].event.to_string());
     checkpoints.truncate(limit);
-    checkpoints.iter_mut().for_each(|checkpoint| mask::in_place(&mut checkpoint.label));
+    let open = tx.view(job)?;
+    checkpoints.iter_mut().for_each(|checkpoint| open.masker().in_place(&mut checkpoint.label));
     Ok(Checkpoints { checkpoints, next_cursor })
 }
 
@@ -159,12 +159,13 @@ pub(super) fn checkpoint_get(op: &CheckpointGet, tx: &mut Transaction) -> Result
         Error::new(Code::NotFound, format!("this ledger has no checkpoint {}", op.checkpoint_id))
             .hint("`ledger checkpoint list JOB` lists a job's")
     })?;
-    let checked = tx.view_of(Target::Id(job))?.checked_state(&checkpoint)?;
+    let mut open = tx.view_of(Target::Id(job))?;
+    let checked = open.checked_state(&checkpoint)?;
     let fault = checked.as_ref().err().map(|&fault| fault.to_owned());
     let mut state = checked.ok();
     if !op.reveal {
-        mask::in_place(&mut checkpoint.label);
-        state = state.as_ref().map(mask::value);
+        open.masker().in_place(&mut checkpoint.label);
+        state = state.as_ref().map(|state| open.masker().value(state));
     }
     Ok(CheckpointShown { checkpoint, state, fault })
 }

@@ -70,7 +70,7 @@ fn line(open: &mut OpenJob, event: &Event, decision: Decision, showing: Showing)
     let then = if has_changed { args_before(open, event, showing)? } else { None };
     Ok(DecisionLine {
         job: open.job.name.clone(),
-        decision: showing.decision(decision),
+        decision: showing.decision(open.masker(), decision),
         args: then.or_else(|| view.as_ref().map(|view| view.args.clone())).unwrap_or_default(),
         call: view,
     })

@@ -121,7 +121,9 @@ fn prune(op: &JobPrune, open: &mut OpenJob) -> Result<Pruned> {
 
 fn prune_event(op: &JobPrune, open: &mut OpenJob, event: &Event, pruned: &mut Pruned) -> Result<()> {
     let stored = event.payload.as_ref().filter(|payload| payload.text.is_some());
-    if event.seq > open.lineage().events_before && is_needed(open, event)? {
+    // Without the traces, what stays would show its secrets.
+    if open.job.state.secrets == Some(event.seq) || event.seq > open.lineage().events_before && is_needed(open, event)?
+    {
         return Ok(());
     }
     let blobs = open.store.blob_uses(open.job.id, event.seq, event.seq)?;

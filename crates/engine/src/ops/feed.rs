@@ -3,13 +3,16 @@
 //! Writers only flag their job. A follower then gives the committed events their positions, under one lock. So no
 //! event can turn up behind a cursor, and a ledger that nobody follows pays nothing for each event.
 
+use std::collections::HashMap;
+
 use super::views::bare_event_view;
-use super::{Transaction, bad_cursor, page_size, sought};
+use super::{Target, Transaction, bad_cursor, page_size, sought};
 use crate::store::{FeedEvent, FeedRange, Store};
 use ledger_core::Result;
 use ledger_core::limits::{PAGE_BYTES, PAGE_ROWS};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
+use ledger_core::render::mask::Masker;
 
 /// So many jobs are added in one transaction, which on SQLite keeps writers waiting meanwhile.
 const JOBS_PER_STEP: usize = 500;
@@ -92,6 +95,7 @@ pub(super) fn events_follow(op: &EventsFollow, tx: &mut Transaction) -> Result<F
         None => None,
     };
     let (mut events, mut examined, mut bytes) = (Vec::new(), 0, 0);
+    let mut secrets = HashMap::new();
     let step = if op.types.is_empty() { limit as u32 + 1 } else { EXAMINED_PER_STEP };
     while examined < EXAMINED_PER_PAGE {
         let mut ranges = tx.store.feed(position, only, PAGE_ROWS)?;
@@ -109,7 +113,16 @@ pub(super) fn events_follow(op: &EventsFollow, tx: &mut Transaction) -> Result<F
                 return Ok(Followed { events, next_cursor, caught_up: false });
             }
             bytes += event.detail.len();
-            events.push(JobEvent { job, event: bare_event_view(&event, run_id, call, false) });
+            // The most frequent events hold no free text, and so spare a look at their job.
+            let is_plain = matches!(event.kind, EventType::CallBegin | EventType::CallFinish | EventType::ModelReply);
+            if !is_plain && !event.detail.is_empty() && !secrets.contains_key(&job) {
+                let header = tx.find_job(Target::Job(&job), false)?;
+                let known =
+                    if header.state.secrets.is_some() { tx.view(header)?.masker().known.to_vec() } else { Vec::new() };
+                secrets.insert(job.clone(), known);
+            }
+            let masker = Masker { known: secrets.get(&job).map_or(&[], Vec::as_slice) };
+            events.push(JobEvent { event: bare_event_view(&event, run_id, call, Some(masker)), job });
         }
         (position, passed) = (last.position, last.through);
         examined += count;

@@ -113,6 +113,7 @@ impl OpenJob<'_> {
             receipt => receipt.unwrap_or_default(),
         };
         let mut replay = self.replay_of(call, outcome, Style::Continue);
+        super::secrets::restore_echoes(&mut replay, &op.args);
         if let Ok(stored) = self.value(call.args_event)? {
             let asked = canonical::conceal(&op.args, &terms.secret_fields);
             replay.differs = identity::unignored_differences(&stored, asked.text(), terms);

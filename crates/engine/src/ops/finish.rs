@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::outputs::check_paths;
 use super::payloads::command_chunks;
 use super::reconcile::Settlement;
+use super::secrets::without_echoes;
 use super::{OpenJob, Target, Transaction, check_lease, sought};
 use crate::store::{CallFilter, Order, json_text};
 use ledger_core::limits::NAME_BYTES;
@@ -14,6 +15,7 @@ use ledger_core::rules::finish::{self, Consequence, Report};
 use ledger_core::rules::judge;
 use ledger_core::rules::resolve::not_running;
 use ledger_core::rules::transition::{Change, Moment, transition};
+use ledger_core::secrets::withhold_from_text;
 use ledger_core::{Code, Error, Json, Result};
 
 /// How far back a finished call is still found by its `call_id`.
@@ -139,13 +141,15 @@ fn record(
     if call.exec {
         open.claim(event, &command_chunks(op.result.as_ref()))?;
     }
+    let secrets = open.secret_fields_of(call)?;
     let cost = micros(op.cost_usd);
     call.cost_micros = call.cost_micros.saturating_add(cost);
     if in_lineage {
         open.job.state.lineage.cost_micros = open.lineage().cost_micros.saturating_add(cost);
     }
     // It comes from the tool's answer, so it must not cost the outcome its record.
-    let external_id = op.external_id.as_deref().map(|id| id[..id.floor_char_boundary(NAME_BYTES)].to_owned());
+    let external_id = op.external_id.as_deref().map(|id| withhold_from_text(id, &secrets));
+    let external_id = external_id.map(|id| id[..id.floor_char_boundary(NAME_BYTES)].to_owned());
     call.external_id = external_id.or(call.external_id.take());
     match consequence {
         Consequence::Outcome => open.apply(call, Change::Finish(report.judgement)),
@@ -163,7 +167,8 @@ fn record(
         late,
         outputs,
     };
-    let outcome = json_text(&OutcomeRef { result: op.result.as_ref(), error: op.error.as_ref() });
+    let [result, error] = [&op.result, &op.error].map(|part| Some(without_echoes(part.as_ref()?, call, &secrets)));
+    let outcome = json_text(&OutcomeRef { result: result.as_deref(), error: error.as_deref() });
     open.record(call, Event { run, ..Event::new(EventType::CallFinish).with(&detail) }, Some(&outcome))?;
 
     let settlement = match (consequence, deferred) {

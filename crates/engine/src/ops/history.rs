@@ -80,7 +80,7 @@ impl OpenJob<'_> {
     /// The decision that the event records, or that led to it.
     fn decision_behind(&mut self, event: &Event, showing: Showing) -> Result<Option<Decision>> {
         match event.kind {
-            EventType::CallDecision => Ok(Some(showing.decision(DecisionRecord::of_event(event)?))),
+            EventType::CallDecision => Ok(Some(showing.decision(self.masker(), DecisionRecord::of_event(event)?))),
             // `same` and `gone` are recorded for the call that they remove, just before they change the older one.
             EventType::CallLoosen | EventType::CallGone => {
                 let before = self.event(event.seq.previous())?;

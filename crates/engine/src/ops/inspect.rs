@@ -1,14 +1,12 @@
 //! Looking at one job and its events.
 
-use super::filters::{Window, masked_labels};
+use super::filters::Window;
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction, page_size, parse_cursor};
 use crate::store::format::DecisionRecord;
 use crate::store::{EventFilter, Order};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
-use ledger_core::render::mask;
-
 use ledger_core::rules::start::nothing_to_resume;
 use ledger_core::{Code, Result};
 
@@ -44,7 +42,7 @@ impl OpenJob<'_> {
     pub(super) fn goal(&mut self, reveal: bool) -> Result<Option<String>> {
         let mut goal = self.parsed::<Charter>(self.run.start_event)?.unwrap_or_default().goal;
         if !reveal {
-            mask::in_place(&mut goal);
+            self.masker().in_place(&mut goal);
         }
         Ok(goal)
     }
@@ -56,7 +54,7 @@ impl OpenJob<'_> {
 
     pub(super) fn label_view(&mut self, reveal: bool) -> Result<Labels> {
         let labels = self.store.labels(self.job.id)?;
-        if reveal { Ok(labels) } else { masked_labels(&labels) }
+        if reveal { Ok(labels) } else { self.masker().value(&ledger_core::Json::plain(&labels)).read() }
     }
 
     pub(super) fn run_views(&mut self, first: RunNo, reveal: bool) -> Result<Vec<RunView>> {
@@ -74,7 +72,9 @@ impl OpenJob<'_> {
         let events = self.store.decisions_after(self.job.id, after, limit)?;
         events
             .iter()
-            .map(|event| Ok((event.call.unwrap_or_default(), showing.decision(DecisionRecord::of_event(event)?))))
+            .map(|event| {
+                Ok((event.call.unwrap_or_default(), showing.decision(self.masker(), DecisionRecord::of_event(event)?)))
+            })
             .collect()
     }
 }

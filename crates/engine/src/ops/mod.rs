@@ -39,6 +39,7 @@ mod reports;
 mod resolve;
 mod run;
 mod scan;
+mod secrets;
 mod shared_keys;
 mod start;
 mod text_search;

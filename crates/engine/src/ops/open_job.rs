@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::evidence::EvidenceLookup;
+use super::secrets::JobSecrets;
 use super::shared_keys::KeyClaim;
 use super::sought;
 use crate::store::format::{CallRecord, RunRecord};
@@ -52,6 +53,7 @@ pub struct OpenJob<'a> {
     pub(super) key_claim: Option<KeyClaim>,
     /// The runs whose calls have ceased to be holds in this operation.
     pub(super) freed_runs: BTreeSet<RunNo>,
+    pub(super) secrets: JobSecrets,
 }
 
 /// What the answer to a request with that id is stored under.
@@ -105,7 +107,7 @@ impl Transaction<'_> {
         let owner = || run.owner.as_ref().map_or(Liveness::Unknown, |owner| self.evidence.liveness(owner, &run));
         let live = run.no > RunNo::NONE && run.status == RunStatus::Running && run.has_live_owner(owner(), now);
         let (context, evidence, stored_events) = (self.context, self.evidence, job.state.events);
-        Ok(OpenJob {
+        let mut open = OpenJob {
             store: self.store.reborrow(),
             context,
             evidence,
@@ -118,7 +120,10 @@ impl Transaction<'_> {
             params_digest: None,
             key_claim: None,
             freed_runs: BTreeSet::new(),
-        })
+            secrets: JobSecrets::default(),
+        };
+        open.load_secrets()?;
+        Ok(open)
     }
 
     pub fn view_of(&mut self, target: Target) -> Result<OpenJob<'_>> {
@@ -187,7 +192,7 @@ impl OpenJob<'_> {
             return Ok(());
         }
         let run = self.run_named(run_id)?;
-        let why = run.summary.map(|why| format!(" ({})", one_line(&ledger_core::render::mask::text(&why), 200)));
+        let why = run.summary.map(|why| format!(" ({})", one_line(&self.masker().text(&why), 200)));
         let message = format!("run {run_id} is over: its status is {}{}", run.status, why.unwrap_or_default());
         Err(Error::new(Code::RunNotLive, message).hint(match self.live {
             true => format!("run {} has the job now; stop here", self.run.run_id),
@@ -279,6 +284,7 @@ impl OpenJob<'_> {
         if event.run == RunNo::NONE {
             event.run = self.run.no;
         }
+        payload.inspect(|text| self.secrets.note_stored(text));
         event.payload = payload.map(|text| self.stow(event.seq, text)).transpose()?;
         event.hash = event.hash_after(if event.seq == EventNo::FIRST {
             Event::genesis(&self.job.name)
@@ -427,6 +433,7 @@ impl OpenJob<'_> {
             self.store.require_sync();
         }
         if self.job.state.events != self.stored_events {
+            self.save_secrets()?;
             self.job.updated_at = self.now;
         } else if !self.header_changed {
             return Ok(());

@@ -28,7 +28,8 @@ pub(super) fn run_preview(op: &RunPreview, tx: &mut Transaction) -> Result<Previ
     preview.checkpoint_id = started.checkpoint.map(|checkpoint| checkpoint.checkpoint_id);
     preview.restore = started.restore.into_iter().map(|file| file.path).collect();
     tx.change(Target::Run(&started.run_id), |open| foresee(open, &mut preview))?;
-    preview.decisions = preview.decisions.into_iter().map(|decision| Showing::MASKED.decision(decision)).collect();
+    preview.decisions =
+        preview.decisions.into_iter().map(|decision| Showing::MASKED.decision(Default::default(), decision)).collect();
     // After an error, the caller rolls back.
     tx.store.undo_trial()?;
     Ok(preview)

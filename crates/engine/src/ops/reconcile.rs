@@ -37,7 +37,7 @@ impl OpenJob<'_> {
             idempotency_key: call.key,
             tool: call.tool.clone(),
             action: ruling.action,
-            reason: ruling.reason,
+            reason: self.without_secret_fields(&ruling.reason),
             rule: ruling.rule,
             evidence: Grounds {
                 status: call.stored_as.map_or(call.status(), |(status, _)| status),
@@ -51,6 +51,13 @@ impl OpenJob<'_> {
             decided_at: self.now,
         };
         let (event, action) = (self.next_event(), decision.action);
+        let settlement = match settlement {
+            Settlement::Result(result) => {
+                let secrets = self.secret_fields_of(call)?;
+                Settlement::Result(super::secrets::without_echoes(&result, call, &secrets).into_owned())
+            }
+            other => other,
+        };
         let with_outcome_in = |outcome| Change::Decide { action, outcome, approved: call.state.approved() };
         let (change, outcome) = match settlement {
             Settlement::Event(late) => (with_outcome_in(late), None),

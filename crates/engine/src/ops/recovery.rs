@@ -197,7 +197,8 @@ pub(super) fn call_wait(op: &CallWait, tx: &mut Transaction) -> Result<Waited> {
     let mut open = tx.view_of(Target::Id(job))?;
     let call = open.call_by_key(&key)?;
     let status = open.call_status(&call);
-    let decision = open.current_decision(&call)?.map(|decision| super::views::Showing::MASKED.decision(decision));
+    let decision =
+        open.current_decision(&call)?.map(|decision| super::views::Showing::MASKED.decision(open.masker(), decision));
     let decided = status.is_finished() || status == CallStatus::Pending || recovery::has_expired(&call, open.now);
     Ok(Waited { decided, status, decision, lifts_at: open.lifts_at(&call)? })
 }

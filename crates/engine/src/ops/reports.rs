@@ -8,9 +8,9 @@ use super::{OpenJob, Target, Transaction};
 use crate::store::{CallFilter, Order};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
+use ledger_core::render::SCHEMA_VERSION;
 use ledger_core::render::packet::{self, DEFAULT_MAX_CHARS, MIN_CHARS, Packet};
 use ledger_core::render::summary::{Decided, Summary};
-use ledger_core::render::{SCHEMA_VERSION, mask};
 use ledger_core::{Error, Result};
 
 /// The least room that an entry takes, which bounds how many are worth loading.
@@ -67,7 +67,10 @@ pub(super) fn job_packet(op: &JobPacket, tx: &mut Transaction) -> Result<Rendere
         failures: open.views(failures.iter(), brief)?,
         files_recorded: open.store.output_count(open.job.id)?,
         files: files
-            .map(|file| FileDigest { path: mask::text(&file.path).into_owned(), sha256: file.content.sha256 })
+            .map(|file| FileDigest {
+                path: if op.reveal { file.path } else { open.masker().text(&file.path).into_owned() },
+                sha256: file.content.sha256,
+            })
             .collect(),
         checkpoint_id: open
             .store

@@ -41,6 +41,7 @@ pub(super) fn run_interrupt(op: &RunInterrupt, tx: &mut Transaction) -> Result<C
 }
 
 fn interrupt(open: &mut OpenJob, reason: Option<String>, state: Option<&Json>) -> Result<Checkpointed> {
+    let reason = reason.map(|reason| open.without_secret_fields(&reason));
     let event = Event::new(EventType::RunInterrupt).with(&json!({ "reason": reason }));
     open.run.summary = reason;
     let caused_by = Some(open.close_run(RunStatus::Interrupted, event)?);
@@ -72,9 +73,11 @@ pub(super) fn run_end(op: &RunEnd, tx: &mut Transaction) -> Result<RunView> {
             Some(refusal) => return Err(refusal),
             None => {}
         }
-        open.run.failure.clone_from(&op.failure);
-        open.run.summary.clone_from(&op.summary);
-        let event = Event::new(EventType::RunEnd).with(&json!({ "status": op.status, "failure": op.failure }));
+        let mut failure = op.failure.clone();
+        failure.iter_mut().for_each(|failure| failure.message = open.without_secret_fields(&failure.message));
+        open.run.failure.clone_from(&failure);
+        open.run.summary = op.summary.as_deref().map(|summary| open.without_secret_fields(summary));
+        let event = Event::new(EventType::RunEnd).with(&json!({ "status": op.status, "failure": failure }));
         open.close_run(op.status, event)?;
         Ok(open.run_view(&open.run, true))
     })

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::tz::TimeZone;
 
 use super::Transaction;
-use super::filters::{masked_labels, own_actor};
+use super::filters::own_actor;
 use super::query::Criteria;
 use crate::store::{CountedCall, CountedEvent, EventFilter, JobFilter, Order};
 use ledger_core::model::*;
@@ -78,7 +78,7 @@ pub(super) fn call_totals(op: &CallTotals, tx: &mut Transaction) -> Result<Total
         for job in jobs {
             let Some(mut items) = found.remove(&job.id) else { continue };
             items.look_closer(tx, job, &criteria)?;
-            let labels = labels(op, tx, job.id)?;
+            let labels = labels(op, tx, job)?;
             for item in items.calls.values().chain(items.replies.iter().map(|(_, item)| item)) {
                 let key = op.group_by.iter().map(|by| item.value(by, &job.name, &labels, &zone)).collect();
                 groups.entry(key).or_default().add(item.sums);
@@ -100,12 +100,15 @@ fn time_zone(name: &str) -> Result<TimeZone> {
     })
 }
 
-fn labels(op: &CallTotals, tx: &mut Transaction, job: JobId) -> Result<Labels> {
+fn labels(op: &CallTotals, tx: &mut Transaction, job: &Job) -> Result<Labels> {
     if !op.group_by.iter().any(|by| matches!(by, Grouping::Label(_))) {
         return Ok(Labels::new());
     }
-    let labels = tx.store.labels(job)?;
-    if op.filter.reveal { Ok(labels) } else { masked_labels(&labels) }
+    if job.state.secrets.is_some() {
+        return tx.view(job.clone())?.label_view(op.filter.reveal);
+    }
+    let labels = tx.store.labels(job.id)?;
+    if op.filter.reveal { Ok(labels) } else { super::filters::masked_labels(&labels) }
 }
 
 fn in_order(op: &CallTotals, groups: HashMap<Vec<String>, Sums>) -> Totals {

@@ -6,7 +6,7 @@ use ledger_core::json::tokens::members;
 use ledger_core::model::*;
 use ledger_core::render::abridge::abridge;
 use ledger_core::render::text::cut;
-use ledger_core::render::{describe, mask};
+use ledger_core::render::{describe, mask::Masker};
 use ledger_core::{Json, Result};
 
 /// Of a larger value, a brief view shows only the start.
@@ -32,9 +32,13 @@ impl Showing {
     }
 
     /// `text` is all of a value, or its start if `bytes` is larger.
-    fn value(self, text: &str, bytes: u64) -> (Json, bool) {
+    fn value(self, masker: Masker, text: &str, bytes: u64) -> (Json, bool) {
         let whole = bytes <= text.len() as u64;
-        let shown = if self.reveal { text.into() } else { mask::json(text) };
+        let shown = match (self.reveal, whole) {
+            (true, _) => text.into(),
+            (false, true) => masker.json(text),
+            (false, false) => masker.start_of_json(text).into(),
+        };
         let start = cut(&shown, self.max_chars.unwrap_or(usize::MAX));
         if self.abridged
             && whole
@@ -50,9 +54,9 @@ impl Showing {
         }
     }
 
-    pub fn decision(self, mut decision: Decision) -> Decision {
+    pub fn decision(self, masker: Masker, mut decision: Decision) -> Decision {
         if !self.reveal {
-            decision.reason = mask::text(&decision.reason).into_owned();
+            decision.reason = masker.text(&decision.reason).into_owned();
         }
         decision
     }
@@ -90,9 +94,9 @@ impl OpenJob<'_> {
             held_by: run.last_hold.filter(|_| run.status != RunStatus::Succeeded),
         };
         if !reveal {
-            mask::in_place(&mut view.summary);
+            self.masker().in_place(&mut view.summary);
             if let Some(failure) = &mut view.failure {
-                failure.message = mask::text(&failure.message).into_owned();
+                failure.message = self.masker().text(&failure.message).into_owned();
             }
         }
         view
@@ -147,10 +151,8 @@ impl OpenJob<'_> {
     }
 
     pub fn call_view_without_outcome(&mut self, call: &Call, showing: Showing) -> Result<CallView> {
-        let (args, cut) = shown(
-            self.text_at(call.disclosure.filter(|_| showing.reveal).unwrap_or(call.args_event), showing)?,
-            showing,
-        );
+        let args = self.text_at(call.disclosure.filter(|_| showing.reveal).unwrap_or(call.args_event), showing)?;
+        let (args, cut) = shown(args, self.masker(), showing);
         let mut view = CallView {
             idempotency_key: call.key,
             downstream_key: call.downstream_key(),
@@ -168,7 +170,7 @@ impl OpenJob<'_> {
             call_id: call.call_id.clone(),
             external_id: call.external_id.clone(),
             cost_usd: (call.cost_micros != 0).then(|| dollars(call.cost_micros)),
-            decision: self.current_decision(call)?.map(|decision| showing.decision(decision)),
+            decision: self.current_decision(call)?.map(|decision| showing.decision(self.masker(), decision)),
             exec: call.exec,
             retry_due: call.state.retry() >= Retry::Due,
             unproven: call.state.is_unproven(),
@@ -185,7 +187,7 @@ impl OpenJob<'_> {
             view.approval_reason = describe::approval_reason(&hold, resembles);
         }
         if !showing.reveal {
-            [&mut view.key, &mut view.external_id].into_iter().for_each(mask::in_place);
+            [&mut view.key, &mut view.external_id].into_iter().for_each(|id| self.masker().in_place(id));
         }
         for at in call.marks.positions(Mark::Replayed) {
             let run_id = if at.run == self.run.no {
@@ -206,7 +208,8 @@ impl OpenJob<'_> {
             Some(Ok((text, bytes))) => {
                 for (name, value) in members(&text).into_iter().flatten() {
                     let is_open_ended = bytes > text.len() as u64 && text.ends_with(value);
-                    let (value, cut) = showing.value(value, if is_open_ended { bytes } else { value.len() as u64 });
+                    let (value, cut) =
+                        showing.value(self.masker(), value, if is_open_ended { bytes } else { value.len() as u64 });
                     *if name == "error" { &mut view.error } else { &mut view.result } = Some(value);
                     view.cut |= cut;
                 }
@@ -226,17 +229,22 @@ impl OpenJob<'_> {
         let payload = match payloads
             .filter(|showing| event.payload.is_some() && (showing.reveal || event.kind != EventType::CallDisclose))
         {
-            Some(showing) => Some(shown(self.text_of(event.payload.clone(), showing)?, showing).0),
+            Some(showing) => Some(shown(self.text_of(event.payload.clone(), showing)?, self.masker(), showing).0),
             None => None,
         };
-        let reveal = payloads.is_some_and(|showing| showing.reveal);
-        let view = bare_event_view(&event, run_id, call.map(|call| (call.key, call.tool)), reveal);
+        let masker = Some(self.masker()).filter(|_| !payloads.is_some_and(|showing| showing.reveal));
+        let view = bare_event_view(&event, run_id, call.map(|call| (call.key, call.tool)), masker);
         Ok(EventView { payload, ..view })
     }
 }
 
 /// Without its payload. `call` is the key and the tool of its call.
-pub fn bare_event_view(event: &Event, run_id: Option<String>, call: Option<(Key, String)>, reveal: bool) -> EventView {
+pub fn bare_event_view(
+    event: &Event,
+    run_id: Option<String>,
+    call: Option<(Key, String)>,
+    masker: Option<Masker>,
+) -> EventView {
     let detail = Json::parse(if event.detail.is_empty() { "{}" } else { &event.detail }).unwrap_or_default();
     let (idempotency_key, tool) = call.unzip();
     EventView {
@@ -247,7 +255,7 @@ pub fn bare_event_view(event: &Event, run_id: Option<String>, call: Option<(Key,
         at: event.at,
         idempotency_key,
         tool,
-        detail: if reveal { detail } else { mask::value(&detail) },
+        detail: masker.map_or_else(|| detail.clone(), |masker| masker.value(&detail)),
         payload_sha256: event.payload.as_ref().map(|payload| payload.digest),
         payload: None,
         decision: None,
@@ -255,6 +263,6 @@ pub fn bare_event_view(event: &Event, run_id: Option<String>, call: Option<(Key,
     }
 }
 
-fn shown(text: Text, showing: Showing) -> (Json, bool) {
-    text.map_or_else(|why| (Json::string(why), true), |(text, bytes)| showing.value(&text, bytes))
+fn shown(text: Text, masker: Masker, showing: Showing) -> (Json, bool) {
+    text.map_or_else(|why| (Json::string(why), true), |(text, bytes)| showing.value(masker, &text, bytes))
 }

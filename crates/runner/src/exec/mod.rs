@@ -16,7 +16,7 @@ use ledger_client::{Client, Use};
 use ledger_core::model::{Digest, Effect, output_path};
 use ledger_core::policy::shell;
 use ledger_core::protocol::{CallBegin, JobCharter, RunInterrupt};
-use ledger_core::render::{mask, text};
+use ledger_core::render::text;
 use ledger_core::{Error, Json, Result};
 pub use record::{Channel, Sink, Terminal, play};
 use serde::Serialize;
@@ -97,7 +97,11 @@ impl ExecArgs {
             }
             Ok(Ran::Replayed { replay, printed, code }) => {
                 let line = shell::join(&self.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
-                out::say(format!("{}: {}", text::one_line(&mask::text(&line), 100), replay.notice.unwrap_or_default()));
+                out::say(format!(
+                    "{}: {}",
+                    text::one_line(&ledger_client::mask_with_own_secrets(&line), 100),
+                    replay.notice.unwrap_or_default()
+                ));
                 play(&client, &run_id, &printed, &mut Terminal)
                     .inspect_err(|error| _ = stop_run(&client, &run_id, &error.message))?;
                 if let Some(input) = &replay.input {

@@ -28,6 +28,8 @@ pub struct JobStateRecord {
     lineage: LineageRecord,
     #[serde(skip_serializing_if = "is_default")]
     earlier_counts: Counts,
+    #[serde(skip_serializing_if = "is_default")]
+    secrets: Option<EventNo>,
 }
 
 /// Unknown members are passed over, since format 1 has one that nothing reads any more.
@@ -69,7 +71,7 @@ struct LineageRecord {
     elapsed_ms: i64,
 }
 
-same_fields!(JobStateRecord, JobState: runs, calls, events, head, workspace, effects, lineage, earlier_counts);
+same_fields!(JobStateRecord, JobState: runs, calls, events, head, workspace, effects, lineage, earlier_counts, secrets);
 same_fields!(
     LineageRecord, Lineage: id, first_run, calls_before, events_before, config_hash, counts, writes_done, has_writes,
     has_outputs, has_unproven, has_children, void_through, succeeded_turns, closed_through, loose_calls, denied_calls,

@@ -1,0 +1,86 @@
+//! Values that a caller holds as secrets: its `secret_fields`, and those of its environment.
+
+use serde_json::{Value, json};
+
+use crate::support::{Space, merged};
+use crate::{call, none};
+
+const CARD: &str = "4242 4242 4242 4242";
+
+fn charge(card: &str) -> Value {
+    let rules = json!([{ "tool": "charge", "secret_fields": ["card", "pin"] }]);
+    merged(call("charge", json!({ "card": card, "pin": 471_193, "cents": 900 })), json!({ "rules": rules }))
+}
+
+fn files_with(space: &Space, text: &str) -> String {
+    space.sh(&format!("grep -rlF '{text}' .")).stdout
+}
+
+#[test]
+fn an_echo_of_a_secret_field_is_in_no_file_and_replays_exactly() {
+    let space = Space::sqlite();
+    let mut run = space.start(none());
+    let first = run.execute(&charge(CARD));
+    // So many other secrets come between the begin and the finish that the job no longer counts it as recent.
+    (0..40).for_each(|number| _ = run.succeed(&charge(&format!("card-{number:04}")), "ok"));
+    let receipt = json!({ "text": format!("charged {CARD}"), "url": format!("/?card={}", CARD.replace(' ', "+")), "pin": 471_193 });
+    run.finish(&first, "succeeded", json!({ "result": receipt, "external_id": CARD }));
+    run.crash();
+
+    let mut run = space.start(none());
+    assert_eq!(run.receipt(&charge(CARD)), receipt);
+    let failure = json!({ "class": "execution", "message": format!("ValueError: {CARD}") });
+    run.in_run("run.end", json!({ "status": "failed", "failure": failure })).unwrap();
+    for secret in [CARD, "4242+4242", ":471193"] {
+        assert_eq!(files_with(&space, secret), "", "{secret}");
+    }
+    assert_eq!(space.calls(None)[0]["result"]["text"], "charged [masked]");
+    space.ledger(&["verify"]).exits(0);
+}
+
+#[test]
+fn a_secret_field_that_turns_up_in_another_call_is_masked_there() {
+    let space = Space::new();
+    let mut run = space.start(none());
+    run.succeed(&charge(CARD), "ok");
+    let note = call("note", json!({ "text": format!("paid with {CARD}") }));
+    run.succeed(&note, format!("noted {CARD}"));
+    (0..40).for_each(|number| _ = run.succeed(&charge(&format!("card-{number:04}")), "ok"));
+    let shown = &space.calls(None)[1];
+    assert_eq!((&shown["args"]["text"], &shown["result"]), (&json!("paid with [masked]"), &json!("noted [masked]")));
+    run.crash();
+    assert_eq!(space.start(none()).receipt(&note), format!("noted {CARD}"));
+}
+
+#[test]
+fn the_secrets_of_a_callers_environment_are_masked_for_every_reader() {
+    let (space, secret) = (Space::new(), "plain words");
+    space.write("job.sh", "ledger exec --effect write -- echo \"$MAIL_PASSWORD\" s3cr3t-url \"$REGION\"; exit 1");
+    let variables =
+        format!("MAIL_PASSWORD='{secret}' DB=postgres://a:s3cr3t-url@db/x REGION=eu-west-1 UNUSED_TOKEN=abcdefgh");
+    let run = || space.sh(&format!("{variables} ledger run {} -- sh job.sh", space.job)).exits(1);
+    assert_eq!(run().stdout, format!("{secret} s3cr3t-url eu-west-1\n"));
+    let resumed = run().says("was not run again");
+    assert!(resumed.stdout.starts_with(secret) && !resumed.stderr.contains(secret), "{resumed:?}");
+
+    assert_eq!(space.calls(None)[0]["result"]["stdout"], "[masked] [masked] eu-west-1\n");
+    let key = space.calls(None)[0]["idempotency_key"].as_str().unwrap().to_owned();
+    for words in [&["query", &key][..], &["status", &space.job], &["packet", &space.job], &["events", &space.job]] {
+        let shown = space.ledger(words).exits(0).stdout;
+        assert!(!shown.contains(secret) && !shown.contains("s3cr3t"), "{shown}");
+    }
+    assert_eq!(space.sh(&format!("grep -rlF '{secret}' .ledger --include '*.md' --include '*.json'")).stdout, "");
+    space.ledger(&["query", &key, "--reveal"]).says(secret);
+}
+
+#[test]
+fn a_preview_of_a_large_value_shows_no_part_of_a_secret() {
+    let space = Space::new();
+    let mut run = space.start(none());
+    for length in (1990..2040).step_by(4) {
+        let text = format!("{} postgres://ana:Zq81xKvT0pLm@db/x {}", "a".repeat(length), "b ".repeat(20_000));
+        run.succeed(&call("log", json!({ "text": text })), text);
+    }
+    let page = run.ask("call.query", json!({ "job": space.job, "max_value_chars": 3000 })).unwrap().to_string();
+    assert!(page.contains("bytes in all") && !page.contains("Zq8"), "{page}");
+}
