@@ -6,7 +6,8 @@ ALTER TABLE tool_calls RENAME COLUMN shelf TO job_partition;
 
 DROP INDEX events_of_note;
 CREATE INDEX events_deciding ON events (id) WHERE type = 'call.decision';
-CREATE INDEX events_erasing ON events (id) WHERE type = 'call.redact' OR type = 'job.prune' OR type = 'checkpoint.prune';
+CREATE INDEX events_erasing ON events (id)
+WHERE type = 'call.redact' OR type = 'job.prune' OR type = 'checkpoint.prune' OR type = 'job.erase';
 
 ALTER TABLE tool_calls ADD COLUMN unproven BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX calls_unproven ON tool_calls (fingerprint) WHERE unproven = 1;
@@ -67,6 +68,16 @@ INSERT INTO feed_end VALUES (0);
 CREATE TABLE shared_keys (
     digest BYTEA PRIMARY KEY,
     call   BIGINT NOT NULL
+);
+
+CREATE TABLE ledger_state (erasures BIGINT NOT NULL, key_check TEXT);
+INSERT INTO ledger_state VALUES (0, NULL);
+
+CREATE TABLE erasures (
+    position     BIGINT PRIMARY KEY,
+    job_id       BIGINT NOT NULL,
+    through_run  BIGINT NOT NULL,
+    with_scratch BIGINT NOT NULL
 );
 
 CREATE TABLE labels (

@@ -6,7 +6,8 @@ ALTER TABLE tool_calls RENAME COLUMN shelf TO job_partition;
 -- The old condition had an IN list, for which SQLite builds a temporary table at every insert.
 DROP INDEX events_of_note;
 CREATE INDEX events_deciding ON events (id) WHERE type = 'call.decision';
-CREATE INDEX events_erasing ON events (id) WHERE type = 'call.redact' OR type = 'job.prune' OR type = 'checkpoint.prune';
+CREATE INDEX events_erasing ON events (id)
+WHERE type = 'call.redact' OR type = 'job.prune' OR type = 'checkpoint.prune' OR type = 'job.erase';
 
 -- 1 for a failure that may have acted.
 ALTER TABLE tool_calls ADD COLUMN unproven BIGINT NOT NULL DEFAULT 0;
@@ -83,6 +84,18 @@ CREATE TABLE shared_keys (
     digest BLOB PRIMARY KEY,
     call   BIGINT NOT NULL
 ) WITHOUT ROWID;
+
+-- One row. `key_check` tells the key of an encrypted ledger, and is NULL in any other.
+CREATE TABLE ledger_state (erasures BIGINT NOT NULL, key_check TEXT);
+INSERT INTO ledger_state VALUES (0, NULL);
+
+-- Each erasure, for the workers whose report files may quote what it erased.
+CREATE TABLE erasures (
+    position     INTEGER PRIMARY KEY,
+    job_id       BIGINT NOT NULL,
+    through_run  BIGINT NOT NULL,
+    with_scratch BIGINT NOT NULL
+);
 
 CREATE TABLE labels (
     job_id BIGINT NOT NULL,

@@ -4,7 +4,8 @@ use super::Ledger;
 use ledger_client::{Home, Settings, Use};
 use ledger_core::Result;
 
-/// Says which ledger to open. It reads no `LEDGER_` variable but those by which `ledger drill` gives it a scratch ledger.
+/// Says which ledger to open. It reads no `LEDGER_` variable but `LEDGER_KEY_FILE`, and those by
+/// which `ledger drill` gives it a scratch ledger.
 ///
 /// ```no_run
 /// # let token = String::new();
@@ -18,6 +19,7 @@ pub struct Builder {
     db: Option<PathBuf>,
     token: Option<String>,
     policy: Option<PathBuf>,
+    key_file: Option<PathBuf>,
 }
 
 impl Builder {
@@ -46,10 +48,17 @@ impl Builder {
         self
     }
 
+    /// The key of a ledger that is encrypted at rest. The default is `LEDGER_KEY_FILE`.
+    pub fn key_file(mut self, file: impl AsRef<Path>) -> Self {
+        self.key_file = Some(file.as_ref().to_owned());
+        self
+    }
+
     /// Opens the ledger, and creates it if need be.
     pub fn open(self) -> Result<Ledger> {
         let home = Home::at(self.home.unwrap_or_else(|| ".ledger".into()))?;
-        let settings = Settings { db: self.db, token: self.token, policy: self.policy, ..Settings::new(home) };
+        let mut settings = Settings { db: self.db, token: self.token, policy: self.policy, ..Settings::new(home) };
+        settings.key_file = self.key_file.or(settings.key_file);
         ledger_client::drill::redirect(settings)?.open(Use::Recording).map(Ledger::from)
     }
 }

@@ -75,3 +75,34 @@ fn a_large_value_is_stored_once_however_often_it_recurs() {
     run.process.wait();
     assert!(space.db().metadata().unwrap().len() < 3 << 19);
 }
+
+#[test]
+fn retention_prunes_when_a_later_job_ends() {
+    let space = Space::sqlite();
+    let run = |job| space.ledger(&["run", job, "--", "sh", "-c", "ledger exec -- sh -c 'echo old-$((6 * 7))'"]);
+    run("old").exits(0);
+    space.write("ledger.toml", "[retention]\nolder_than = '30d'");
+    space.start(json!({ "job": "soon" })).end("succeeded").unwrap();
+    assert!(home_holds(&space, "old-42"));
+    space.write("ledger.toml", "[retention]\nolder_than = '1ms'");
+    space.start(json!({ "job": "later" })).end("succeeded").unwrap();
+    assert_eq!(space.json(&["query", "--job", "old"])["calls"][0]["result"], "[erased]");
+    assert_eq!(space.sh("grep -rl old-42 .ledger --exclude 'runtime_state.db*'").stdout, "");
+    run("old").says("already succeeded");
+    space.write("ledger.toml", "[retention]\nolder_than = 'a while'");
+    assert_eq!(space.refusal(json!({})), "invalid_policy");
+}
+
+#[test]
+fn a_remark_of_format_1_is_named_and_one_removed_by_hand_is_a_fault() {
+    let space = Space::sqlite();
+    let fixture = format!("{}/tests/fixtures/format-1/ledger.db", env!("CARGO_MANIFEST_DIR"));
+    std::fs::copy(fixture, space.db()).unwrap();
+    space.ledger(&["forget", "--job", "pinned"]).exits(0).says("which format 1 hashed with its text");
+    space.ledger(&["verify"]).exits(0);
+
+    space.start(json!({})).in_run("run.interrupt", json!({ "reason": "why" })).unwrap();
+    let stand_in = &tool_ledger::model::Digest::of("\"why\"").to_string()[..32];
+    crate::sql(&space, &format!("UPDATE events SET detail = replace(detail, 'why', '[erased {stand_in}]')"));
+    space.ledger(&["verify", &space.job]).exits(1).says("a remark in event 2 (run.interrupt) was removed");
+}

@@ -1,6 +1,7 @@
 //! The SQLite file and the files around it: damage, tampering, bundles, backups and erasure.
 
 mod bundles;
+mod encryption;
 mod erasure;
 mod git;
 mod kills;

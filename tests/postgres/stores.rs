@@ -130,3 +130,33 @@ fn a_call_reads_no_more_rows_in_a_long_job() {
     );
     assert!((CALLS..CALLS * 40).contains(&read.parse().unwrap()), "{read} rows were read: {by_index}");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_ledger_is_encrypted_rotated_and_erased_from() {
+    let database = Database::new();
+    let mut space = database.space();
+    let shared = json!({ "tool": "t", "args": 1, "effect": "once", "rules": [{ "tool": "t", "scope": "ledger" }] });
+    let mut harness = space.start(json!({ "labels": { "who": "confidential" } }));
+    harness.succeed(&shared, "confidential");
+    harness.succeed(&send(2), "confidential".repeat(10_000));
+    harness.crash();
+    let in_clear = "SELECT count(*) FROM (SELECT e::text FROM events e UNION ALL SELECT l::text FROM labels l
+                    UNION ALL SELECT encode(bytes, 'escape') FROM blobs) AS rows(text) WHERE text LIKE '%confidential%'";
+    assert_eq!(database.sql(in_clear), "5");
+    for (file, command) in [("key", &["encrypt"][..]), ("next", &["rotate", "next"])] {
+        space.ledger(&["key", "create", file]).exits(0);
+        space.sh(&format!("LEDGER_KEY_FILE=key ledger key {}", command.join(" "))).exits(0);
+        assert_eq!(database.sql(in_clear), "0");
+    }
+    space.ledger(&["status"]).exits(1).says("no key was given");
+    space.env.push(("LEDGER_KEY_FILE".into(), "next".into()));
+    assert_eq!(space.start(json!({ "job": "other" })).receipt(&shared), "confidential");
+    let mut resumed = space.start(json!({}));
+    assert_eq!(resumed.receipt(&send(2)), "confidential".repeat(10_000));
+    resumed.succeed(&send(3), "confidential");
+    assert_eq!(database.sql(in_clear), "0");
+    space.ledger(&["forget", "--label", "who=confidential"]).exits(0);
+    assert_eq!(database.sql("SELECT count(*) FROM blobs"), "0");
+    space.ledger(&["verify"]).exits(0);
+}

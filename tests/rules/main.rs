@@ -5,6 +5,7 @@ mod checkpoints;
 mod cut_off;
 mod divergence;
 mod doubt;
+mod erasure;
 mod exec;
 mod feed;
 mod identity;

@@ -2,6 +2,7 @@
 
 mod actors;
 mod clients;
+mod erasure;
 mod limits;
 mod log;
 mod protocol;

@@ -16,7 +16,7 @@ fn a_client_learns_the_version_and_a_newer_one_is_refused_by_name() {
     for space in [&local, &remote] {
         let mut rpc = space.rpc();
         let versions = rpc.ask("ledger.hello", json!({ "protocol": 2 })).unwrap();
-        assert_eq!(versions, json!({ "protocol": 2, "release": env!("CARGO_PKG_VERSION") }));
+        assert_eq!(versions, json!({ "encrypted": false, "protocol": 2, "release": env!("CARGO_PKG_VERSION") }));
         rpc.ask("run.start", json!({ "job": "older", "protocol": 1 })).unwrap();
         for method in ["run.start", "run.unheard_of"] {
             let refusal = rpc.ask(method, json!({ "job": "newer", "unheard_of": true, "protocol": 3 }));

@@ -1,7 +1,7 @@
 //! Drives the real binary from outside, as a harness or a shell user would.
 //!
 //! With `TEST_LEDGER_DB` set, every [`Space::new`] uses that database or service (and
-//! `TEST_LEDGER_TOKEN`), which makes the tests of the rules a conformance suite.
+//! `TEST_LEDGER_TOKEN` or `TEST_LEDGER_KEY_FILE`), which makes the tests of the rules a conformance suite.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
 pub mod dice;
@@ -78,7 +78,7 @@ impl Space {
     /// On the store under test.
     pub fn new() -> Self {
         let mut space = Self::sqlite();
-        for name in ["LEDGER_DB", "LEDGER_TOKEN"] {
+        for name in ["LEDGER_DB", "LEDGER_TOKEN", "LEDGER_KEY_FILE"] {
             space.env.extend(std::env::var(format!("TEST_{name}")).ok().map(|value| (name.to_owned(), value)));
         }
         space

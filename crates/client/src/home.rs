@@ -113,6 +113,29 @@ impl Home {
         private_folder(&path).map(|()| path)
     }
 
+    /// Removes every packet and summary, and what runs were handed.
+    pub fn remove_reports(&self) -> Result<()> {
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            let (name, path) = (entry.file_name(), entry.path());
+            if name == DRAFTS || name == "run" {
+                fs::remove_dir_all(&path).doing("removing", &path)?;
+            } else if is_report(&name.to_string_lossy()) {
+                fs::remove_file(&path).doing("removing", &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether it may hold anything that [`Home::forget_runs`] removes.
+    pub fn has_files_of_runs(&self) -> bool {
+        let is_of_run = |name: &str| is_report(name) || [DRAFTS, "run", "tmp"].contains(&name);
+        fs::read_dir(&self.0)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|entry| is_of_run(&entry.file_name().to_string_lossy()))
+    }
+
     /// Removes the files that quote those runs' calls; with `all`, the job's own scratch files too.
     pub fn forget_runs(&self, run_ids: &[String], all: bool) -> Result<()> {
         let gone = |result: std::io::Result<()>| {
@@ -132,6 +155,10 @@ impl Home {
         }
         Ok(())
     }
+}
+
+fn is_report(name: &str) -> bool {
+    name.starts_with("resume_packet_") || name.starts_with("job_completion_")
 }
 
 fn private_folder(path: &Path) -> Result<()> {

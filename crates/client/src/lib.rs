@@ -5,9 +5,11 @@
 
 pub mod content;
 pub mod drill;
+mod erased_reports;
 mod files;
 mod git_guard;
 mod home;
+pub mod key_file;
 mod lease;
 mod notify;
 mod own_secrets;
@@ -18,6 +20,7 @@ pub mod process;
 #[cfg(feature = "remote")]
 mod remote;
 mod reports;
+pub mod retention;
 mod settings;
 mod shell_line;
 mod sweeper;
@@ -77,6 +80,10 @@ pub struct Client {
     probes: Mutex<HashMap<String, ProbeFn>>,
     watched: Mutex<HashMap<(String, Key), files::Watched>>,
     runs: Mutex<HashMap<String, OwnRun>>,
+    /// Tells apart the ledgers that one home is used with.
+    ledger_id: Digest,
+    erasures_looked_at: Mutex<Option<Instant>>,
+    is_encrypted: OnceLock<bool>,
 }
 
 /// What [`Client::prepare`] has found in a request, for [`Client::conclude`].
@@ -116,6 +123,9 @@ impl Client {
             probes: Mutex::default(),
             watched: Mutex::default(),
             runs: Mutex::default(),
+            ledger_id: Digest::default(),
+            erasures_looked_at: Mutex::default(),
+            is_encrypted: OnceLock::new(),
         }
     }
 
@@ -288,7 +298,8 @@ impl Client {
             result = self.wait_out(&mut envelope, prepared.caller_probes, result, wait, &waiter);
         }
         let result = result.inspect_err(|error| self.note_if_unended(&envelope.request, error));
-        let result = result.and_then(|reply| self.follow_up(&envelope, reply));
+        let followed = self.follow_erasures(&envelope.request, result.is_ok());
+        let result = followed.and(result).and_then(|reply| self.follow_up(&envelope, reply));
         match &result {
             Ok(Reply::CallBegin(begun)) => tracing::debug!(verdict = begun.verdict(), key = %begun.idempotency_key()),
             Ok(_) => tracing::debug!("done"),
@@ -386,9 +397,9 @@ impl Client {
                 if run.status != RunStatus::Crashed {
                     reports::or_warn(self.write_summary(&run.job, &run.run_id));
                 }
-            }
-            (_, Reply::CallRedact(redacted)) => {
-                self.home.iter().try_for_each(|home| home.forget_runs(&redacted.run_ids, false))?
+                if let Err(error) = self.apply_retention() {
+                    tracing::warn!("old jobs were not pruned: {}", error.message);
+                }
             }
             (Request::JobPrune(prune), Reply::JobPrune(pruned)) if !prune.dry_run => {
                 self.home.iter().try_for_each(|home| home.forget_runs(&pruned.run_ids, true))?;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::content::Stamp;
 use ledger_core::error::Doing;
 use ledger_core::limits::POLICY_FILE_BYTES;
-use ledger_core::policy::{Notify, Policy, PolicyText};
+use ledger_core::policy::{Notify, Policy, PolicyText, Retention};
 use ledger_core::{Code, Error, Result};
 use ledger_engine::settings_file::read_settings_file;
 
@@ -44,6 +44,10 @@ impl PolicyFile {
 
     pub fn notify(&self) -> Result<Arc<Vec<Notify>>> {
         self.read(|text| Arc::clone(&text.notify))
+    }
+
+    pub fn retention(&self) -> Result<Option<Retention>> {
+        self.read(|text| text.retention)
     }
 
     pub(crate) fn invalid(&self, fault: &str) -> Error {

@@ -1,8 +1,8 @@
 //! Writes resume packets and completion summaries into the home.
 
-use super::{Client, PrivateFile};
+use super::{Client, Home, PrivateFile};
 use ledger_core::model::CallStatus;
-use ledger_core::protocol::{CallQuery, JobPacket, JobSummary};
+use ledger_core::protocol::{CallQuery, JobPacket, JobSummary, LedgerHello};
 use ledger_core::render::{packet, summary};
 use ledger_core::{Json, Result};
 
@@ -14,8 +14,17 @@ pub(crate) fn or_warn(written: Result<()>) {
 }
 
 impl Client {
+    /// Absent for an encrypted ledger, of which no file may hold a copy in clear.
+    pub fn home_for_reports(&self) -> Result<Option<&Home>> {
+        let Some(home) = &self.home else { return Ok(None) };
+        if self.is_encrypted.get().is_none() {
+            _ = self.is_encrypted.set(self.backend.ask(LedgerHello {})?.encrypted);
+        }
+        Ok(Some(home).filter(|_| self.is_encrypted.get() == Some(&false)))
+    }
+
     pub fn write_packet(&self, job: &str, run_id: &str) -> Result<()> {
-        let Some(home) = &self.home else { return Ok(()) };
+        let Some(home) = self.home_for_reports()? else { return Ok(()) };
         let drafts = home.drafts()?;
         let rendered = self.call(JobPacket { job: job.to_owned(), ..JobPacket::default() })?;
         for (form, text) in [("json", format!("{}\n", Json::plain(&rendered.packet).text())), ("md", rendered.markdown)]
@@ -29,7 +38,7 @@ impl Client {
 
     /// The receipts are streamed, so that a job of any size needs the same memory.
     pub fn write_summary(&self, job: &str, run_id: &str) -> Result<()> {
-        let Some(home) = &self.home else { return Ok(()) };
+        let Some(home) = self.home_for_reports()? else { return Ok(()) };
         let drafts = home.drafts()?;
         let head = self.call(JobSummary { job: job.to_owned() })?;
         let (mut json, mut markdown) = (

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Client, Home, PolicyFile, process};
 use ledger_core::error::Doing;
+use ledger_core::model::Digest;
 use ledger_core::{Code, Error, Result};
 use ledger_engine::database::{Engine, Lifespan, SqliteDatabase};
 use ledger_engine::store::sqlite::beside;
@@ -29,18 +30,22 @@ pub struct Settings {
     pub token: Option<String>,
     /// In place of `ledger.toml` beside the home. Unlike that, it must exist.
     pub policy: Option<PathBuf>,
+    /// The key of a ledger that is encrypted at rest. A service has its own.
+    pub key_file: Option<PathBuf>,
     pub lifespan: Lifespan,
 }
 
-#[cfg(not(all(feature = "postgres", feature = "remote")))]
+#[cfg(not(all(feature = "encryption", feature = "postgres", feature = "remote")))]
 fn feature_is_off(feature: &str, store: &str) -> Error {
     Error::invalid(format!("this program was built without the `{feature}` feature, so it cannot use {store}"))
         .hint(format!("add features = [\"{feature}\"] to tool-ledger in its Cargo.toml"))
 }
 
 impl Settings {
+    /// The key file is `LEDGER_KEY_FILE`'s, so that no program stores in clear what its user meant to be encrypted.
     pub fn new(home: Home) -> Self {
-        Self { home, db: None, token: None, policy: None, lifespan: Lifespan::default() }
+        let key_file = std::env::var_os("LEDGER_KEY_FILE").filter(|path| !path.is_empty()).map(Into::into);
+        Self { key_file, home, db: None, token: None, policy: None, lifespan: Lifespan::default() }
     }
 
     /// The ledger's absolute address, as a child process must be given it.
@@ -65,6 +70,20 @@ impl Settings {
 
     /// The database itself, as a service needs it.
     pub fn open_engine(&self, purpose: Use) -> Result<Engine> {
+        match &self.key_file {
+            None => self.open_database(purpose).and_then(|engine| engine.require_own_key().map(|()| engine)),
+            #[cfg(not(feature = "encryption"))]
+            Some(_) => Err(feature_is_off("encryption", "a key file")),
+            #[cfg(feature = "encryption")]
+            Some(path) => {
+                let secret = crate::key_file::read(path)?;
+                let mut engine = self.open_database(purpose)?;
+                engine.unlock(&secret).map(|()| engine)
+            }
+        }
+    }
+
+    fn open_database(&self, purpose: Use) -> Result<Engine> {
         match self.url() {
             None if self.is_in_memory() && purpose == Use::Maintaining => {
                 Err(Error::invalid("a `:memory:` ledger belongs to the one process that opened it")
@@ -96,6 +115,7 @@ impl Settings {
             Some(("http" | "https", url)) => crate::remote::open(url, self.token.as_deref())?,
             _ => Arc::new(self.open_engine(purpose)?),
         });
+        client.ledger_id = Digest::of(self.location()?.as_os_str().as_encoded_bytes());
         client.holds_leases = self.url().is_some();
         let file = self.location()?.canonicalize().ok().filter(|_| self.url().is_none() && !self.is_in_memory());
         client.locks = file.map(|file| process::Locks::new(beside(&file, "-owners")));

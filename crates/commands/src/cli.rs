@@ -64,8 +64,13 @@ pub enum Command {
     Backup(audit::BackupArgs),
     /// Erase old results and give the space back; finished writes stay finished
     Prune(audit::PruneArgs),
-    /// Erase one call's arguments and results from the files
+    /// Erase one call's values, or all that holds a text, from the files
     Redact(audit::RedactArgs),
+    /// Erase all that users and tools wrote in the jobs that have a label
+    Forget(audit::ForgetArgs),
+    /// Make a key, encrypt the ledger at rest, or change its key
+    #[command(subcommand)]
+    Key(audit::KeyCommand),
     /// Serve the operations as JSON-RPC 2.0 on stdin and stdout, one message a line
     Rpc,
     /// Serve the operations over HTTP, with a page for the people on call

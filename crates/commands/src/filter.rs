@@ -24,18 +24,22 @@ impl JobOptions {
     pub const IDS: [&str; 3] = ["label", "actor", "since"];
 
     pub fn labels(&self) -> Result<Labels> {
-        let mut labels = Labels::new();
-        for (name, value) in &self.label {
-            if labels.insert(name.clone(), value.clone()).is_some_and(|other| other != *value) {
-                return Err(Error::invalid(format!("--label gives `{name}` two values, and a job has only one")));
-            }
-        }
-        Ok(labels)
+        labels(&self.label)
     }
 
     pub fn since(&self) -> Option<String> {
         self.since.map(|time| time.start.to_string())
     }
+}
+
+pub fn labels(given: &[(String, String)]) -> Result<Labels> {
+    let mut labels = Labels::new();
+    for (name, value) in given {
+        if labels.insert(name.clone(), value.clone()).is_some_and(|other| other != *value) {
+            return Err(Error::invalid(format!("--label gives `{name}` two values, and a job has only one")));
+        }
+    }
+    Ok(labels)
 }
 
 // What a search of calls and one of decisions share.

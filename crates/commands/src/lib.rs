@@ -60,6 +60,8 @@ fn dispatch(Cli { options, command }: Cli) -> Result<u8> {
         Command::Backup(args) => args.run(&options),
         Command::Prune(args) => args.run(&options),
         Command::Redact(args) => args.run(&options),
+        Command::Forget(args) => args.run(&options),
+        Command::Key(command) => command.run(&options),
         Command::Serve(args) => args.run(&options),
         Command::Token(args) => args.run(&options),
         Command::Hook(args) => args.run(&options),

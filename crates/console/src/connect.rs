@@ -35,11 +35,11 @@ impl Options {
         let db = self.db.clone().or(variable("LEDGER_DB"));
         let token = variable("LEDGER_TOKEN").map(|token| token.to_string_lossy().trim().to_owned());
         ledger_client::drill::redirect(Settings {
-            home,
             db,
             token,
             policy: self.policy.clone().or(variable("LEDGER_POLICY")),
             lifespan: Lifespan::Command,
+            ..Settings::new(home)
         })
     }
 

@@ -20,7 +20,7 @@ word_enum! {
         RequestConflict, NotFound, Ambiguous, AlreadyExists, InvalidJson, InvalidRequest, InvalidParams,
         UnknownMethod, TooLarge, InvalidPolicy, InvalidPlan, InvalidBundle, Unauthorized, Forbidden,
         NeedsEvidence, Busy, Unavailable, DiskFull, ReadOnly, Damaged, ForeignFile, NewerFormat, Io,
-        Vanished, ProtocolMismatch,
+        Vanished, ProtocolMismatch, WrongKey,
     }
 }
 

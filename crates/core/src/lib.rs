@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock: facts and the time are passed in. `clippy.toml` enforces that.
 
 pub mod conversation;
+pub mod erasure;
 pub mod error;
 pub mod identity;
 pub mod json;

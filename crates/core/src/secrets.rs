@@ -119,7 +119,7 @@ pub fn find(text: &str, traces: &[Trace]) -> Vec<(Range<usize>, Trace)> {
 }
 
 /// The strings and numbers in a value, without its members' names.
-fn leaves(json: &str) -> impl Iterator<Item = Cow<'_, str>> {
+pub(crate) fn leaves(json: &str) -> impl Iterator<Item = Cow<'_, str>> {
     let mut tokens = Tokens::new(json);
     std::iter::from_fn(move || {
         loop {

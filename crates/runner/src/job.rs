@@ -13,17 +13,19 @@ use ledger_client::{Client, Home, Waiter, process};
 use ledger_core::error::Doing;
 use ledger_core::model::{Decision, Failure, FailureClass, IfLive, Mode, RunStatus, Style};
 use ledger_core::protocol::RunStart;
-use ledger_core::protocol::{Context, Reconciled, RunEnd, RunInterrupt, RunReconcile, Started};
+use ledger_core::protocol::{Context, JobPacket, Reconciled, RunEnd, RunInterrupt, RunReconcile, Started};
 use ledger_core::{Code, Json, Result};
 use serde_json::json;
 
 use crate::hold::{HoldWatch, Stop};
 use crate::plan::Plan;
 use crate::run::{Launch, Resuming, say_done};
+use crate::unnamed_file::UnnamedFile;
 use crate::witness::Witness;
 use crate::{period, rescue};
-use ledger_console::connect::current_folder;
+use ledger_console::connect::{current_folder, variable};
 use ledger_console::{EXIT_HELD, out, signals};
+use parking_lot::Mutex;
 
 const POLL: Duration = Duration::from_millis(25);
 /// How long commands get to record their end after a signal.
@@ -42,6 +44,8 @@ pub struct Job {
     waits: bool,
     /// To remove when the job succeeds. That of a named turn stays, since other turns may share it.
     witness: Option<Witness>,
+    /// The packet and the state that an encrypted ledger's job is given.
+    unnamed_files: Mutex<Vec<UnnamedFile>>,
 }
 
 /// How a job's command or plan ended.
@@ -80,6 +84,7 @@ impl Job {
             skip_owed,
             waits: resuming.wait,
             witness,
+            unnamed_files: Mutex::default(),
         })
     }
 
@@ -245,8 +250,14 @@ impl Job {
     pub fn environment(&self) -> Result<Vec<(&'static str, Option<OsString>)>> {
         let started = &self.started;
         let resumed = started.previous_run_id.is_some();
-        let mut state = None;
-        if let Some(checkpoint) = &started.checkpoint {
+        let (mut state, mut packet) = (None, resumed.then(|| self.home.packet(&started.run_id, "md")));
+        if self.client.home_for_reports()?.is_none() {
+            let hand_over =
+                |text: &str| UnnamedFile::holding(text).map(|file| self.unnamed_files.lock().push_mut(file).path());
+            let markdown = || self.client.call(JobPacket { job: started.job.clone(), ..JobPacket::default() });
+            packet = resumed.then(|| hand_over(&markdown()?.markdown)).transpose()?;
+            state = started.checkpoint.as_ref().map(|checkpoint| hand_over(checkpoint.state.text())).transpose()?;
+        } else if let Some(checkpoint) = &started.checkpoint {
             let path = self.home.scratch("run", &started.run_id)?.join("state.json");
             let mut file = PrivateFile::create(path.clone())?;
             file.put(checkpoint.state.text()).and_then(|()| file.commit())?;
@@ -262,7 +273,11 @@ impl Job {
             ("LEDGER_WORKSPACE", started.workspace.clone().map(Into::into)),
             ("LEDGER_TMP", Some(self.home.scratch("tmp", &started.lineage_id)?.into())),
             ("LEDGER_STARTED_AT", Some(started.lineage_started_at.brief().into())),
-            ("LEDGER_PACKET", resumed.then(|| self.home.packet(&started.run_id, "md").into())),
+            ("LEDGER_PACKET", packet.map(Into::into)),
+            (
+                "LEDGER_KEY_FILE",
+                variable("LEDGER_KEY_FILE").and_then(|path| std::path::absolute(path).ok()).map(Into::into),
+            ),
             ("LEDGER_PROVIDER_SESSION_ID", started.provider_session_id.clone().map(Into::into)),
             ("LEDGER_STATE", state.map(Into::into)),
         ])
@@ -356,7 +371,7 @@ impl Job {
         if let Some(witness) = &self.witness {
             witness.remove(&self.home);
         }
-        if self.started.previous_run_id.is_some() {
+        if self.started.previous_run_id.is_some() && self.client.home_for_reports()?.is_some() {
             out::say(format!(
                 "job {} succeeded; summary: {}",
                 self.started.job,

@@ -9,6 +9,7 @@ mod plan;
 mod preview;
 mod rescue;
 mod run;
+mod unnamed_file;
 mod watch;
 mod witness;
 

@@ -1,11 +1,11 @@
-//! What the service does unasked: it sweeps, and delivers notices.
+//! What the service does unasked: it sweeps, delivers notices and prunes.
 
 use std::sync::Arc;
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{RecvTimeoutError, Sender, TryRecvError, channel};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use ledger_client::{Deliverer, Sweeper};
+use ledger_client::{Deliverer, PolicyFile, Sweeper, retention};
 use ledger_core::protocol::{Authority, Context};
 use ledger_engine::database::Backend;
 
@@ -39,6 +39,26 @@ pub fn start(backend: Arc<dyn Backend>, mut deliverer: Deliverer) -> (Sender<()>
             };
         }
         deliverer.stop(LAST_DELIVERY);
+    });
+    (stop, thread)
+}
+
+/// A pass may take long, so it has a thread of its own. That ends once the sender is dropped.
+pub fn start_retention(backend: Arc<dyn Backend>, policy: PolicyFile) -> (Sender<()>, JoinHandle<()>) {
+    let (stop, stopped) = channel();
+    let thread = std::thread::spawn(move || {
+        let mut last_pass = None;
+        loop {
+            let goes_on = || stopped.try_recv() == Err(TryRecvError::Empty);
+            match retention::prune_if_due(&*backend, &policy, last_pass, goes_on) {
+                Ok(true) => last_pass = Some(SystemTime::now()),
+                Ok(false) => {}
+                Err(error) => tracing::warn!("old jobs were not pruned: {}", error.message),
+            }
+            if stopped.recv_timeout(PAUSE_AFTER_FAULT) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
+        }
     });
     (stop, thread)
 }

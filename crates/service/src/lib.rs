@@ -93,10 +93,11 @@ impl ServeArgs {
         let answers = answers::Answers::default();
         let routes = routes(Service { dispatcher, gate, bodies, answers, long_polls, policy, metrics });
         let (stop_background, background) = background::start(engine.clone(), deliverer);
+        let (stop_retention, retention) = background::start_retention(engine.clone(), settings.policy_file()?);
         listen::serve(listener, routes, timeout, &stopping, || self.announce(address, first_token))
             .doing("serving on", &self.listen)?;
-        drop(stop_background);
-        writers.push(background);
+        drop((stop_background, stop_retention));
+        writers.extend([background, retention]);
         // They end with their queue, and the engine then closes here, outside the runtime. One that is stuck is left.
         let deadline = Instant::now() + LAST_COMMIT;
         while !writers.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {

@@ -174,7 +174,7 @@ impl Backend for Remote {
     fn maintain(&self, chore: &Chore) -> Result<Vec<String>> {
         let path = match chore {
             Chore::Check => wire::CHECK,
-            Chore::Compact => wire::COMPACT,
+            Chore::Compact | Chore::Rewrite => wire::COMPACT,
             Chore::CopyInto(path) => {
                 let mut file = std::fs::OpenOptions::new().write(true).open(path).doing("writing", path)?;
                 return self.download(self.order(wire::BACKUP, "")?, &mut file).map(|()| Vec::new());

@@ -29,15 +29,17 @@ word_enum! {
         CallDisclose = "call.disclose",
         CallShared = "call.shared",
         CallRedact = "call.redact",
+        RunRedact = "run.redact",
         ModelReply = "model.reply",
         JobSecrets = "job.secrets",
         CheckpointPrune = "checkpoint.prune",
         JobPrune = "job.prune",
+        JobErase = "job.erase",
         JobImport = "job.import",
     }
 }
 
-/// One link of a job's hash chain. Only its payload is ever erased; nothing else changes.
+/// One link of a job's hash chain. Only its payload and the remarks in its detail are ever erased.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Event {
@@ -49,7 +51,7 @@ pub struct Event {
     pub call: Option<CallNo>,
     /// For a call's event, that call's previous event.
     pub caused_by: Option<EventNo>,
-    /// A JSON object as text, exactly as it was hashed; empty for none.
+    /// A JSON object as text; empty for none.
     pub detail: String,
     /// The state in which it left its call, checkpoint or run.
     pub seal: Option<ShortDigest>,
@@ -101,6 +103,15 @@ impl Event {
     }
 
     pub fn hash_after(&self, previous: Digest) -> Digest {
+        self.hash_with(previous, &crate::erasure::committed(&self.detail))
+    }
+
+    /// Whether it has the hash that follows from that one. Format 1 hashed the detail as it stands.
+    pub fn follows(&self, previous: Digest) -> bool {
+        self.hash == self.hash_after(previous) || self.hash == self.hash_with(previous, &self.detail)
+    }
+
+    fn hash_with(&self, previous: Digest, detail: &str) -> Digest {
         let links = [self.seq.0, self.run.0, self.call.unwrap_or_default().0, self.caused_by.unwrap_or_default().0]
             .map(u32::to_be_bytes);
         Digest::of_parts(&[
@@ -108,7 +119,7 @@ impl Event {
             <&str>::from(self.kind).as_bytes(),
             links.as_flattened(),
             &self.at.0.to_be_bytes(),
-            self.detail.as_bytes(),
+            detail.as_bytes(),
             self.seal.as_ref().map_or(&[], |seal| &seal.0),
             self.payload.as_ref().map_or(&[], |payload| &payload.digest.0),
             &self.payload.as_ref().map_or(0, |payload| payload.bytes).to_be_bytes(),
@@ -180,4 +191,40 @@ pub struct PruneDetail {
     /// The last event whose payload or checkpoint it may have erased.
     pub through: EventNo,
     pub by: String,
+}
+
+/// The detail of `job.erase`, as far as a check of the chain needs it.
+#[derive(Debug, Default, Deserialize)]
+pub struct EraseDetail {
+    pub payloads: ErasedPayloads,
+}
+
+/// The events whose payloads and checkpoints were erased, as ranges that may span events with neither.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ErasedPayloads {
+    ranges: Vec<(EventNo, EventNo)>,
+    #[serde(skip)]
+    may_extend: bool,
+}
+
+impl ErasedPayloads {
+    /// Events come in their order.
+    pub fn add(&mut self, event: EventNo) {
+        match self.ranges.last_mut() {
+            Some((_, last)) if self.may_extend => *last = event,
+            _ => self.ranges.push((event, event)),
+        }
+        self.may_extend = true;
+    }
+
+    /// Notes that the next event keeps what it has.
+    pub fn pass_over(&mut self) {
+        self.may_extend = false;
+    }
+
+    pub fn contains(&self, event: EventNo) -> bool {
+        let next = self.ranges.partition_point(|&(_, last)| last < event);
+        self.ranges.get(next).is_some_and(|&(first, _)| first <= event)
+    }
 }

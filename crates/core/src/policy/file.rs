@@ -13,6 +13,14 @@ use super::{Notify, Policy, Rule};
 pub struct PolicyText {
     pub rules: Policy,
     pub notify: Arc<Vec<Notify>>,
+    pub retention: Option<Retention>,
+}
+
+/// What is pruned without being asked.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retention {
+    pub older_than: crate::model::Period,
 }
 
 impl PolicyText {
@@ -24,6 +32,7 @@ impl PolicyText {
             rule: Vec<Spanned<Rule>>,
             #[serde(default)]
             notify: Vec<Spanned<Notify>>,
+            retention: Option<Retention>,
         }
         let line_at = |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         let file = toml::from_str::<File>(text).map_err(|cause| match cause.span() {
@@ -46,7 +55,11 @@ impl PolicyText {
             }
             notify.push(entry);
         }
-        Ok(Self { rules: Arc::new(file.rule.into_iter().map(Spanned::into_inner).collect()), notify: notify.into() })
+        Ok(Self {
+            rules: Arc::new(file.rule.into_iter().map(Spanned::into_inner).collect()),
+            notify: notify.into(),
+            retention: file.retention,
+        })
     }
 }
 

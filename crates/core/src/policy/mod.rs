@@ -12,7 +12,7 @@ mod wrappers;
 use std::sync::Arc;
 
 pub use approval::{Approval, ApprovalCause, Condition};
-pub use file::{PolicyText, parse_policy};
+pub use file::{PolicyText, Retention, parse_policy};
 pub use notify::{Destination, NoticeFilter, Notify, Receiver};
 pub use rule::{Glob, Globs, Rule};
 use shell::{Command, Part};

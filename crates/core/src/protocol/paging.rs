@@ -1,7 +1,8 @@
 //! Operations whose answer comes in pages.
 
 use super::{
-    CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, JobRecoverable, LedgerSweep, LedgerVerify, Op,
+    CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, JobRecoverable, LedgerErase, LedgerSweep,
+    LedgerVerify, Op,
 };
 use crate::Result;
 
@@ -28,4 +29,14 @@ macro_rules! paged {
         }
     )*};
 }
-paged!(CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, JobRecoverable, LedgerSweep, LedgerVerify);
+paged!(
+    CallQuery,
+    CheckpointList,
+    DecisionQuery,
+    JobEvents,
+    JobList,
+    JobRecoverable,
+    LedgerErase,
+    LedgerSweep,
+    LedgerVerify
+);

@@ -159,6 +159,8 @@ operations! {
     "ledger.sweep" LedgerSweep -> Swept, Write, RunJobs;
     "notice.lease" NoticeLease -> Leased, Write, Operate;
     "notice.settle" NoticeSettle -> NoticesSettled, Write, Operate;
+    "ledger.erase" LedgerErase -> ErasedPage, Administer, Operate;
+    "ledger.erasures" LedgerErasures -> Erasures, Read, Inspect;
     "ledger.verify" LedgerVerify -> Verified, Read, Inspect;
 }
 

@@ -21,11 +21,14 @@ pub struct Versions {
     pub protocol: u32,
     /// Its release of tool-ledger.
     pub release: String,
+    /// Whether it is encrypted at rest. Its clients then write no report files.
+    #[serde(default)]
+    pub encrypted: bool,
 }
 
 impl Versions {
-    pub fn own() -> Self {
-        Self { protocol: PROTOCOL, release: env!("CARGO_PKG_VERSION").to_owned() }
+    pub fn own(encrypted: bool) -> Self {
+        Self { encrypted, protocol: PROTOCOL, release: env!("CARGO_PKG_VERSION").to_owned() }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Runs operations in transactions, and answers only once they are on disk.
 
+#[cfg(feature = "encryption")]
+pub mod encryption;
 mod ledger_file;
 #[cfg(feature = "postgres")]
 pub mod postgres;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 pub use sqlite::{Lifespan, SqliteDatabase};
 
 use crate::ops::{bundle, feed};
+use crate::store::cipher::{Cipher, Encrypting};
 use crate::store::{Sql, Store};
 use crate::waiters::Waiter;
 use ledger_core::model::JobId;
@@ -65,6 +68,8 @@ pub enum Chore {
     Check,
     /// Give free space back, leaving no erased text behind.
     Compact,
+    /// The same for text that any table may hold, even if writers must wait.
+    Rewrite,
     /// Write a consistent copy into that empty file.
     CopyInto(PathBuf),
 }
@@ -114,21 +119,38 @@ pub trait Database: Send + Sync {
     fn subscribe(&self, _: &[Topic], _: &Arc<Waiter>) -> Result<()> {
         Err(Error::new(Code::Unavailable, "this database announces no changes"))
     }
+    /// For a driver that reads rows by itself.
+    fn use_cipher(&mut self, _: &Arc<dyn Cipher>) {}
     /// Whether writers take turns, so that one transaction may serve any requests without risking a deadlock.
     fn has_one_writer(&self) -> bool;
 }
 
 /// The backend that runs the operations on a database.
-pub struct Engine(Box<dyn Database>);
+pub struct Engine {
+    database: Box<dyn Database>,
+    cipher: Option<Arc<dyn Cipher>>,
+}
 
 impl Engine {
     pub fn new(database: impl Database + 'static) -> Self {
-        Self(Box::new(database))
+        Self { database: Box::new(database), cipher: None }
+    }
+
+    /// Refuses an encrypted ledger whose key it was not given.
+    pub fn require_own_key(&self) -> Result<()> {
+        self.transact(Access::Read, |mut store| store.require_own_key())
+    }
+
+    fn with_store<T>(&self, sql: &mut dyn Sql, must_sync: &mut bool, work: impl FnOnce(Store) -> T) -> T {
+        match &self.cipher {
+            Some(cipher) => work(Store::new(&mut Encrypting { sql, cipher }, must_sync)),
+            None => work(Store::new(sql, must_sync)),
+        }
     }
 
     /// Whether any batch of writes shares one commit. If not, see [`Engine::send_group`].
     pub fn has_one_writer(&self) -> bool {
-        self.0.has_one_writer()
+        self.database.has_one_writer()
     }
 
     /// Runs `work` in a transaction and returns its value.
@@ -145,18 +167,18 @@ impl Engine {
         let mut value = None;
         let mut wrapped = |sql: &mut dyn Sql| {
             let mut must_sync = false;
-            value = Some(work(Store::new(sql, &mut must_sync))?);
+            value = Some(self.with_store(sql, &mut must_sync, &mut work)?);
             Ok(must_sync)
         };
         let mut write = |weight| match request {
-            Some(envelope) => self.0.write_request(envelope, weight, &mut wrapped),
-            None => self.0.write(weight, &mut wrapped),
+            Some(envelope) => self.database.write_request(envelope, weight, &mut wrapped),
+            None => self.database.write(weight, &mut wrapped),
         };
         match access {
-            Access::Read | Access::ReadExact => self.0.read(&mut wrapped)?,
+            Access::Read | Access::ReadExact => self.database.read(&mut wrapped)?,
             Access::WriteLightly => write(Weight::Light)?,
             Access::Write => write(Weight::Unknown)?,
-            Access::Administer => self.0.write(Weight::Heavy, &mut wrapped)?,
+            Access::Administer => self.database.write(Weight::Heavy, &mut wrapped)?,
         }
         Ok(value.expect("a transaction that succeeds has run its work"))
     }
@@ -164,9 +186,10 @@ impl Engine {
     /// One commit for the calls of several jobs. `None` for each that must be sent alone instead.
     pub fn send_group(&self, batch: &[Envelope], senders: Senders) -> Vec<Option<Result<Reply>>> {
         let mut replies = vec![None; batch.len()];
-        let ends = self.0.write_group(batch, senders, &mut |index, sql| {
+        let ends = self.database.write_group(batch, senders, &mut |index, sql| {
             let mut must_sync = false;
-            replies[index] = Some(crate::ops::apply(&batch[index], Store::new(sql, &mut must_sync))?);
+            replies[index] =
+                Some(self.with_store(sql, &mut must_sync, |store| crate::ops::apply(&batch[index], store))?);
             Ok(must_sync)
         });
         let reply = |(end, reply): (Option<Result<()>>, Option<Reply>)| end?.map(|()| reply).transpose();
@@ -189,9 +212,14 @@ impl Engine {
         let reply = self.transact_for(Some(envelope), envelope.request.method().access(), |store| {
             crate::ops::apply(envelope, store)
         })?;
-        if matches!(reply, Reply::CallRedact(_)) {
+        let has_erased = match (&envelope.request, &reply) {
+            (Request::CallRedact(op), _) => !op.dry_run,
+            (Request::LedgerErase(op), Reply::LedgerErase(page)) => !op.dry_run && page.next_cursor.is_none(),
+            _ => false,
+        };
+        if has_erased {
             // Until then, free pages and the log still hold the erased text.
-            self.0.maintain(&Chore::Compact)?;
+            self.database.maintain(&Chore::Compact)?;
         }
         Ok(reply)
     }
@@ -199,12 +227,12 @@ impl Engine {
     /// One commit for all, with a savepoint each so that a refusal undoes only itself.
     fn send_together(&self, batch: &[Envelope]) -> Result<Vec<Result<Reply>>> {
         let mut replies = Vec::new();
-        self.0.write(Weight::Unknown, &mut |sql| {
+        self.database.write(Weight::Unknown, &mut |sql| {
             replies.clear();
             let mut must_sync = false;
             for envelope in batch {
                 sql.write("SAVEPOINT request", &[])?;
-                let reply = crate::ops::apply(envelope, Store::new(sql, &mut must_sync));
+                let reply = self.with_store(sql, &mut must_sync, |store| crate::ops::apply(envelope, store));
                 if let Err(error) = &reply {
                     // Some faults end the whole transaction, and the savepoint with it.
                     sql.write("ROLLBACK TO request", &[]).map_err(|_| error.clone())?;
@@ -225,7 +253,7 @@ impl Engine {
 impl Backend for Engine {
     fn send(&self, batch: &[Envelope]) -> Vec<Result<Reply>> {
         let writes = batch.iter().take_while(|one| one.request.method().access().may_share_commit()).count();
-        if writes > 1 && self.0.has_one_writer() {
+        if writes > 1 && self.database.has_one_writer() {
             return self.send_together(&batch[..writes]).unwrap_or_else(|error| vec![Err(error); writes]);
         }
         let mut runs = HashSet::new();
@@ -242,7 +270,10 @@ impl Backend for Engine {
     }
 
     fn subscribe(&self, topics: &[Topic], waiter: &Arc<Waiter>) -> bool {
-        self.0.subscribe(topics, waiter).inspect_err(|error| tracing::debug!("polling: {}", error.message)).is_ok()
+        self.database
+            .subscribe(topics, waiter)
+            .inspect_err(|error| tracing::debug!("polling: {}", error.message))
+            .is_ok()
     }
 
     fn export(&self, job: &str, to: &mut dyn Write) -> Result<ChainHead> {
@@ -254,6 +285,6 @@ impl Backend for Engine {
     }
 
     fn maintain(&self, chore: &Chore) -> Result<Vec<String>> {
-        self.0.maintain(chore)
+        self.database.maintain(chore)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::ledger_file::LedgerFile;
 use super::wait_files::WaitFiles;
@@ -15,6 +15,7 @@ use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Error, Result};
 
 const READERS: u32 = 4;
+const WAIT_FOR_READERS: Duration = Duration::from_secs(60);
 
 /// How a process uses the ledger, which decides what is worth setting up.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -63,6 +64,20 @@ impl SqliteDatabase {
         self.file.as_ref().map_or(Ok(()), LedgerFile::check)
     }
 
+    /// Erased text is then in neither the file nor its log.
+    fn compact(&self) -> Result<()> {
+        self.writer.idle().vacuum()?;
+        let deadline = Instant::now() + WAIT_FOR_READERS;
+        while !self.writer.idle().try_to_empty_wal()? {
+            if Instant::now() >= deadline {
+                return Err(Error::new(Code::Busy, "a reader keeps the erased text in the ledger's log")
+                    .hint("close other programs that read the ledger, then run the command again"));
+            }
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        Ok(())
+    }
+
     fn with_reader<T>(&self, work: impl FnOnce(&mut Sqlite) -> Result<T>) -> Result<T> {
         let (Some(file), Lifespan::Process | Lifespan::Service) = (&self.file, self.lifespan) else {
             return work(&mut self.writer.idle());
@@ -108,7 +123,7 @@ impl Database for SqliteDatabase {
     fn maintain(&self, chore: &Chore) -> Result<Vec<String>> {
         match chore {
             Chore::Check => self.with_reader(Sqlite::structural_faults),
-            Chore::Compact => self.writer.idle().compact().map(|()| Vec::new()),
+            Chore::Compact | Chore::Rewrite => self.compact().map(|()| Vec::new()),
             Chore::CopyInto(path) => self.with_reader(|db| db.copy_into(path)).map(|()| Vec::new()),
         }
     }

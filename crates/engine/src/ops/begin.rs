@@ -149,11 +149,12 @@ fn answer(op: &CallBegin, open: &mut OpenJob) -> Result<Begun> {
     Ok(answer)
 }
 
-/// A receipt must exist in one place only, where it can be erased.
+/// A receipt must exist in one place only, where it can be erased. The watched files are many, and are listed again.
 fn without_receipt(answer: &Begun) -> Begun {
     match answer.clone() {
         Begun::Replay(replay) => Begun::Replay(Replay { result: None, error: None, ..replay }),
-        other => other,
+        Begun::Execute(execution) => Begun::Execute(Execution { watch: None, ..execution }),
+        hold => hold,
     }
 }
 
@@ -170,7 +171,8 @@ fn repeat(op: &CallBegin, open: &mut OpenJob, first: Begun) -> Result<Begun> {
         Begun::Execute(execution) => {
             open.require_live(&op.run_id)?;
             if call.is_running_in(open.run.no) && call.attempt == execution.attempt {
-                return Ok(Begun::Execute(Execution { downstream_key: call.downstream_key(), ..execution }));
+                let watch = open.announce_outputs(&call, &op.outputs)?;
+                return Ok(Begun::Execute(Execution { downstream_key: call.downstream_key(), watch, ..execution }));
             }
         }
         Begun::Replay(replay) => {

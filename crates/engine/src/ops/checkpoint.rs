@@ -102,9 +102,8 @@ impl OpenJob<'_> {
         }
         let before = self.store.event(self.job.id, checkpoint.event.previous())?;
         let own = self.store.event(self.job.id, checkpoint.event)?;
-        let anchored = |event: &Event| {
-            event.hash_after(checkpoint.anchor) == event.hash && event.detail.contains(&checkpoint.checkpoint_id)
-        };
+        let anchored =
+            |event: &Event| event.follows(checkpoint.anchor) && event.detail.contains(&checkpoint.checkpoint_id);
         let Some(own) = own.filter(anchored).filter(|_| before.is_some_and(|event| event.hash == checkpoint.anchor))
         else {
             return Ok(Err("its event anchor does not match the job's events"));

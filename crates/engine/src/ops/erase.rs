@@ -1,156 +1,100 @@
-//! `call.redact` and `job.prune`. Both erase payloads only: every row, key and digest stays.
+//! `call.redact`, `ledger.erase` and `ledger.erasures`. Every row, key and digest stays, so no write is freed.
 
-use std::collections::BTreeSet;
-
-use serde_json::json;
-
-use super::{OpenJob, Target, Transaction, check_text};
-use ledger_core::Result;
-use ledger_core::limits::PAGE_ROWS;
+use super::eraser::Eraser;
+use super::payloads;
+use super::{OpenJob, Target, Transaction, check_size, check_text, parse_cursor};
+use crate::store::{JobFilter, Order};
+use ledger_core::erasure::Sought;
+use ledger_core::limits::{PAGE_ROWS, TEXT_BYTES};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
+use ledger_core::{Error, Result};
+
+/// A page ends after this many events, so that other writers get their turn.
+const EVENTS_PER_PAGE: u32 = 10_000;
+
+impl Transaction<'_> {
+    /// A dry run does the real work and undoes it, so that it cannot say anything else.
+    fn undone_if<T>(&mut self, dry_run: bool, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if !dry_run {
+            return work(self);
+        }
+        self.store.begin_trial()?;
+        let result = work(self)?;
+        self.store.undo_trial().map(|()| result)
+    }
+}
 
 pub(super) fn call_redact(op: &CallRedact, tx: &mut Transaction) -> Result<Redacted> {
     check_text("reason", op.reason.as_ref())?;
     let (job, key) = tx.find_call(&op.idempotency_key)?;
-    tx.change_once(Target::Id(job), op, |open| {
-        let mut call = open.call_by_key(&key)?;
-        let mut events = Vec::new();
-        open.walk_history(&call, |event| {
-            events.extend(event.payload.map(|_| event.seq));
-            Ok(true)
-        })?;
-        // A diverged call whose row was removed may repeat these arguments, and has no key to name it by.
-        for hold in open.store.holds_of_removed_calls(job)? {
-            open.erase(hold)?;
-        }
-        // The model asked for the call in one of its replies, and may quote it in any later one.
-        for reply in open.store.stored_reply_events(job)? {
-            open.erase(reply)?;
-        }
-        let mut shared_with = BTreeSet::new();
-        for &event in &events {
-            for kept in open.erase(event)? {
-                shared_with.extend(open.store.calls_using(&kept)?);
-            }
-        }
-        shared_with.remove(&key);
-        open.unstore_outputs(|file| events.contains(&file.event))?;
-        // The message of a hold quotes arguments.
-        open.store.remove_hold_answers(job)?;
-        let detail = json!({ "reason": op.reason, "by": open.context.actor() });
-        open.record(&mut call, Event::new(EventType::CallRedact).with(&detail), None)?;
-        Ok(Redacted {
-            idempotency_key: key,
-            job: open.job.name.clone(),
-            run_ids: open.run_views(RunNo::FIRST, false)?.into_iter().map(|run| run.run_id).collect(),
-            payloads: events.len() as u32,
-            shared_with: shared_with.into_iter().collect(),
+    tx.undone_if(op.dry_run, |tx| {
+        tx.change_once(Target::Id(job), op, |open| {
+            let sought = sought_for(open, &key)?;
+            let (erased, shared_with) = Eraser::new(open, &sought).run(op.reason.as_deref())?;
+            Ok(Redacted { idempotency_key: key, shared_with, erased })
         })
     })
 }
 
-impl OpenJob<'_> {
-    /// Erases an event's payload and chunks. Returns the blobs that other events still use.
-    fn erase(&mut self, event: EventNo) -> Result<Vec<Digest>> {
-        self.store.erase_payload(self.job.id, event)?;
-        let mut kept = Vec::new();
-        for (_, blob) in self.store.blob_uses(self.job.id, event, event)? {
-            self.store.unuse_blob(self.job.id, event, &blob)?;
-            if !self.store.drop_unused_blob(&blob)? {
-                kept.push(blob);
-            }
-        }
-        Ok(kept)
+fn sought_for(open: &mut OpenJob, key: &Key) -> Result<Sought> {
+    let call = open.call_by_key(key)?;
+    let (mut stored, mut since) = (Vec::new(), call.run);
+    open.walk_history(&call, |event| {
+        since = since.min(event.run);
+        stored.extend(event.payload);
+        Ok(true)
+    })?;
+    let mut values = Vec::new();
+    for payload in stored.into_iter().rev() {
+        values.extend(payloads::load(&mut open.store, payload)?.ok());
     }
-
-    /// Keeps only the digests of the output files whose content is gone.
-    fn unstore_outputs(&mut self, gone: impl Fn(&OutputFile) -> bool) -> Result<()> {
-        for mut file in self.store.outputs(self.job.id, usize::MAX)?.into_iter().filter(gone) {
-            file.content.chunks = None;
-            self.store.save_output(self.job.id, &file)?;
-        }
-        Ok(())
-    }
+    Ok(Sought::call(call.seq, since, values.iter().map(String::as_str)))
 }
 
-pub(super) fn job_prune(op: &JobPrune, tx: &mut Transaction) -> Result<Pruned> {
-    if op.dry_run {
-        return prune(op, &mut tx.view_of(Target::Job(&op.job))?);
+pub(super) fn ledger_erase(op: &LedgerErase, tx: &mut Transaction) -> Result<ErasedPage> {
+    check_text("reason", op.reason.as_ref())?;
+    let sought = match &op.text {
+        Some(text) => check_size("text", text, TEXT_BYTES).and_then(|()| Sought::text(text))?,
+        None if op.job.is_some() || !op.labels.is_empty() => Sought::Everything,
+        None => return Err(Error::invalid("ledger.erase needs a `text`, a `job` or `labels`")),
+    };
+    let window = super::filters::Window { since: None, until: None, actor: None };
+    let mut filter =
+        JobFilter { first: parse_cursor(op.cursor.as_ref())?.map(JobId), ..tx.job_filter(&op.labels, window)? };
+    if let Some(name) = &op.job {
+        let job = tx.find_job(Target::Job(name), false)?.id;
+        filter = JobFilter { first: filter.first.max(Some(job)), last: Some(job), ..filter };
     }
-    tx.change_once(Target::Job(&op.job), op, |open| prune(op, open))
-}
-
-fn prune(op: &JobPrune, open: &mut OpenJob) -> Result<Pruned> {
-    let idle = open.job.updated_at < op.before && open.live_run().is_none() && open.lineage().counts.unfinished() == 0;
-    let limit = if idle { open.job.state.events } else { open.lineage().events_before };
-    let (mut pruned, mut through) = (Pruned::default(), EventNo::NONE);
-    'events: while through < limit {
-        let events = open.store.events_after(open.job.id, through, PAGE_ROWS)?;
-        if events.is_empty() {
+    let (mut page, mut events) = (ErasedPage::default(), 0_u32);
+    let jobs = tx.store.find_jobs(&filter, Order::OldestFirst, PAGE_ROWS + 1)?;
+    for (index, job) in jobs.iter().enumerate() {
+        // One change a page, since a transaction that has changed a job must not wait for another's lock.
+        if events >= EVENTS_PER_PAGE || index == PAGE_ROWS || !page.jobs.is_empty() {
+            page.next_cursor = Some(job.id.0.to_string());
             break;
         }
-        for event in events {
-            if event.seq > limit || !idle && event.at >= op.before {
-                break 'events;
-            }
-            through = event.seq;
-            prune_event(op, open, &event, &mut pruned)?;
-        }
+        events = events.saturating_add(job.state.events.0);
+        let erase = |open: &mut OpenJob| Eraser::new(open, &sought).run(op.reason.as_deref());
+        let (erased, _) = tx.undone_if(op.dry_run, |tx| tx.change(Target::Id(job.id), erase))?;
+        page.jobs.extend(Some(erased).filter(|erased| !erased.is_nothing() || !erased.left.is_empty()));
     }
-    let checkpoints: Vec<EventNo> =
-        open.store.checkpoint_events(open.job.id)?.into_iter().filter(|&event| event <= through).collect();
-    pruned.checkpoints = checkpoints.len() as u64;
-    let runs = open.store.runs_between(open.job.id, RunNo::FIRST, open.run.no)?.into_iter();
-    pruned.run_ids = runs.filter(|run| run.last_event <= through).map(|run| run.run_id).collect();
-    if op.dry_run {
-        return Ok(pruned);
-    }
-    if idle {
-        open.erase(EventNo::NONE)?;
-        open.store.remove_answers(open.job.id)?;
-    }
-    if pruned.payloads + pruned.checkpoints > 0 {
-        open.drop_checkpoints(&checkpoints)?;
-        open.unstore_outputs(|file| file.event <= through)?;
-        let detail = PruneDetail { through, by: open.context.actor().to_owned() };
-        open.append(Event::new(EventType::JobPrune).with(&detail), None)?;
-    }
-    Ok(pruned)
+    Ok(page)
 }
 
-fn prune_event(op: &JobPrune, open: &mut OpenJob, event: &Event, pruned: &mut Pruned) -> Result<()> {
-    let stored = event.payload.as_ref().filter(|payload| payload.text.is_some());
-    // Without the traces, what stays would show its secrets.
-    if open.job.state.secrets == Some(event.seq) || event.seq > open.lineage().events_before && is_needed(open, event)?
-    {
-        return Ok(());
-    }
-    let blobs = open.store.blob_uses(open.job.id, event.seq, event.seq)?;
-    if stored.is_none() && blobs.is_empty() {
-        return Ok(());
-    }
-    pruned.payloads += 1;
-    pruned.bytes += stored.and_then(|payload| payload.text.as_ref()).map_or(0, |text| text.len() as u64);
-    for (_, blob) in &blobs {
-        pruned.bytes += open.store.blob_size(blob)?.unwrap_or(0);
-    }
-    if !op.dry_run {
-        open.erase(event.seq)?;
-    }
-    Ok(())
-}
-
-/// What a resume needs: its command, and the arguments by which a changed policy still knows a write.
-fn is_needed(open: &mut OpenJob, event: &Event) -> Result<bool> {
-    Ok(match (event.kind, event.call) {
-        (EventType::RunStart | EventType::RunResume, _) => event.run == open.run.no,
-        (EventType::CallBegin | EventType::CallHold, Some(seq)) => {
-            open.store.call(open.job.id, seq)?.is_some_and(|call| {
-                let small = event.payload.as_ref().is_some_and(Payload::is_inline);
-                call.args_event == event.seq && (call.effect == Effect::Once || call.effect == Effect::Write && small)
-            })
+pub(super) fn ledger_erasures(op: &LedgerErasures, tx: &mut Transaction) -> Result<Erasures> {
+    const PER_PAGE: usize = 100;
+    let mut page = Erasures { position: tx.store.erasure_count()?, ..Erasures::default() };
+    let Some(after) = op.after.filter(|&after| after < page.position) else { return Ok(page) };
+    let erasures = tx.store.erasures_after(after, PER_PAGE)?;
+    page.has_more = erasures.len() == PER_PAGE;
+    for erasure in erasures {
+        page.position = erasure.position;
+        if tx.job_if_any(Target::Id(erasure.job))?.is_some() {
+            let runs = tx.store.runs_between(erasure.job, RunNo::FIRST, erasure.through)?;
+            let list = if erasure.with_scratch { &mut page.pruned_runs } else { &mut page.redacted_runs };
+            list.extend(runs.into_iter().map(|run| run.run_id));
         }
-        _ => false,
-    })
+    }
+    Ok(page)
 }

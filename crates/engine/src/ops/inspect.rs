@@ -1,6 +1,7 @@
 //! Looking at one job and its events.
 
 use super::filters::Window;
+use super::payloads::Loss;
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction, page_size, parse_cursor};
 use crate::store::format::DecisionRecord;
@@ -123,8 +124,13 @@ pub(super) fn job_charter(op: &JobCharter, tx: &mut Transaction) -> Result<Relau
         done: open.is_done(&run)?,
         counts: open.counts()?,
         workspace: open.job.state.workspace.clone(),
-        charter: open
-            .parsed(run.start_event)?
-            .map_err(|_| ledger_core::Error::damaged("the job's command fails its digest"))?,
+        charter: open.parsed(run.start_event)?.map_err(|loss| match loss {
+            Loss::Erased => ledger_core::Error::new(
+                Code::NothingToResume,
+                format!("the command of job {} was erased", open.job.name),
+            )
+            .hint("start the job with its command again; no finished write is repeated"),
+            _ => ledger_core::Error::damaged("the job's command fails its digest"),
+        })?,
     })
 }

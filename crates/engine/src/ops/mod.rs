@@ -9,6 +9,7 @@ mod decisions;
 mod delivery;
 mod divergence;
 mod erase;
+mod eraser;
 mod evidence;
 pub mod feed;
 mod filters;
@@ -28,6 +29,7 @@ mod outputs;
 mod paging;
 mod payloads;
 mod preview;
+mod prune;
 mod query;
 #[cfg(feature = "postgres")]
 pub(crate) mod reads;
@@ -110,14 +112,16 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::JobPacket(op) => Reply::JobPacket(reports::job_packet(op, tx)?.into()),
         Request::JobSummary(op) => Reply::JobSummary(reports::job_summary(op, tx)?.into()),
         Request::JobCharter(op) => Reply::JobCharter(inspect::job_charter(op, tx)?.into()),
-        Request::JobPrune(op) => Reply::JobPrune(erase::job_prune(op, tx)?.into()),
+        Request::JobPrune(op) => Reply::JobPrune(prune::job_prune(op, tx)?.into()),
         Request::TranscriptRepair(op) => Reply::TranscriptRepair(transcript::transcript_repair(op, tx)?.into()),
         Request::CheckpointList(op) => Reply::CheckpointList(checkpoint::checkpoint_list(op, tx)?.into()),
         Request::CheckpointGet(op) => Reply::CheckpointGet(checkpoint::checkpoint_get(op, tx)?.into()),
         Request::CheckpointPrune(op) => Reply::CheckpointPrune(checkpoint::checkpoint_prune(op, tx)?.into()),
         Request::BlobPut(op) => Reply::BlobPut(blobs::blob_put(op, tx)?.into()),
         Request::BlobGet(op) => Reply::BlobGet(blobs::blob_get(op, tx)?.into()),
-        Request::LedgerHello(_) => Reply::LedgerHello(Versions::own().into()),
+        Request::LedgerHello(_) => Reply::LedgerHello(Versions::own(tx.store.is_encrypted()).into()),
+        Request::LedgerErase(op) => Reply::LedgerErase(erase::ledger_erase(op, tx)?.into()),
+        Request::LedgerErasures(op) => Reply::LedgerErasures(erase::ledger_erasures(op, tx)?.into()),
         Request::LedgerVerify(op) => Reply::LedgerVerify(verify::ledger_verify(op, tx)?.into()),
     })
 }

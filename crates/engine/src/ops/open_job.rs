@@ -68,6 +68,9 @@ impl Transaction<'_> {
             Target::Run(run_id) => (self.store.job_of_run(&sought(run_id), lock)?, "run", run_id),
             Target::Id(id) => (self.store.job_by_id(id, lock)?, "job", "of that call"),
         };
+        if job.is_none() {
+            self.store.require_own_key()?;
+        }
         job.ok_or_else(|| {
             Error::new(Code::NotFound, format!("this ledger has no {kind} {}", one_line(name, 200)))
                 .hint(format!("`{} status` lists its jobs", self.context.client.audience.command))
@@ -451,6 +454,11 @@ impl OpenJob<'_> {
         let Some((id, params)) = self.request(op) else { return Ok(None) };
         match self.store.answer(self.job.id, &id)? {
             None => Ok(None),
+            Some((_, answer)) if answer.is_empty() => Err(Error::new(
+                Code::RequestConflict,
+                "that request was answered, and the answer has been erased since",
+            )
+            .hint("look at the job before you send it with a new request_id")),
             Some((first, answer)) if first == params => serde_json::from_str(&answer).map(Some).map_err(Error::damaged),
             Some(_) => Err(Error::new(Code::RequestConflict, "that request_id was used before, with other params")
                 .hint("give each request its own request_id, and reuse it only to send the same request again")),

@@ -2,8 +2,9 @@
 
 use super::OpenJob;
 use crate::store::Store;
+use ledger_core::json::tokens::member;
 use ledger_core::limits::PREVIEW_BYTES;
-use ledger_core::model::{Call, CommandResult, Digest, Event, EventNo, Outcome, Payload};
+use ledger_core::model::{Bytes, Call, CommandResult, Digest, Event, EventNo, Outcome, Payload, Stream};
 use ledger_core::{Json, Result};
 
 /// Why a stored value cannot be given back.
@@ -45,6 +46,14 @@ pub fn chunks_are_sound(store: &mut Store, chunks: &[Digest]) -> Result<bool> {
 pub fn command_chunks(result: Option<&Json>) -> Vec<Digest> {
     let printed = result.and_then(|result| result.read::<CommandResult>().ok()).unwrap_or_default();
     [printed.stdout.chunks(), printed.stderr.chunks()].concat()
+}
+
+/// What a command printed that was not text, if that is a command's outcome.
+pub fn binary_output(outcome: &str) -> Vec<Bytes> {
+    let result = member(outcome, "result").filter(|result| result.contains("base64"));
+    let printed: CommandResult = result.and_then(|result| serde_json::from_str(result).ok()).unwrap_or_default();
+    let binary = |stream| if let Stream::Binary { base64 } = stream { Some(base64) } else { None };
+    [printed.stdout, printed.stderr].into_iter().filter_map(binary).collect()
 }
 
 impl OpenJob<'_> {
@@ -104,7 +113,7 @@ impl OpenJob<'_> {
         let (Ok(Outcome { result: Some(result), .. }), true) = (&outcome, call.exec) else { return Ok(outcome) };
         let Ok(printed) = result.read::<CommandResult>() else { return Ok(Err(Loss::Corrupt)) };
         for stream in [printed.stdout, printed.stderr] {
-            if matches!(stream, ledger_core::model::Stream::Large { chunks: None, .. }) {
+            if matches!(stream, Stream::Large { chunks: None, .. }) {
                 return Ok(Err(Loss::TooLarge));
             }
             if !chunks_are_sound(&mut self.store, stream.chunks())? {

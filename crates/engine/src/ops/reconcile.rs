@@ -99,11 +99,18 @@ impl OpenJob<'_> {
     /// What the terms' probe says of the call's latest attempt; `None` if they name no probe.
     pub(super) fn probe(&mut self, call: &Call, terms: &Terms) -> Result<Option<ProbeSaid>> {
         let Some(probe) = &terms.probe else { return Ok(None) };
+        let cannot_tell = ProbeSaid {
+            probed: Probed { answer: ProbeAnswer::CannotTell, asked_at: self.now },
+            result: Settlement::Plain,
+        };
+        // Without the arguments a probe would look for something else, and its "no" would repeat the write.
+        if self.value(call.args_event)?.is_err() {
+            return Ok(Some(cannot_tell));
+        }
         let Some(report) = self.evidence.probe(call.key, call.attempt) else {
             let view = Box::new(self.call_view(call, Showing::EXACT)?);
             self.evidence.need(Need::Probe { probe: probe.clone(), call: view, asked_at: self.now });
-            let probed = Probed { answer: ProbeAnswer::CannotTell, asked_at: self.now };
-            return Ok(Some(ProbeSaid { probed, result: Settlement::Plain }));
+            return Ok(Some(cannot_tell));
         };
         let result = match report.output.trim() {
             _ if call.exec => Json::plain(&CommandResult::printed(&report.output)),

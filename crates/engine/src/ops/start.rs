@@ -242,9 +242,9 @@ fn open_run(
         run.turn.name.clone_from(&previous.turn.name);
         run.turn.runs.add(&previous.turn.runs);
         run.fruitless_before = start::fruitless_runs(previous);
-        // An interrupt's checkpoint is the event right after it.
+        let interrupt = previous.interrupt_checkpoint.as_ref().map(|id| open.store.checkpoint(id)).transpose();
         let stopped_by =
-            if previous.interrupt_checkpoint.is_some() { previous.last_event.next() } else { previous.last_event };
+            interrupt.ok().flatten().flatten().map_or(previous.last_event, |(_, checkpoint)| checkpoint.event);
         event = Event { caused_by: Some(stopped_by), ..Event::new(EventType::RunResume) };
     } else {
         run.sees_all = pass_closed_calls(open)?;

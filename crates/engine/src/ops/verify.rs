@@ -66,6 +66,7 @@ struct Audit<'a> {
     redacted: HashMap<CallNo, EventNo>,
     pruned_through: EventNo,
     checkpoints_pruned_through: EventNo,
+    erased: Vec<ErasedPayloads>,
 }
 
 /// A value, or `None` where its row is unreadable.
@@ -77,9 +78,11 @@ impl<'a> Audit<'a> {
     fn new(mut open: OpenJob<'a>, heads: &'a [Digest], page: &'a mut Verified) -> Result<Self> {
         let (mut redacted, mut pruned_through, mut checkpoints_pruned_through) =
             (HashMap::new(), EventNo::NONE, EventNo::NONE);
+        let mut erased = Vec::new();
         for event in open.store.erasures(open.job.id)? {
             match event.kind {
                 EventType::CallRedact => _ = redacted.insert(event.call.unwrap_or_default(), event.seq),
+                EventType::JobErase => erased.push(event.detail::<EraseDetail>()?.payloads),
                 EventType::JobPrune => pruned_through = event.detail::<PruneDetail>()?.through.max(pruned_through),
                 _ => checkpoints_pruned_through = event.detail::<PruneDetail>()?.through,
             }
@@ -89,9 +92,14 @@ impl<'a> Audit<'a> {
             heads,
             page,
             redacted,
+            erased,
             pruned_through,
             checkpoints_pruned_through: checkpoints_pruned_through.max(pruned_through),
         })
+    }
+
+    fn was_erased(&self, event: EventNo) -> bool {
+        self.erased.iter().any(|payloads| payloads.contains(event))
     }
 
     fn fault(&mut self, message: String) {
@@ -137,8 +145,11 @@ impl<'a> Audit<'a> {
             self.fault(format!("event {seq} is corrupted"));
             return Ok(None);
         };
-        if previous.is_some_and(|previous| event.hash_after(previous) != event.hash) {
+        if previous.is_some_and(|previous| !event.follows(previous)) {
             self.fault(format!("event {seq} ({}) was edited: it does not match its hash", event.kind));
+        }
+        if self.erased.is_empty() && ledger_core::erasure::has_stand_in(&event.detail) {
+            self.fault(format!("a remark in event {seq} ({}) was removed", event.kind));
         }
         self.page.found.extend(self.heads.iter().filter(|&&head| head == event.hash));
         self.check_payload(&event)?;
@@ -149,6 +160,7 @@ impl<'a> Audit<'a> {
     fn check_payload(&mut self, event: &Event) -> Result<()> {
         let Some(payload) = event.payload.clone() else { return Ok(()) };
         let erased_on_record = event.seq <= self.pruned_through
+            || self.was_erased(event.seq)
             || event.kind == EventType::RunCheckpoint && event.seq <= self.checkpoints_pruned_through
             || event.kind == EventType::ModelReply && self.redacted.values().any(|&redaction| event.seq < redaction)
             || event.call.and_then(|call| self.redacted.get(&call)).is_some_and(|&redaction| event.seq < redaction);
@@ -180,7 +192,8 @@ impl<'a> Audit<'a> {
                 Some(checkpoint) if checkpoint.event != seq => Some("its record was changed"),
                 Some(checkpoint) if !self.open.store.is_listed(job, &checkpoint)? => Some("its record was changed"),
                 Some(checkpoint) => self.open.checked_state(&checkpoint)?.err(),
-                None => (seq > self.checkpoints_pruned_through).then_some("it was removed or corrupted"),
+                None => (seq > self.checkpoints_pruned_through && !self.was_erased(seq))
+                    .then_some("it was removed or corrupted"),
             };
             if let Some(fault) = fault {
                 let id =

@@ -1,12 +1,12 @@
 //! Large values and chunks, each stored once and kept while some event uses it.
 
-use super::{Store, last_id, params, position, row_id};
+use super::{Store, Value, last_id, params, position, row_id};
 use ledger_core::Result;
 use ledger_core::model::*;
 
 impl Store<'_> {
     pub fn blob(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>> {
-        self.one("SELECT bytes FROM blobs WHERE sha256 = ?1", params![digest], |row| row.take())
+        self.one("SELECT bytes FROM blobs WHERE sha256 = ?1", params![digest], |row| row.take_private())
     }
 
     pub fn blob_size(&mut self, digest: &Digest) -> Result<Option<u64>> {
@@ -18,7 +18,7 @@ impl Store<'_> {
         // The comparison mends a damaged copy, which every later use would otherwise inherit.
         let sql = "INSERT INTO blobs (sha256, bytes) VALUES (?1, ?2)
                    ON CONFLICT (sha256) DO UPDATE SET bytes = ?2 WHERE blobs.bytes <> ?2";
-        self.sql.write(sql, params![digest, bytes])?;
+        self.sql.write(sql, params![digest, Value::private(job, bytes)])?;
         self.use_blob(job, event, digest)
     }
 
@@ -29,6 +29,13 @@ impl Store<'_> {
 
     pub fn unuse_blob(&mut self, job: JobId, event: EventNo, digest: &Digest) -> Result<()> {
         self.sql.write("DELETE FROM blob_uses WHERE event_id = ?1 AND sha256 = ?2", params![row_id(job, event), digest])
+    }
+
+    /// Takes the blob from the jobs that were only lent it, with the receipt of a ledger-wide key.
+    pub fn unshare_blob(&mut self, digest: &Digest) -> Result<()> {
+        let sql = "DELETE FROM blob_uses
+                   WHERE sha256 = ?1 AND (SELECT type FROM events WHERE id = blob_uses.event_id) = 'call.shared'";
+        self.sql.write(sql, params![digest])
     }
 
     /// Removes the blob if nothing uses it, and says whether it is gone.

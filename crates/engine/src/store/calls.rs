@@ -1,3 +1,4 @@
+use super::cipher::indexed_part;
 use super::format::{CallRecord, UnsealedCallFields};
 use super::search::Conditions;
 use super::statement::{lookup, statements};
@@ -63,7 +64,7 @@ statements! {
 
 impl<'a> Lookup<'a> {
     pub fn call_by_key(job: JobId, key: &Key) -> Self {
-        lookup!(BY_KEY, key.prefix(), key.to_string(), job)
+        lookup!(BY_KEY, Value::key_prefix(key), Value::key(key), job)
     }
 
     pub fn last_occurrence(job: JobId, fingerprint: &'a ShortDigest) -> Self {
@@ -148,7 +149,7 @@ pub struct CallFilter<'a> {
 impl<'a> CallFilter<'a> {
     /// The conditions that hold in any job, on a row named `c`.
     pub(super) fn add_to(&self, all: &mut Conditions<'a>) {
-        const DECIDED: &str = r#"c.facts LIKE '%"decision":%'"#;
+        const DECIDED: &str = r#"c.facts LIKE '%"decision":%' OR c.facts NOT LIKE '{%'"#;
         all.given("c.tool = ?", self.tool);
         all.given("c.call_id = ?", self.call_id);
         all.given("c.call_id >= ?", self.call_id_prefix);
@@ -200,10 +201,32 @@ impl Store<'_> {
 
     /// The job and key of up to `limit` calls whose keys lie between these two.
     pub fn keys_between(&mut self, low: &Key, high: &Key, limit: usize) -> Result<Vec<(JobId, Key)>> {
+        if self.is_encrypted() {
+            return self.encrypted_keys_between(low, high, limit);
+        }
         let sql = "SELECT id >> 32, idempotency_key FROM tool_calls
                    WHERE key_prefix BETWEEN ?1 AND ?2 AND idempotency_key BETWEEN ?3 AND ?4 LIMIT ?5";
         let bounds = params![low.prefix(), high.prefix(), low.to_string(), high.to_string(), limit];
         self.all(sql, bounds, |row| Ok((row.take()?, row.take()?)))
+    }
+
+    /// Their stored form has no order. The index serves a prefix of 8 digits or more.
+    fn encrypted_keys_between(&mut self, low: &Key, high: &Key, limit: usize) -> Result<Vec<(JobId, Key)>> {
+        let (mut all, mut found) = (Conditions::default(), Vec::new());
+        all.given(
+            "key_prefix = ?",
+            (indexed_part(low.prefix()) == indexed_part(high.prefix())).then(|| Value::key_prefix(low)),
+        );
+        self.sql.read(
+            &format!("SELECT id >> 32, idempotency_key FROM tool_calls {}", all.sql),
+            &all.values,
+            &mut |row| {
+                let (job, key) = (row.take()?, row.take()?);
+                found.extend((low..=high).contains(&&key).then_some((job, key)));
+                Ok(found.len() < limit)
+            },
+        )?;
+        Ok(found)
     }
 
     /// The highest occurrence number among the newest calls with that fingerprint, if there is any.
@@ -262,7 +285,9 @@ impl Store<'_> {
     /// The positions that hold a call, even an unreadable one, with its key as stored.
     pub fn call_keys_between(&mut self, job: JobId, after: CallNo, through: CallNo) -> Result<Vec<(CallNo, String)>> {
         let sql = "SELECT id, idempotency_key FROM tool_calls WHERE id > ?1 AND id <= ?2 ORDER BY id";
-        self.all(sql, params![row_id(job, after), row_id(job, through)], |row| Ok((position(row.take()?), row.take()?)))
+        self.all(sql, params![row_id(job, after), row_id(job, through)], |row| {
+            Ok((position(row.take()?), super::Column::decode(row.take_restored_digest()?).unwrap_or_default()))
+        })
     }
 
     pub fn last_event_of_call(&mut self, job: JobId, seq: CallNo) -> Result<Option<i64>> {
@@ -278,7 +303,7 @@ impl Store<'_> {
         let values = params![
             row_id(job, call.seq),
             job_partition(job, call.status.is_finished()),
-            call.key.prefix(),
+            Value::key_prefix(&call.key),
             call.is_unproven()
         ];
         Ok(self.one(sql, values, |row| row.take::<i64>())?.is_some())
@@ -306,14 +331,14 @@ impl Store<'_> {
             call.begin_event,
             call.outcome_event,
             call.last_event,
-            Value::json(&call.facts),
-            Value::json(&call.notes),
+            Value::json(job, &call.facts),
+            Value::json(job, &call.notes),
             job_partition(job, call.status.is_finished()),
             call.is_unproven(),
             &call.fingerprint,
             call.parent.map(|parent| row_id(job, parent)),
-            call.key.to_string(),
-            call.key.prefix(),
+            Value::key(&call.key),
+            Value::key_prefix(&call.key),
             &call.tool,
             call.occurrence,
         ];
@@ -322,7 +347,8 @@ impl Store<'_> {
 
     /// Saves what changes without an event.
     pub fn save_working_state(&mut self, job: JobId, call: &Call) -> Result<()> {
-        self.sql.execute(&UPDATE_NOTES, params![row_id(job, call.seq), Value::json(&UnsealedCallFields::from(call))])
+        self.sql
+            .execute(&UPDATE_NOTES, params![row_id(job, call.seq), Value::json(job, &UnsealedCallFields::from(call))])
     }
 
     pub fn save_fingerprint(&mut self, job: JobId, seq: CallNo, fingerprint: &ShortDigest) -> Result<()> {

@@ -51,7 +51,7 @@ impl Store<'_> {
                 row_id(job, checkpoint.event),
                 &checkpoint.checkpoint_id,
                 checkpoint.state_hash.is_some(),
-                Value::json(&CheckpointRecord::from(checkpoint.clone()))
+                Value::json(job, &CheckpointRecord::from(checkpoint.clone()))
             ],
         )
     }
@@ -61,9 +61,11 @@ impl Store<'_> {
     }
 
     pub fn output(&mut self, job: JobId, path: &str) -> Result<Option<OutputFile>> {
-        self.one("SELECT detail FROM outputs WHERE job_id = ?1 AND path = ?2", params![job, path], |row| {
-            row.take_json()
-        })
+        self.one(
+            "SELECT detail FROM outputs WHERE job_id = ?1 AND path = ?2",
+            params![job, Value::searchable(path)],
+            |row| row.take_json(),
+        )
     }
 
     /// The most recently recorded first.
@@ -80,12 +82,12 @@ impl Store<'_> {
         self.sql.write(
             "INSERT INTO outputs (job_id, path, event, detail) VALUES (?1, ?2, ?3, ?4)
              ON CONFLICT (job_id, path) DO UPDATE SET event = ?3, detail = ?4",
-            params![job, &file.path, file.event, Value::json(file)],
+            params![job, Value::searchable(&file.path), file.event, Value::json(job, file)],
         )
     }
 
     pub fn remove_output(&mut self, job: JobId, path: &str) -> Result<()> {
-        self.sql.write("DELETE FROM outputs WHERE job_id = ?1 AND path = ?2", params![job, path])
+        self.sql.write("DELETE FROM outputs WHERE job_id = ?1 AND path = ?2", params![job, Value::searchable(path)])
     }
 
     pub fn remove_outputs(&mut self, job: JobId) -> Result<()> {

@@ -28,7 +28,7 @@ statements! {
 
 impl Lookup<'_> {
     pub fn args_event(job: JobId, key: &Key) -> Self {
-        lookup!(ARGS_OF_CALL, key.prefix(), key.to_string(), job)
+        lookup!(ARGS_OF_CALL, Value::key_prefix(key), Value::key(key), job)
     }
 }
 
@@ -40,11 +40,11 @@ pub(super) fn decode(row: &mut Row) -> Result<Event> {
         run: row.take()?,
         call: row.take()?,
         caused_by: row.take()?,
-        detail: row.take()?,
+        detail: row.take_private()?,
         seal: row.take()?,
         hash: row.take()?,
         payload: match row.take()? {
-            Some(digest) => Some(Payload { digest, bytes: row.take()?, text: row.take()? }),
+            Some(digest) => Some(Payload { digest, bytes: row.take()?, text: row.take_private()? }),
             None => None,
         },
     })
@@ -117,7 +117,8 @@ impl Store<'_> {
     pub fn erasures(&mut self, job: JobId) -> Result<Vec<Event>> {
         let sql = select!(
             "WHERE id > ?1 AND id <= ?2
-             AND (type = 'call.redact' OR type = 'job.prune' OR type = 'checkpoint.prune') ORDER BY id"
+             AND (type = 'call.redact' OR type = 'job.prune' OR type = 'checkpoint.prune' OR type = 'job.erase')
+             ORDER BY id"
         );
         self.all(sql, params![row_id(job, EventNo::NONE), last_id(job)], decode)
     }
@@ -149,13 +150,20 @@ impl Store<'_> {
                 event.run,
                 event.call,
                 event.caused_by,
-                &event.detail,
+                Value::private(job, &event.detail),
                 event.seal.as_ref(),
                 &event.hash,
                 payload.map(|payload| &payload.digest),
                 payload.map(|payload| payload.bytes.cast_signed()),
-                payload.and_then(|payload| payload.text.as_ref()),
+                Value::private(job, payload.and_then(|payload| payload.text.as_ref())),
             ],
+        )
+    }
+
+    pub fn save_detail(&mut self, job: JobId, seq: EventNo, detail: &str) -> Result<()> {
+        self.sql.write(
+            "UPDATE events SET detail = ?2 WHERE id = ?1",
+            params![row_id(job, seq), Value::private(job, detail)],
         )
     }
 

@@ -1,7 +1,7 @@
 //! The order in which followers get all jobs' events: ranges of one job's events, each with its position.
 
+use ledger_core::Result;
 use ledger_core::model::*;
-use ledger_core::{Error, Result};
 
 use super::format::JobStateRecord;
 use super::{Store, params, position, row_id};
@@ -56,8 +56,7 @@ impl Store<'_> {
         let params = params![first.position, first.after, last.position, last.through, &types, limit, job];
         self.all(&sql, params, |row| {
             let (position, job, run_id) = (row.take()?, row.take()?, row.take()?);
-            let key = row.take::<Option<String>>()?.map(|key| key.parse().map_err(Error::damaged)).transpose()?;
-            let call = key.zip(row.take()?);
+            let call = row.take::<Option<Key>>()?.zip(row.take()?);
             Ok(FeedEvent { event: super::events::decode(row)?, position, job, run_id, call })
         })
     }

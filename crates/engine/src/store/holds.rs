@@ -3,28 +3,28 @@
 use ledger_core::Result;
 use ledger_core::model::*;
 
-use super::{Store, params};
+use super::{Store, Value, params};
 
 impl Store<'_> {
     pub fn save_hold(&mut self, job: JobId, call: &Call, event: EventNo, since: Time) -> Result<()> {
         let sql = "INSERT INTO holds (job_id, idempotency_key, status, event, since) VALUES (?1, ?2, ?3, ?4, ?5)
                    ON CONFLICT (job_id, idempotency_key) DO UPDATE SET status = ?3, event = ?4, since = ?5";
-        self.sql.write(sql, params![job, call.key.to_string(), call.status(), event, since])
+        self.sql.write(sql, params![job, Value::key(&call.key), call.status(), event, since])
     }
 
     pub fn remove_hold(&mut self, job: JobId, key: &Key) -> Result<()> {
-        self.sql.write("DELETE FROM holds WHERE job_id = ?1 AND idempotency_key = ?2", params![job, key.to_string()])
+        self.sql.write("DELETE FROM holds WHERE job_id = ?1 AND idempotency_key = ?2", params![job, Value::key(key)])
     }
 
     /// With `None` it is withdrawn: its call is gone, but the run may well ask for it again.
     pub fn set_hold_status(&mut self, job: JobId, key: &Key, status: Option<CallStatus>) -> Result<()> {
         let sql = "UPDATE holds SET status = ?3 WHERE job_id = ?1 AND idempotency_key = ?2";
-        self.sql.write(sql, params![job, key.to_string(), status])
+        self.sql.write(sql, params![job, Value::key(key), status])
     }
 
     pub fn is_hold_withdrawn(&mut self, job: JobId, key: &Key) -> Result<bool> {
         let sql = "SELECT event FROM holds WHERE job_id = ?1 AND idempotency_key = ?2 AND status IS NULL";
-        Ok(self.one(sql, params![job, key.to_string()], |row| row.take::<EventNo>())?.is_some())
+        Ok(self.one(sql, params![job, Value::key(key)], |row| row.take::<EventNo>())?.is_some())
     }
 
     pub fn remove_withdrawn_holds(&mut self, job: JobId) -> Result<()> {

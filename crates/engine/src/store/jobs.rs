@@ -91,11 +91,14 @@ impl Store<'_> {
     }
 
     /// Adds an empty job unless one of that name exists, or is being added by another writer.
+    /// It adds none under a key that is no longer the ledger's.
     pub fn add_job(&mut self, name: &str) -> Result<()> {
         // Looking first keeps a resume from using up an id.
-        let sql = "INSERT INTO job_headers (job, status, updated_at, state) SELECT CAST(?1 AS TEXT), 'running', 0, '{}'
-                   WHERE NOT EXISTS (SELECT 1 FROM job_headers WHERE job = ?1) ON CONFLICT (job) DO NOTHING";
-        self.sql.write(sql, params![name])
+        let sql = "INSERT INTO job_headers (job, status, updated_at, state)
+                   SELECT CAST(?1 AS TEXT), 'running', 0, CAST(?2 AS TEXT) FROM ledger_state
+                   WHERE NOT EXISTS (SELECT 1 FROM job_headers WHERE job = ?1) AND coalesce(key_check, '') = ?3
+                   ON CONFLICT (job) DO NOTHING";
+        self.sql.write(sql, params![name, Value::private(JobId::default(), "{}"), self.own_key_check()])
     }
 
     pub fn save_job(&mut self, job: &Job) -> Result<()> {
@@ -106,7 +109,7 @@ impl Store<'_> {
         }
         self.sql.execute(
             &UPDATE,
-            params![job.id, job.status, job.updated_at, Value::json(&JobStateRecord::from(job.state.clone()))],
+            params![job.id, job.status, job.updated_at, Value::json(job.id, &JobStateRecord::from(job.state.clone()))],
         )
     }
 }

@@ -3,6 +3,8 @@
 mod blobs;
 mod calls;
 mod checkpoints;
+pub mod cipher;
+mod erasures;
 mod events;
 mod feed;
 pub(crate) mod fence;
@@ -15,6 +17,7 @@ mod notices;
 mod ofd_locks;
 mod origins;
 mod recoveries;
+mod rekey;
 mod replies;
 mod runs;
 mod scratch;
@@ -26,6 +29,7 @@ pub mod tokens;
 mod value;
 
 pub use calls::{CallFilter, Order};
+pub use erasures::Erasure;
 pub use feed::{FeedEvent, FeedRange};
 pub use jobs::Jobs;
 pub use notices::{KnownDestination, QueuedNotice, StoredNotice};
@@ -64,6 +68,16 @@ pub trait Sql: Send {
     /// As `read_locking`, but it leaves out the rows that another writer has locked, and so never waits.
     fn read_unless_locked(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {
         self.read(sql, params, each)
+    }
+
+    /// Keeps all other writers out until the transaction ends. The default suits a driver that has one writer.
+    fn exclude_writers(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Present if it encrypts.
+    fn cipher(&self) -> Option<&std::sync::Arc<dyn cipher::Cipher>> {
+        None
     }
 
     /// Wakes those who wait for the topic, once the transaction has committed.

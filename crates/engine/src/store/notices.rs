@@ -88,7 +88,8 @@ impl Store<'_> {
     pub fn save_destination(&mut self, known: &KnownDestination) -> Result<()> {
         let sql = "INSERT INTO destinations (name, selection, since, seen_at) VALUES (?1, ?2, ?3, ?4)
                    ON CONFLICT (name) DO UPDATE SET selection = ?2, seen_at = ?4";
-        self.sql.write(sql, params![&known.name, Value::json(&known.filter), known.since, known.seen_at])
+        self.sql
+            .write(sql, params![&known.name, Value::json(JobId::default(), &known.filter), known.since, known.seen_at])
     }
 
     /// Forgets the destinations last seen, and the deliveries queued, before that time.

@@ -68,19 +68,14 @@ impl Store<'_> {
         let sql = "INSERT INTO replies (id, turn, request, clocks, origin, marks) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                    ON CONFLICT (id) DO UPDATE SET origin = ?5, marks = ?6";
         let ReplyRecord { event, turn, request, clocks, origin, marks } = reply;
-        self.sql.write(sql, params![row_id(job, *event), *turn, request, clocks, origin.as_ref(), Value::json(marks)])
+        self.sql
+            .write(sql, params![row_id(job, *event), *turn, request, clocks, origin.as_ref(), Value::json(job, marks)])
     }
 
     /// Removes that turn's replies after that event.
     pub fn remove_replies(&mut self, job: JobId, turn: RunNo, after: EventNo) -> Result<()> {
         let sql = "DELETE FROM replies WHERE id > ?1 AND id <= ?2 AND turn = ?3";
         self.sql.write(sql, params![row_id(job, after), last_id(job), turn])
-    }
-
-    /// The events of the replies whose text is still stored.
-    pub fn stored_reply_events(&mut self, job: JobId) -> Result<Vec<EventNo>> {
-        let sql = "SELECT id FROM events WHERE id > ?1 AND id <= ?2 AND type = 'model.reply' AND payload IS NOT NULL";
-        self.all(sql, params![row_id(job, EventNo::NONE), last_id(job)], |row| row.take().map(position))
     }
 
     /// The latest event that asked for a write, unless that is a proven failure.

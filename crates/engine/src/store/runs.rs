@@ -94,8 +94,8 @@ impl Store<'_> {
                 run.started_at,
                 run.ended_at,
                 run.last_event,
-                Value::json(&run.facts),
-                Value::json(&run.notes),
+                Value::json(job.id, &run.facts),
+                Value::json(job.id, &run.notes),
                 run.turn(),
             ],
         )

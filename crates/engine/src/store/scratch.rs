@@ -1,7 +1,7 @@
 //! What the operations keep for their own use: tools, bookmarks and answers already given.
 
 use super::statement::{lookup, statements};
-use super::{Lookup, Statement, Store, params};
+use super::{Lookup, Statement, Store, Value, params};
 use ledger_core::Result;
 use ledger_core::model::*;
 
@@ -65,7 +65,7 @@ impl Store<'_> {
 
     /// The digest of the request's params, and its answer.
     pub fn answer(&mut self, job: JobId, request_id: &str) -> Result<Option<(ShortDigest, String)>> {
-        self.look_up(Lookup::answer(job, request_id), |row| Ok((row.take()?, row.take()?)))
+        self.look_up(Lookup::answer(job, request_id), |row| Ok((row.take()?, row.take_private()?)))
     }
 
     pub fn job_of_answer(&mut self, request_id: &str) -> Result<Option<JobId>> {
@@ -75,11 +75,26 @@ impl Store<'_> {
     }
 
     pub fn add_answer(&mut self, job: JobId, request_id: &str, asked: &ShortDigest, answer: &str) -> Result<()> {
-        self.sql.execute(&ADD_ANSWER, params![job, request_id, asked, answer])
+        self.sql.execute(&ADD_ANSWER, params![job, request_id, asked, Value::private(job, answer)])
     }
 
-    pub fn remove_hold_answers(&mut self, job: JobId) -> Result<()> {
-        self.sql.write(r#"DELETE FROM requests WHERE job_id = ?1 AND answer LIKE '%"message":%'"#, params![job])
+    /// Empties the answers that `picks` takes, by their id and text, and counts them. The rows stay, so that no
+    /// request is performed twice.
+    pub fn erase_answers(&mut self, job: JobId, picks: impl Fn(&str, &str) -> bool) -> Result<u32> {
+        let mut picked = Vec::new();
+        let sql = "SELECT request_id, answer FROM requests WHERE job_id = ?1 AND answer <> ''";
+        self.sql.read(sql, params![job], &mut |row| {
+            let (id, answer): (String, String) = (row.take()?, row.take_private()?);
+            if picks(&id, &answer) {
+                picked.push(id);
+            }
+            Ok(true)
+        })?;
+        for id in &picked {
+            self.sql
+                .write("UPDATE requests SET answer = '' WHERE job_id = ?1 AND request_id = ?2", params![job, id])?;
+        }
+        Ok(picked.len() as u32)
     }
 
     pub fn remove_answers(&mut self, job: JobId) -> Result<()> {

@@ -92,10 +92,10 @@ impl<'a> Conditions<'a> {
             from = ("labels l CROSS JOIN job_headers j", "l.job_id");
             self.require("j.id = l.job_id");
             self.given("l.name = ?", name);
-            self.given("l.value = ?", value);
+            self.given("l.value = ?", Value::searchable(value));
         }
         for (name, value) in labels {
-            let (name, value) = (self.bind(name), self.bind(value));
+            let (name, value) = (self.bind(name), self.bind(Value::searchable(value)));
             self.require(&format!("(SELECT value FROM labels WHERE job_id = j.id AND name = {name}) = {value}"));
         }
         match filter.which {
@@ -107,8 +107,8 @@ impl<'a> Conditions<'a> {
         self.given(&format!("{} <= ?", from.1), filter.last);
         self.given("j.updated_at >= ?", filter.updated_since);
         self.given(
-            "(SELECT m.id FROM events m WHERE m.id > j.id << 32 AND m.id < (j.id + 1) << 32 AND m.detail LIKE ?
-              ORDER BY m.id LIMIT 1) IS NOT NULL",
+            "(SELECT m.id FROM events m WHERE m.id > j.id << 32 AND m.id < (j.id + 1) << 32
+              AND (m.detail LIKE ? OR m.detail LIKE 'encrypted:%') ORDER BY m.id LIMIT 1) IS NOT NULL",
             filter.mentions.map(loosely),
         );
         from
@@ -140,7 +140,7 @@ impl<'a> Conditions<'a> {
             self.require("e.caused_by IS NOT NULL");
         }
         for text in &filter.mentions {
-            self.given("e.detail LIKE ?", loosely(text));
+            self.given("(e.detail LIKE ? OR e.detail LIKE 'encrypted:%')", loosely(text));
         }
         from
     }
@@ -287,7 +287,7 @@ fn decode_counted(row: &mut Row) -> Result<CountedEvent> {
         at: row.take()?,
         run: row.take()?,
         call: row.take()?,
-        detail: row.take()?,
+        detail: row.take_private()?,
         ..Event::default()
     };
     let call = match row.take()? {

@@ -76,7 +76,7 @@ impl Sqlite {
             connection.execute_batch("PRAGMA journal_mode = WAL").map_err(translate)?;
         }
         connection.execute_batch(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
              PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 16777216; PRAGMA trusted_schema = OFF; PRAGMA temp_store = MEMORY",
         ).map_err(translate)?;
         if !migrate::is_current(version) {
@@ -138,21 +138,19 @@ impl Sqlite {
         self.run("PRAGMA wal_checkpoint(PASSIVE)")
     }
 
-    /// Rewrites the file without its free space, and empties the log: erased text is then in neither.
-    pub fn compact(&mut self) -> Result<()> {
+    /// Rewrites the file without its free space.
+    pub fn vacuum(&mut self) -> Result<()> {
         // The new copy is as large as the ledger, so it must not be built in memory.
         let rewritten = self.connection.execute_batch("PRAGMA temp_store = FILE; VACUUM");
-        rewritten.and(self.connection.execute_batch("PRAGMA temp_store = MEMORY")).map_err(translate)?;
-        let deadline = Instant::now() + BUSY_LIMIT;
-        // SQLite waits for readers by itself, but not for another connection's checkpoint.
-        while self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).map_err(translate)? {
-            if Instant::now() >= deadline {
-                return Err(Error::new(Code::Busy, "a reader keeps the erased text in the ledger's log")
-                    .hint("close other programs that read the ledger, then run the command again"));
-            }
-            pause();
-        }
-        Ok(())
+        rewritten.and(self.connection.execute_batch("PRAGMA temp_store = MEMORY")).map_err(translate)
+    }
+
+    /// Returns whether it could. Writers wait while this waits for readers, so it gives up soon.
+    pub fn try_to_empty_wal(&mut self) -> Result<bool> {
+        self.connection.busy_timeout(Duration::from_millis(20)).map_err(translate)?;
+        let was_busy = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+        self.connection.busy_handler(Some(wait_while_busy)).map_err(translate)?;
+        Ok(!was_busy.map_err(translate)?)
     }
 
     /// Writes a consistent copy into the empty file at `path`.
@@ -235,9 +233,9 @@ impl rusqlite::ToSql for Value<'_> {
     fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
         let value = match self {
             Value::Null => ValueRef::Null,
-            Value::Integer(number) => ValueRef::Integer(*number),
-            Value::Text(text) => ValueRef::Text(text.as_bytes()),
-            Value::Bytes(bytes) => ValueRef::Blob(bytes),
+            Value::Integer(number) | Value::KeyPrefix(number) => ValueRef::Integer(*number),
+            Value::Text(text) | Value::PrivateText(_, text) => ValueRef::Text(text.as_bytes()),
+            Value::Bytes(bytes) | Value::PrivateBytes(_, bytes) => ValueRef::Blob(bytes),
         };
         value.to_sql(to)
     }

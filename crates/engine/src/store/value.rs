@@ -1,10 +1,12 @@
 //! Values on their way into and out of SQL.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::cipher::{self, Cipher, Guard};
 use ledger_core::model::*;
 use ledger_core::{Error, Result};
 
@@ -14,6 +16,10 @@ pub enum Value<'a> {
     Integer(i64),
     Text(Cow<'a, str>),
     Bytes(Cow<'a, [u8]>),
+    // These three are stored like the three above, unless the ledger is encrypted.
+    KeyPrefix(i64),
+    PrivateText(Guard, Cow<'a, str>),
+    PrivateBytes(Guard, Cow<'a, [u8]>),
 }
 
 macro_rules! params {
@@ -28,9 +34,36 @@ pub fn json_text(value: &impl Serialize) -> String {
     String::from_utf8(bytes).expect("JSON is UTF-8")
 }
 
-impl Value<'_> {
-    pub fn json(value: &impl Serialize) -> Self {
-        Self::Text(json_text(value).into())
+impl<'a> Value<'a> {
+    pub fn json(job: JobId, value: &impl Serialize) -> Self {
+        Self::private(job, json_text(value))
+    }
+
+    /// What a user or a tool may have written.
+    pub fn private(job: JobId, value: impl Into<Self>) -> Self {
+        value.into().guarded(Guard::Job(job))
+    }
+
+    /// The same, in a column that statements compare.
+    pub fn searchable(text: &'a str) -> Self {
+        Self::PrivateText(Guard::Searchable, text.into())
+    }
+
+    /// A key in a text column.
+    pub fn key(key: &Key) -> Self {
+        Self::PrivateText(Guard::Digest, key.to_string().into())
+    }
+
+    pub fn key_prefix(key: &Key) -> Self {
+        Self::KeyPrefix(key.prefix())
+    }
+
+    pub(super) fn guarded(self, guard: Guard) -> Self {
+        match self {
+            Self::Text(text) => Self::PrivateText(guard, text),
+            Self::Bytes(bytes) => Self::PrivateBytes(guard, bytes),
+            other => other,
+        }
     }
 
     pub fn to_static(&self) -> Value<'static> {
@@ -39,14 +72,17 @@ impl Value<'_> {
             Self::Integer(number) => Value::Integer(*number),
             Self::Text(text) => Value::Text(text.to_string().into()),
             Self::Bytes(bytes) => Value::Bytes(bytes.to_vec().into()),
+            Self::KeyPrefix(prefix) => Value::KeyPrefix(*prefix),
+            Self::PrivateText(guard, text) => Value::PrivateText(*guard, text.to_string().into()),
+            Self::PrivateBytes(guard, bytes) => Value::PrivateBytes(*guard, bytes.to_vec().into()),
         }
     }
 
     pub fn size(&self) -> usize {
         match self {
-            Self::Null | Self::Integer(_) => size_of::<i64>(),
-            Self::Text(text) => text.len(),
-            Self::Bytes(bytes) => bytes.len(),
+            Self::Null | Self::Integer(_) | Self::KeyPrefix(_) => size_of::<i64>(),
+            Self::Text(text) | Self::PrivateText(_, text) => text.len(),
+            Self::Bytes(bytes) | Self::PrivateBytes(_, bytes) => bytes.len(),
         }
     }
 }
@@ -75,8 +111,8 @@ into_value! {
     &'a String: |text| Self::Text(text.into());
     String: |text| Self::Text(text.into());
     &'a [u8]: |bytes| Self::Bytes(bytes.into());
-    &'a Digest: |digest| digest.0.as_slice().into();
-    &'a ShortDigest: |digest| digest.0.as_slice().into();
+    &'a Digest: |digest| Self::PrivateBytes(Guard::Digest, digest.0.as_slice().into());
+    &'a ShortDigest: |digest| Self::PrivateBytes(Guard::Digest, digest.0.as_slice().into());
 }
 
 impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
@@ -89,22 +125,52 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
 pub struct Row<'a> {
     cell: &'a dyn Fn(usize) -> Result<Value<'a>>,
     next: usize,
+    cipher: Option<Arc<dyn Cipher>>,
 }
 
 impl<'a> Row<'a> {
     /// `cell` gives the value in a column. Text that is not UTF-8 comes as bytes.
     pub fn new(cell: &'a dyn Fn(usize) -> Result<Value<'a>>) -> Self {
-        Self { cell, next: 0 }
+        Self { cell, next: 0, cipher: None }
+    }
+
+    pub(crate) fn restoring_with(&mut self, cipher: Option<&Arc<dyn Cipher>>) -> &mut Self {
+        self.cipher = cipher.cloned();
+        self
     }
 
     pub fn take<T: Column>(&mut self) -> Result<T> {
-        let value = self.take_any()?;
+        let value = if T::IS_DIGEST { self.take_restored_digest()? } else { self.take_any()? };
+        T::decode(value).ok_or_else(|| self.unreadable())
+    }
+
+    /// A value that was stored as private or searchable.
+    pub fn take_private<T: Column>(&mut self) -> Result<T> {
+        let value = self.take_restored()?;
         T::decode(value).ok_or_else(|| self.unreadable())
     }
 
     pub fn take_json<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let Value::Text(text) = self.take_any()? else { return Err(self.unreadable()) };
-        serde_json::from_str(&text).map_err(|_| self.unreadable())
+        let Value::Text(text) = self.take_restored()? else { return Err(self.unreadable()) };
+        // It may have been encrypted since this process opened it.
+        let is_encrypted = text.starts_with(cipher::TEXT_PREFIX);
+        serde_json::from_str(&text).map_err(|_| if is_encrypted { cipher::missing_key() } else { self.unreadable() })
+    }
+
+    pub(super) fn take_restored(&mut self) -> Result<Value<'a>> {
+        let stored = self.take_any()?;
+        match &self.cipher {
+            Some(cipher) => cipher.restore(stored),
+            None => Ok(stored),
+        }
+    }
+
+    pub(super) fn take_restored_digest(&mut self) -> Result<Value<'a>> {
+        let stored = self.take_any()?;
+        Ok(match &self.cipher {
+            Some(cipher) => cipher.restore_digest(stored),
+            None => stored,
+        })
     }
 
     pub fn take_any(&mut self) -> Result<Value<'a>> {
@@ -119,6 +185,8 @@ impl<'a> Row<'a> {
 
 /// A type that a column can hold.
 pub trait Column: Sized {
+    const IS_DIGEST: bool = false;
+
     fn decode(value: Value) -> Option<Self>;
 }
 
@@ -133,19 +201,28 @@ macro_rules! column {
 }
 
 column! {
-    i64: Value::Integer(number) => Some(number);
-    u32: Value::Integer(number) => number.try_into().ok();
-    u64: Value::Integer(number) => number.try_into().ok();
-    JobId: Value::Integer(number) => Some(JobId(number));
-    RunNo: Value::Integer(number) => number.try_into().ok().map(RunNo);
-    CallNo: Value::Integer(number) => number.try_into().ok().map(CallNo);
-    EventNo: Value::Integer(number) => number.try_into().ok().map(EventNo);
-    bool: Value::Integer(number) => Some(number != 0);
-    Time: Value::Integer(number) => Some(Time(number));
-    ShortDigest: Value::Bytes(bytes) => (*bytes).try_into().ok().map(ShortDigest);
+i64: Value::Integer(number) => Some(number);
+u32: Value::Integer(number) => number.try_into().ok();
+u64: Value::Integer(number) => number.try_into().ok();
+JobId: Value::Integer(number) => Some(JobId(number));
+RunNo: Value::Integer(number) => number.try_into().ok().map(RunNo);
+CallNo: Value::Integer(number) => number.try_into().ok().map(CallNo);
+EventNo: Value::Integer(number) => number.try_into().ok().map(EventNo);
+bool: Value::Integer(number) => Some(number != 0);
+Time: Value::Integer(number) => Some(Time(number));
+}
+
+impl Column for ShortDigest {
+    const IS_DIGEST: bool = true;
+
+    fn decode(value: Value) -> Option<Self> {
+        if let Value::Bytes(bytes) = value { (*bytes).try_into().ok().map(Self) } else { None }
+    }
 }
 
 impl Column for Digest {
+    const IS_DIGEST: bool = true;
+
     fn decode(value: Value) -> Option<Self> {
         match value {
             Value::Bytes(bytes) => (*bytes).try_into().ok().map(Self),
@@ -177,6 +254,8 @@ impl Column for String {
 }
 
 impl<T: Column> Column for Option<T> {
+    const IS_DIGEST: bool = T::IS_DIGEST;
+
     fn decode(value: Value) -> Option<Self> {
         if matches!(value, Value::Null) { Some(None) } else { T::decode(value).map(Some) }
     }

@@ -103,7 +103,9 @@ impl Watcher {
                 last_round = began;
             }
             has_more = match self.step(is_round) {
-                Err(error) if once || matches!(error.code, Code::Unauthorized | Code::Vanished) => return Err(error),
+                Err(error) if once || matches!(error.code, Code::Unauthorized | Code::Vanished | Code::WrongKey) => {
+                    return Err(error);
+                }
                 Err(error) => {
                     out::complain(&error);
                     std::thread::sleep(ROUND);
@@ -125,7 +127,7 @@ impl Watcher {
         let mut round = Ok(());
         if is_round {
             let swept = self.sweeper.tick(|sweep| self.client.call(sweep));
-            round = swept.and(self.resumer.start_due());
+            round = swept.and(self.resumer.start_due()).and(self.client.apply_retention());
         }
         round.and(self.deliverer.as_mut().map_or(Ok(false), Deliverer::tick))
     }

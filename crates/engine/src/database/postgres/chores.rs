@@ -1,4 +1,4 @@
-//! Work on the database as a whole. None of it holds up a writer.
+//! Work on the database as a whole.  Only a rewrite holds up writers.
 
 use std::path::Path;
 
@@ -51,7 +51,15 @@ pub fn missing_parts(session: &mut Session) -> Result<Vec<String>> {
 
 /// Frees the row versions that held erased text. `VACUUM FULL` would lock out every job.
 pub fn vacuum(session: &mut Session) -> Result<()> {
-    session.script("VACUUM (INDEX_CLEANUP ON) events, blobs, requests").map(drop)
+    session
+        .script("VACUUM (INDEX_CLEANUP ON) events, blobs, requests, runs, tool_calls, checkpoints, outputs, labels")
+        .map(drop)
+}
+
+/// Writes each table anew, so that its files keep no earlier row version.
+pub fn rewrite(session: &mut Session) -> Result<()> {
+    let tables = tables(&mut Sqlite::in_memory()?)?.join(", ");
+    session.script(&format!("VACUUM (FULL, ANALYZE) {tables}")).map(drop)
 }
 
 /// Copies one snapshot into a SQLite ledger, which has the same tables.

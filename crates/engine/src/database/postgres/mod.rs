@@ -31,6 +31,7 @@ use session::{Purpose, Session};
 use statements::OnLocked;
 
 use super::{Chore, Database, Engine, GroupWork, Lifespan, Senders, Weight, Work};
+use crate::store::cipher::Cipher;
 use crate::waiters::{Waiter, Waiters};
 use ledger_core::protocol::Envelope;
 use ledger_core::rules::wait::Topic;
@@ -208,6 +209,7 @@ impl Database for PostgresDatabase {
         match chore {
             Chore::Check => self.run_once(Purpose::Read, chores::missing_parts),
             Chore::Compact => self.run_once(Purpose::Vacuum, chores::vacuum).map(|()| Vec::new()),
+            Chore::Rewrite => self.run_once(Purpose::Vacuum, chores::rewrite).map(|()| Vec::new()),
             Chore::CopyInto(path) => {
                 self.run_once(Purpose::Read, |session| chores::copy_into(session, path)).map(|()| Vec::new())
             }
@@ -225,6 +227,10 @@ impl Database for PostgresDatabase {
         self.with_session(self.readers.as_ref().unwrap_or(&self.writers), |session| {
             listener::add_waits(session, topics).map_err(|error| Failure::transient_if(Code::Unavailable, error))
         })
+    }
+
+    fn use_cipher(&mut self, cipher: &Arc<dyn Cipher>) {
+        self.scopes.cipher = Some(Arc::clone(cipher));
     }
 
     fn has_one_writer(&self) -> bool {

@@ -9,6 +9,7 @@ use super::key_locks;
 use super::session::Session;
 use super::statements::{OnLocked, Rows};
 use crate::ops::reads::{self, RunScope};
+use crate::store::cipher::Cipher;
 use crate::store::{Lookup, Row, decode_job, decode_run};
 use ledger_core::protocol::Envelope;
 use ledger_core::{Error, Result};
@@ -23,15 +24,18 @@ pub type Prefetched = Vec<(Lookup<'static>, Rows)>;
 ///
 /// It only chooses which rows to fetch, so it needs no invalidation.
 #[derive(Default)]
-pub struct Scopes(RwLock<HashMap<String, Arc<RunScope>>>);
+pub struct Scopes {
+    of_runs: RwLock<HashMap<String, Arc<RunScope>>>,
+    pub cipher: Option<Arc<dyn Cipher>>,
+}
 
 impl Scopes {
     fn get(&self, run_id: &str) -> Option<Arc<RunScope>> {
-        self.0.read().get(run_id).cloned()
+        self.of_runs.read().get(run_id).cloned()
     }
 
     fn insert(&self, run_id: &str, scope: RunScope) {
-        let mut scopes = self.0.write();
+        let mut scopes = self.of_runs.write();
         if scopes.len() >= MAX_SCOPES {
             scopes.clear();
         }
@@ -54,7 +58,7 @@ pub fn prefetch(
         let Some(run_id) = envelope.request.run_id().filter(|run_id| !run_id.contains('\0')) else { continue };
         wanted.push((index, Lookup::locked_job_of_run(run_id).to_static()));
         if let Some(scope) = scopes.get(run_id) {
-            wanted.extend(declared(envelope, &scope).map(|lookup| (index, lookup)));
+            wanted.extend(scopes.declared(envelope, &scope).map(|lookup| (index, lookup)));
         } else {
             wanted.push((index, Lookup::run_by_id(run_id).to_static()));
             without_scope.push((index, run_id));
@@ -65,8 +69,8 @@ pub fn prefetch(
 
     let mut wanted = Vec::new();
     for (index, run_id) in without_scope {
-        let Some(scope) = scope_in(&fetched[index]) else { continue };
-        wanted.extend(declared(&batch[index], &scope).map(|lookup| (index, lookup)));
+        let Some(scope) = scopes.scope_in(&fetched[index]) else { continue };
+        wanted.extend(scopes.declared(&batch[index], &scope).map(|lookup| (index, lookup)));
         scopes.insert(run_id, scope);
     }
     fetch(session, wanted, on_locked, &mut fetched)?;
@@ -79,22 +83,28 @@ pub fn prefetch(
     Ok(fetched.into_iter().map(claim_job).collect())
 }
 
-/// The request's reads, with an attempt at each key before the read that needs it.
-fn declared(envelope: &Envelope, scope: &RunScope) -> impl Iterator<Item = Lookup<'static>> {
-    let with_attempt =
-        |read: Lookup<'static>| [read.statement.locks_key().then(|| key_locks::attempt(&read)), Some(read)];
-    reads::declared(envelope, scope).into_iter().flat_map(with_attempt).flatten()
-}
+impl Scopes {
+    /// The request's reads, with an attempt at each key before the read that needs it.
+    fn declared(&self, envelope: &Envelope, scope: &RunScope) -> impl Iterator<Item = Lookup<'static>> {
+        let with_attempt =
+            |read: Lookup<'static>| [read.statement.locks_key().then(|| key_locks::attempt(&read)), Some(read)];
+        let as_stored = |read| match &self.cipher {
+            Some(cipher) => cipher.protect_lookup(&read).ok(),
+            None => Some(read),
+        };
+        reads::declared(envelope, scope).into_iter().filter_map(as_stored).flat_map(with_attempt).flatten()
+    }
 
-/// `None` also for a row that cannot be decoded, which the operation itself reports.
-fn scope_in(fetched: &Prefetched) -> Option<RunScope> {
-    let [(_, jobs), (_, runs)] = &fetched[..] else { return None };
-    Some(RunScope::new(&first(jobs, decode_job)?, &first(runs, decode_run)?))
-}
+    /// `None` also for a row that cannot be decoded, which the operation itself reports.
+    fn scope_in(&self, fetched: &Prefetched) -> Option<RunScope> {
+        let [(_, jobs), (_, runs)] = &fetched[..] else { return None };
+        Some(RunScope::new(&self.first(jobs, decode_job)?, &self.first(runs, decode_run)?))
+    }
 
-fn first<T>(rows: &Rows, decode: fn(&mut Row) -> Result<T>) -> Option<T> {
-    let row = rows.first()?;
-    decode(&mut Row::new(&|index| row.try_get(index).map_err(Error::damaged))).ok()
+    fn first<T>(&self, rows: &Rows, decode: fn(&mut Row) -> Result<T>) -> Option<T> {
+        let row = rows.first()?;
+        decode(Row::new(&|index| row.try_get(index).map_err(Error::damaged)).restoring_with(self.cipher.as_ref())).ok()
+    }
 }
 
 /// Adds each lookup, with its rows, to the request of that index.

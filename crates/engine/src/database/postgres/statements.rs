@@ -259,6 +259,11 @@ impl Sql for Session {
         self.stream(sql, Form::Skipping, params, each)
     }
 
+    /// Every writer locks or adds a job's row first.
+    fn exclude_writers(&mut self) -> Result<()> {
+        self.write("LOCK TABLE job_headers, tokens, ledger_state IN EXCLUSIVE MODE", &[])
+    }
+
     fn announce(&mut self, topic: Topic) {
         self.topics.insert(topic);
     }

@@ -13,9 +13,9 @@ impl ToSql for Value<'_> {
     fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Coded<IsNull> {
         match self {
             Self::Null => Ok(IsNull::Yes),
-            Self::Integer(number) => number.to_sql_checked(kind, out),
-            Self::Text(text) => text.to_sql_checked(kind, out),
-            Self::Bytes(bytes) => bytes.to_sql_checked(kind, out),
+            Self::Integer(number) | Self::KeyPrefix(number) => number.to_sql_checked(kind, out),
+            Self::Text(text) | Self::PrivateText(_, text) => text.to_sql_checked(kind, out),
+            Self::Bytes(bytes) | Self::PrivateBytes(_, bytes) => bytes.to_sql_checked(kind, out),
         }
     }
 

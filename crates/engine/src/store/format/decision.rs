@@ -1,3 +1,4 @@
+use ledger_core::erasure::{ERASED, is_erased};
 use ledger_core::model::*;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,7 @@ impl From<DecisionRecord> for Decision {
     fn from(record: DecisionRecord) -> Self {
         let DecisionRecord { idempotency_key, tool, action, reason, rule, evidence, decider, decided_by, decided_at } =
             record;
+        let reason = if is_erased(&reason) { ERASED.to_owned() } else { reason };
         let decider = decider.unwrap_or(if rule == DecisionRule::Resolve { Decider::Person } else { Decider::Rule });
         Self { idempotency_key, tool, action, reason, rule, evidence, decider, decided_by, decided_at }
     }
