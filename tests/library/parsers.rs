@@ -109,6 +109,17 @@ fn in_memory() -> Client {
     Client::new(std::sync::Arc::new(Engine::new(SqliteDatabase::in_memory().unwrap())))
 }
 
+/// Lines of sed and awk, put together from the pieces by which they write and those that could hide one.
+fn script_line() -> impl Strategy<Value = String> {
+    let sed = "p|s/a/b/|s/|/|/a/|[|]|[:alpha:]|\\|;|{|}|\n| |!|1|,|g|w x|W x|e touch x|e|s/.*/touch x/|#|y|a";
+    let awk = "print,printf, $0,(,),\"x\",\"touch x\",>,>=,=,|,||,;,{,},\n,/,system, getline,#";
+    let script = |pieces: Vec<&'static str>| prop::collection::vec(select(pieces), 1..7).prop_map(|all| all.concat());
+    prop_oneof![
+        script(sed.split('|').collect()).prop_map(|script| format!("echo a | sed '{script}'")),
+        script(awk.split(',').collect()).prop_map(|script| format!("echo a | awk '{{print{script}}}'")),
+    ]
+}
+
 static BUNDLE: LazyLock<String> =
     LazyLock::new(|| std::fs::read_to_string(crate::format_1::fixture("job.bundle.jsonl")).unwrap());
 
@@ -143,7 +154,7 @@ proptest! {
     }
 
     #[test]
-    fn a_line_that_is_called_harmless_creates_nothing_in_a_real_shell(line in shell_line()) {
+    fn a_line_that_is_called_harmless_creates_nothing_in_a_real_shell(line in prop_oneof![shell_line(), script_line()]) {
         for shell in ["sh", "bash"].into_iter().filter(|_| Command::of_line(&line).is_harmless()) {
             let folder = tempfile::tempdir().unwrap();
             std::process::Command::new(shell).args(["-c", &line]).current_dir(folder.path()).stdin(std::process::Stdio::null()).output().unwrap();

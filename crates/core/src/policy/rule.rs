@@ -148,7 +148,8 @@ impl Globs {
 pub struct Glob(glob::Pattern);
 
 impl Glob {
-    fn fits_line(&self, line: &str) -> bool {
+    /// As [`Glob::fits`], but `git push *` also fits a bare `git push`.
+    pub fn fits_line(&self, line: &str) -> bool {
         self.fits(line) || self.0.as_str().ends_with(" *") && self.fits(&format!("{line} "))
     }
 

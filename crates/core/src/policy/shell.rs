@@ -52,6 +52,12 @@ pub struct Command {
     pub parts: Vec<Part>,
     /// It redirects to a file, or holds syntax that is not known to be inert.
     pub writes_otherwise: bool,
+    /// The same, for another reason than its `redirections` and `assigned`.
+    pub has_other_syntax: bool,
+    /// Those that may write.
+    pub redirections: Vec<Redirection>,
+    /// The names of the variables that it sets.
+    pub assigned: Vec<String>,
     /// Given as an argv, so a glob that fits its line fits all of it.
     pub is_one_program: bool,
     first_program: Option<String>,
@@ -61,6 +67,14 @@ pub struct Command {
     pub variables: BTreeSet<String>,
 }
 
+#[derive(Debug)]
+pub struct Redirection {
+    /// Absent unless it is one plain word, and no device.
+    pub file: Option<String>,
+    /// It replaces the file's content, as `>` does.
+    pub replaces: bool,
+}
+
 /// One program with its arguments.
 #[derive(Debug)]
 pub struct Part {
@@ -68,6 +82,8 @@ pub struct Part {
     pub line: String,
     pub program: String,
     pub harmless: bool,
+    /// The shell expands none of its words.
+    pub is_literal: bool,
     /// What it runs behind a path, `sudo`, `timeout` and their like, outermost first.
     pub wrapped: Vec<Wrapped>,
 }
@@ -100,7 +116,7 @@ impl Command {
     pub fn of_line(line: &str) -> Self {
         let mut command = Self { line: line.trim().to_owned(), ..Self::default() };
         command.add_line(line, 0);
-        command
+        command.summed_up()
     }
 
     pub fn of_argv(argv: &[String]) -> Self {
@@ -112,8 +128,13 @@ impl Command {
             first_program: argv.first().map(|program| base_name(program).to_owned()),
             ..Self::default()
         };
-        command.add_part(&words, argv, 0);
-        command
+        command.add_part(&words, argv, harmless::allows(&words), 0);
+        command.summed_up()
+    }
+
+    fn summed_up(self) -> Self {
+        let writes_otherwise = self.has_other_syntax || !self.redirections.is_empty() || !self.assigned.is_empty();
+        Self { writes_otherwise, ..self }
     }
 
     pub fn is_harmless(&self) -> bool {
@@ -138,7 +159,7 @@ impl Command {
         parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the bundled grammar fits its parser");
         let parsed = (line.len() <= SHELL_LINE_BYTES).then(|| parser.parse(line, None)).flatten();
         let Some(tree) = parsed else {
-            self.writes_otherwise = true;
+            self.has_other_syntax = true;
             self.add_unparsed(line);
             return;
         };
@@ -146,7 +167,7 @@ impl Command {
         let mut unparsed = tree.root_node().has_error()
             || ["\\ #", "\\\t"].iter().any(|odd| line.contains(odd))
             || line.contains(|c: char| c.is_control() && c != '\n' && c != '\t');
-        self.writes_otherwise |= unparsed || ["\\\n", "$(", "`"].iter().any(|odd| line.contains(odd));
+        self.has_other_syntax |= unparsed || ["\\\n", "$(", "`"].iter().any(|odd| line.contains(odd));
         let mut variables = Variables::default();
         let mut pending = vec![tree.root_node()];
         while let Some(node) = pending.pop() {
@@ -154,8 +175,11 @@ impl Command {
             unparsed = unparsed || hides_words(node, line);
             match node.kind() {
                 "command" => unparsed |= self.add_command(node, line, nesting) == Feeds::Shell,
-                "file_redirect" => self.writes_otherwise |= !redirects_nowhere(node, line),
-                kind => self.writes_otherwise |= !INERT.contains(&kind),
+                "file_redirect" => self.redirections.extend(redirection(node, line)),
+                "variable_assignment" => {
+                    self.assigned.extend(line[node.byte_range()].split('=').next().map(str::to_owned));
+                }
+                kind => self.has_other_syntax |= !INERT.contains(&kind),
             }
             let first = pending.len();
             pending.extend(node.named_children(&mut node.walk()));
@@ -179,15 +203,19 @@ impl Command {
         // To the shell, two nodes that touch are one word, and a line break between or in them ends the command.
         let is_blank = |gap: &str| !gap.is_empty() && !gap.contains('\n');
         let is_one_word = |node: &Node| one_word(&line[node.byte_range()]).is_some();
-        self.writes_otherwise |= !nodes.iter().all(is_one_word)
+        self.has_other_syntax |= !nodes.iter().all(is_one_word)
             || !nodes.windows(2).all(|pair| is_blank(&line[pair[0].end_byte()..pair[1].start_byte()]));
         let words: Vec<Word> = nodes.iter().map(|node| literal(&line[node.byte_range()])).collect();
         let shown =
             nodes.iter().zip(&words).map(|(node, word)| word.clone().unwrap_or(line[node.byte_range()].to_owned()));
-        self.add_part(&words, &shown.collect::<Vec<_>>(), nesting)
+        let or_files = |(node, word): (&Node, &Word)| {
+            word.clone().or_else(|| is_file_pattern(&line[node.byte_range()]).then(|| harmless::FILES.to_owned()))
+        };
+        let is_harmless = harmless::allows(&nodes.iter().zip(&words).map(or_files).collect::<Vec<_>>());
+        self.add_part(&words, &shown.collect::<Vec<_>>(), is_harmless, nesting)
     }
 
-    fn add_part(&mut self, words: &[Word], shown: &[String], nesting: usize) -> Feeds {
+    fn add_part(&mut self, words: &[Word], shown: &[String], harmless: bool, nesting: usize) -> Feeds {
         if let Some(line) = inner_line(words).filter(|_| nesting < MAX_NESTED_SHELLS) {
             self.add_line(line, nesting + 1);
             return Feeds::Program;
@@ -196,7 +224,8 @@ impl Command {
             words: shown.to_vec(),
             line: shown.join(" "),
             program: base_name(shown.first().map_or("", String::as_str)).to_owned(),
-            harmless: harmless::allows(words),
+            harmless,
+            is_literal: words.iter().all(Option::is_some),
             wrapped: Vec::new(),
         };
         // A word with an expansion is shown with its quotes, which the wrapper never sees.
@@ -204,13 +233,13 @@ impl Command {
             .iter()
             .zip(shown)
             .map(|(word, shown)| word.clone().or_else(|| one_word(shown)).unwrap_or(shown.clone()));
-        let feeds = self.unwrap(&mut part, unquoted.collect(), words.iter().all(Option::is_some), nesting);
+        let feeds = self.unwrap(&mut part, unquoted.collect(), nesting);
         self.parts.push(part);
         feeds
     }
 
-    /// Fills in what the part runs. With `is_literal`, the shell expands none of its words.
-    fn unwrap(&mut self, part: &mut Part, words: Vec<String>, is_literal: bool, nesting: usize) -> Feeds {
+    /// Fills in what the part runs.
+    fn unwrap(&mut self, part: &mut Part, words: Vec<String>, nesting: usize) -> Feeds {
         let mut feeds = Feeds::Program;
         let mut pending = vec![(words, true)];
         let mut wrappers = 0;
@@ -228,7 +257,7 @@ impl Command {
                         pending.push((words, unchanged));
                     }
                     Runs::Line(line) if nesting < MAX_NESTED_SHELLS => {
-                        self.add_wrapped_line(part, &line, unchanged && is_literal, nesting + 1);
+                        self.add_wrapped_line(part, &line, unchanged && part.is_literal, nesting + 1);
                     }
                     Runs::Line(line) => self.add_unparsed(&line),
                     Runs::Input => feeds = Feeds::Shell,
@@ -241,6 +270,7 @@ impl Command {
     fn add_wrapped_line(&mut self, outer: &mut Part, line: &str, unchanged: bool, nesting: usize) {
         let mut inner = Self::default();
         inner.add_line(line, nesting);
+        let mut inner = inner.summed_up();
         let unchanged = unchanged && inner.parts.len() == 1 && !inner.writes_otherwise;
         for part in inner.parts {
             outer.wrapped.push(Wrapped { words: part.words, line: part.line, unchanged });
@@ -306,16 +336,26 @@ fn literal(source: &str) -> Word {
     one_word(source)
 }
 
-fn redirects_nowhere(node: Node, line: &str) -> bool {
+/// A pattern such as `src/*.rs`, of which no match can start with a dash.
+fn is_file_pattern(source: &str) -> bool {
+    source.starts_with(|c: char| c.is_ascii_alphanumeric() || "./_".contains(c))
+        && source.chars().all(|c| c.is_ascii_alphanumeric() || "./_-*?".contains(c))
+}
+
+/// Nothing for one that cannot write.
+fn redirection(node: Node, line: &str) -> Option<Redirection> {
     let mut cursor = node.walk();
     let operator = node.children(&mut cursor).find(|child| !child.is_named()).map(|child| child.kind());
     // The grammar files the command's later arguments under the redirection, out of sight of the flag check.
     let targets: Vec<Node> = node.children_by_field_name("destination", &mut cursor).collect();
-    let [target] = targets[..] else { return false };
-    match (operator, literal(&line[target.byte_range()]).as_deref()) {
-        (_, Some("/dev/null")) | (Some(">&" | "<&"), Some("0" | "1" | "2")) => true,
-        (Some("<"), Some(path)) => !path.starts_with("/dev/"),
-        _ => false,
+    let file = if let [target] = targets[..] { literal(&line[target.byte_range()]) } else { None };
+    match (operator, file.as_deref()) {
+        (_, Some("/dev/null")) | (Some(">&" | "<&"), Some("0" | "1" | "2")) => None,
+        (Some("<"), Some(path)) if !path.starts_with("/dev/") => None,
+        _ => Some(Redirection {
+            file: file.filter(|path| !["/dev/", "/proc/", "/sys/"].iter().any(|folder| path.starts_with(folder))),
+            replaces: matches!(operator, Some(">" | "&>" | ">|")),
+        }),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Programs that run another program, and where in their arguments that one begins.
 
-use super::harmless::system_program;
+use super::harmless::{lists, system_program};
 use super::shell::base_name;
 
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ash", "ksh", "mksh", "fish"];
@@ -173,10 +173,6 @@ impl Wrapper {
         }
         (options, args)
     }
-}
-
-fn lists(options: &str, option: &str) -> bool {
-    options.split_whitespace().any(|listed| listed == option)
 }
 
 /// The line that `su -c`, `flock -c` or `env -S` is given, with the words after it.
