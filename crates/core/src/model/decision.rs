@@ -86,6 +86,8 @@ word_enum! {
         Scope,
         /// Nobody approved it in time.
         ApprovalTtl,
+        /// Its caller asked a person at a prompt of its own.
+        Prompt,
     }
 }
 

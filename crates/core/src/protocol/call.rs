@@ -31,6 +31,10 @@ pub struct CallBegin {
     /// A person follows the conversation, so a stopped command is held only until it is asked for twice.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attended: bool,
+    /// The caller can ask a person itself. A call that needs approval then gets `execute` with `needs_approval`,
+    /// in place of a hold. It counts only for a caller that may approve.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub can_prompt: bool,
     /// Who asks for this call, if not the run's usual caller: `continue` for a model inside a script.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub style: Option<Style>,
@@ -73,6 +77,9 @@ pub struct Execution {
     pub downstream_key: Key,
     pub effect: Effect,
     pub attempt: u32,
+    /// With `can_prompt`: run the tool only if a person agrees, and send the answer with the finish.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_approval: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Watch>,
 }
@@ -241,6 +248,9 @@ pub struct CallFinish {
     /// It may be sent again to correct that. For a stopped command, `true` says that its caller knows of the stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivered: Option<bool>,
+    /// After `needs_approval`: what the person answered, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved: Option<bool>,
     /// Defaults to this run's latest.
     pub attempt: Option<u32>,
     pub result: Option<Json>,
@@ -341,7 +351,26 @@ pub struct CallRelease {
 pub struct CallRecall {
     pub run_id: String,
     /// Each is a call's `origin`, or the start of one up to a `:`.
+    #[serde(default)]
     pub origins: Vec<String>,
+    /// For a caller whose calls have no origin: their idempotency keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<Key>,
+}
+
+/// Says that a model no longer has the results of those writes, as after a compaction, though it knows of them.
+/// Repeating one draws its receipt, and no other write draws a warning on its account.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallForget {
+    pub run_id: String,
+    pub keys: Vec<Key>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Forgotten {
+    /// How many of them have succeeded. No other call is changed.
+    pub calls: u32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

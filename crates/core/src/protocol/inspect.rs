@@ -208,6 +208,15 @@ pub struct CallQuery {
     pub unproven: bool,
     /// Only `write` and `once` calls.
     pub writes: bool,
+    /// Only calls that are running, in doubt, pending or awaiting approval.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfinished: bool,
+    /// Only calls of which the job's latest run has lost track: cut off, owed, or done without its seeing the result.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lost: bool,
+    /// Only jobs with that workspace, as an absolute path.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workspace: Option<String>,
     /// Only calls since the job's last clean start.
     pub current_lineage: bool,
     /// Only jobs whose latest run has not ended.

@@ -127,6 +127,7 @@ operations! {
     "call.finish" CallFinish -> Finished, Write, RunJobs;
     "call.release" CallRelease -> Decision, Write, RunJobs;
     "call.recall" CallRecall -> Recalled, Write, RunJobs;
+    "call.forget" CallForget -> Forgotten, Write, RunJobs;
     "call.resolve" CallResolve -> Decision, Write, RunJobs;
     "call.wait" CallWait -> Waited, Read, Inspect;
     "call.query" CallQuery -> CallPage, Read, Inspect;
@@ -198,6 +199,7 @@ impl Request {
             Self::RunReconcile(op) => &op.run_id,
             Self::RunEnd(op) => &op.run_id,
             Self::CallRecall(op) => &op.run_id,
+            Self::CallForget(op) => &op.run_id,
             Self::ModelBegin(op) => &op.run_id,
             Self::ModelFinish(op) => &op.run_id,
             Self::ToolsCall(op) => &op.run_id,

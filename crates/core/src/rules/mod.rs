@@ -9,6 +9,8 @@ mod lost_reply;
 pub mod notice;
 pub mod other_jobs;
 pub mod outlook;
+pub mod project;
+pub mod prompt;
 pub mod reconcile;
 pub mod recovery;
 pub mod resolve;

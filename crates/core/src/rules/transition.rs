@@ -37,6 +37,8 @@ pub enum Change {
     Release,
     /// Its caller has gone on without it.
     SetAside,
+    /// A decision is put on record that has already had its effect.
+    Note,
 }
 
 /// When a change happens.
@@ -95,7 +97,10 @@ pub fn transition(call: &mut Call, change: Change, at: &Moment) {
             }
             CallState::SetAside { settled, approved }
         }
-        (Change::LateReport | Change::LateSuccess | Change::Renew { .. } | Change::AllowRetry(_), state) => state,
+        (
+            Change::LateReport | Change::LateSuccess | Change::Renew { .. } | Change::AllowRetry(_) | Change::Note,
+            state,
+        ) => state,
     };
 }
 

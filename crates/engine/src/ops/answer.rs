@@ -15,7 +15,7 @@ use ledger_core::policy::{Subject, Terms};
 use ledger_core::protocol::{Begun, Context, Execution, Hold, HoldReason};
 use ledger_core::rules::transition::Change;
 use ledger_core::rules::verdict::{self, Caller, Step};
-use ledger_core::rules::{reconcile, retry};
+use ledger_core::rules::{prompt, reconcile, retry};
 use ledger_core::{Error, Result, identity};
 
 impl OpenJob<'_> {
@@ -90,6 +90,7 @@ impl OpenJob<'_> {
                 Step::Review if self.deny_if_expired(&mut call)?.is_some() => {}
                 Step::Execute => return self.execute_owed(ask, &mut call),
                 Step::Review => return self.review(ask, &mut call),
+                Step::AskPersonAgain if self.may_prompt(ask) => return self.execute_owed(ask, &mut call),
                 Step::AskPersonAgain => return self.await_approval(ask, &mut call, None),
                 Step::HoldRunning => return self.held(&mut call),
                 Step::ReplayPast(failure) => return self.replay_past(&mut call, failure, origin).map(Begun::Replay),
@@ -143,7 +144,7 @@ impl OpenJob<'_> {
         if call.state.diverged().is_some() {
             let finding = self.find_divergence(ask)?;
             self.follow(ask, call, finding)
-        } else if ask.is_approved(call) {
+        } else if ask.is_approved(call) || self.may_prompt(ask) {
             self.execute_owed(ask, call)
         } else {
             self.held(call)
@@ -166,9 +167,16 @@ impl OpenJob<'_> {
         }
     }
 
+    fn may_prompt(&self, ask: &Ask) -> bool {
+        ask.begin.can_prompt && ask.terms.approval.is_some() && !self.context.authority.restricted
+    }
+
     fn execute(&mut self, ask: &Ask, call: &mut Call) -> Result<Begun> {
-        if ask.terms.approval.is_some() && !ask.is_approved(call) {
-            return self.await_approval(ask, call, None);
+        let unapproved = ask.terms.approval.as_ref().filter(|_| !ask.is_approved(call));
+        match unapproved {
+            Some(cause) if self.may_prompt(ask) => _ = self.decide(call, prompt::ask(cause), Settlement::Plain)?,
+            Some(_) => return self.await_approval(ask, call, None),
+            None => {}
         }
         self.take_shared_key(ask, call)?;
         let withheld = self.withhold_secret_fields(ask)?;
@@ -198,6 +206,7 @@ impl OpenJob<'_> {
             downstream_key: call.downstream_key(),
             effect: call.effect,
             attempt: call.attempt,
+            needs_approval: unapproved.is_some(),
             watch: self.announce_outputs(call, &ask.begin.outputs)?,
         }))
     }

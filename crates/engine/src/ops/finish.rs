@@ -12,9 +12,9 @@ use ledger_core::limits::NAME_BYTES;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::rules::finish::{self, Consequence, Report};
-use ledger_core::rules::judge;
 use ledger_core::rules::resolve::not_running;
 use ledger_core::rules::transition::{Change, Moment, transition};
+use ledger_core::rules::{judge, prompt};
 use ledger_core::secrets::withhold_from_text;
 use ledger_core::{Code, Error, Json, Result};
 
@@ -35,6 +35,11 @@ pub(super) fn call_finish(op: &CallFinish, tx: &mut Transaction) -> Result<Finis
             command_alive: attempt != call.attempt && open.live_process(&call).is_some(),
         };
         let consequence = finish::consequence(&call, &report);
+        if let Some(approved) = op.approved.filter(|_| attempt == call.attempt && !open.context.authority.restricted)
+            && open.current_decision(&call)?.is_some_and(|decision| prompt::is_open(&decision, attempt))
+        {
+            open.decide(&mut call, prompt::answer(approved), Settlement::By(Change::Note))?;
+        }
         if consequence != Consequence::Nothing {
             record(op, open, &mut call, run, &report, consequence)?;
         }

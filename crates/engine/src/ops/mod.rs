@@ -92,6 +92,7 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::CallGet(op) => Reply::CallGet(history::call_get(op, tx)?.into()),
         Request::CallRedact(op) => Reply::CallRedact(erase::call_redact(op, tx)?.into()),
         Request::CallRecall(op) => Reply::CallRecall(recall::call_recall(op, tx)?.into()),
+        Request::CallForget(op) => Reply::CallForget(recall::call_forget(op, tx)?.into()),
         Request::ModelBegin(op) => Reply::ModelBegin(model::model_begin(op, tx)?.into()),
         Request::ModelFinish(op) => Reply::ModelFinish(model::model_finish(op, tx)?.into()),
         Request::ToolsList(_) => {

@@ -9,6 +9,7 @@ use ledger_core::limits::PAGE_BYTES;
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::render::text::needle;
+use ledger_core::rules::warning;
 
 const JOBS_PER_FETCH: usize = 64;
 
@@ -54,7 +55,7 @@ impl<'a> Criteria<'a> {
         let tool = ToolPattern::new(op.tool.as_ref())?;
         let window = Window::new(tx, op.since.as_ref(), op.until.as_ref(), op.actor.as_ref())?;
         let columns = CallFilter {
-            unfinished: op.status.is_some_and(|status| !status.is_finished()),
+            unfinished: op.unfinished || op.status.is_some_and(|status| !status.is_finished()),
             status: op.status.filter(|status| status.is_finished()),
             tool: tool.name(),
             call_id: op.call_id.as_deref(),
@@ -87,6 +88,8 @@ impl<'a> Criteria<'a> {
         let has_status = |status| counts.of(status) > 0 || status == CallStatus::InDoubt && counts.running > 0;
         let by_header = self.query.status.is_none_or(has_status)
             && (!self.query.unproven || counts.failed > 0)
+            && (!self.query.unfinished || counts.unfinished() > 0)
+            && (self.query.workspace.is_none() || self.query.workspace == job.state.workspace)
             && self.query.effect.is_none_or(|effect| job.state.effects.contains(&effect));
         Ok(match &self.tool {
             ToolPattern::Name(tool) if by_header => tx.store.narrowing(job.id, tool)?.is_some(),
@@ -99,14 +102,18 @@ impl<'a> Criteria<'a> {
 
     /// Whether [`Criteria::fits`] needs more of a call than its tool and its status.
     pub fn needs_whole_call(&self) -> bool {
-        self.run.is_some() || self.needle.is_some() || self.query.current_lineage
+        self.run.is_some()
+            || self.needle.is_some()
+            || self.query.current_lineage
+            || self.query.lost
+            || self.query.workspace.is_some()
     }
 
     /// A model's reply counts as a success, and fits no question that only a tool's call can answer.
     pub fn admits_reply(&self, reply: &Event) -> bool {
-        let CallQuery { call_id, call_id_prefix, text, effect, status, writes, unproven, .. } = self.query;
-        [call_id, call_id_prefix, text].iter().all(|given| given.is_none())
-            && !(effect.is_some() || *writes || *unproven)
+        let CallQuery { call_id, call_id_prefix, text, effect, status, writes, unproven, workspace, .. } = self.query;
+        [call_id, call_id_prefix, text, workspace].iter().all(|given| given.is_none())
+            && !(effect.is_some() || *writes || *unproven || self.query.unfinished || self.query.lost)
             && status.is_none_or(|status| status == CallStatus::Succeeded)
             && self.run.is_none_or(|run| run == reply.run)
     }
@@ -115,6 +122,8 @@ impl<'a> Criteria<'a> {
     pub fn fits(&self, open: &mut OpenJob, call: &Call) -> Result<bool> {
         let by_row = self.query.status.is_none_or(|status| open.call_status(call) == status)
             && self.tool.matches(&call.tool)
+            && (self.query.workspace.is_none() || self.query.workspace == open.job.state.workspace)
+            && (!self.query.lost || warning::is_due(call, Style::Continue, None, &open.memory()))
             && (!self.query.current_lineage || call.seq > open.lineage().calls_before)
             && self.run.is_none_or(|run| call.run == run || call.marks.made_in(Mark::Executed, run));
         let Some(needle) = self.needle.as_ref().filter(|_| by_row) else { return Ok(by_row) };

@@ -1,4 +1,4 @@
-//! `call.recall`: a framework that goes on from its own checkpoint still has the outcomes before it.
+//! `call.recall` and `call.forget`: a caller says which outcomes it still has, and which it has lost.
 
 use std::collections::HashSet;
 
@@ -7,11 +7,12 @@ use crate::store::CallFilter;
 use ledger_core::Result;
 use ledger_core::limits::PAGE_ROWS;
 use ledger_core::model::*;
-use ledger_core::protocol::{CallRecall, Recalled};
+use ledger_core::protocol::{CallForget, CallRecall, Forgotten, Recalled};
 use ledger_core::rules::verdict;
 
 pub(super) fn call_recall(op: &CallRecall, tx: &mut Transaction) -> Result<Recalled> {
     let kept: HashSet<&str> = op.origins.iter().map(String::as_str).collect();
+    let keys: HashSet<&Key> = op.keys.iter().collect();
     let is_kept = |origin: String| verdict::is_kept(&origin, &kept);
     tx.change(Target::Run(&op.run_id), |open| {
         open.require_live(&op.run_id)?;
@@ -24,12 +25,33 @@ pub(super) fn call_recall(op: &CallRecall, tx: &mut Transaction) -> Result<Recal
             filter.after = last.seq;
             for mut call in page.into_iter().filter(|call| verdict::can_be_recalled(call, &memory)) {
                 let begin = open.event(call.begin_event)?;
-                if begin.kind == EventType::CallBegin && begin.detail::<BeginDetail>()?.origin.is_some_and(is_kept) {
+                if keys.contains(&call.key)
+                    || begin.kind == EventType::CallBegin && begin.detail::<BeginDetail>()?.origin.is_some_and(is_kept)
+                {
                     open.mark(&mut call, &[Mark::Asked, Mark::Seen])?;
                     open.account_for_children(call.seq, EventNo::MAX)?;
                     recalled.calls += 1;
                 }
             }
         }
+    })
+}
+
+pub(super) fn call_forget(op: &CallForget, tx: &mut Transaction) -> Result<Forgotten> {
+    tx.change(Target::Run(&op.run_id), |open| {
+        open.require_live(&op.run_id)?;
+        let mut forgotten = Forgotten { calls: 0 };
+        for key in &op.keys {
+            let mut call = open.call_by_key(key)?;
+            if call.status() == CallStatus::Succeeded {
+                call.marks.erase(Mark::Seen);
+                call.marks.add(Mark::Warned, open.run.position());
+                open.store.require_sync();
+                open.store.save_working_state(open.job.id, &call)?;
+                open.note_unseen(&call)?;
+                forgotten.calls += 1;
+            }
+        }
+        Ok(forgotten)
     })
 }
