@@ -15,6 +15,8 @@ pub const DOUBT: &str = "may or may not have taken effect";
 pub const STOPPED: &str = "was interrupted or timed out";
 pub const WARNING: &str = "it may repeat one that you have lost track of";
 pub const RECEIPT: &str = "replay: this call succeeded";
+/// The time of a transcript's record that is newer than any call.
+pub const LATER: &str = "2200-01-01T00:00:00.000Z";
 
 /// As the harnesses do, it starts each hook through `sh -c`.
 const SCRIPT: &str = r#"while read -r line; do
@@ -24,6 +26,11 @@ done"#;
 pub fn recorded(harness: &str) -> Value {
     let path = format!("{}/tests/hooks/payloads/{harness}.json", env!("CARGO_MANIFEST_DIR"));
     serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
+}
+
+/// The command that a message gives for that case.
+pub fn offered<'a>(reason: &'a str, case: &str) -> &'a str {
+    reason.lines().find_map(|line| line.trim().strip_prefix(case)).unwrap().trim()
 }
 
 pub struct Agent {
@@ -73,14 +80,15 @@ impl Agent {
         merged(merged(self.payloads[name].clone(), own), more)
     }
 
-    /// The hook's answer. It must exit 0 and grant nothing.
+    /// The hook's answer. It must exit 0, and grant nothing but the ledger's own commands.
     #[track_caller]
     pub fn send_text(&mut self, event: &str) -> Value {
         writeln!(self.process.0.stdin.as_mut().unwrap(), "{event}").unwrap();
         let mut line = String::new();
         self.answers.read_line(&mut line).unwrap();
         let answer = line.strip_prefix("0 ").unwrap_or_else(|| panic!("{line}{}", self.space.read("stderr")));
-        assert!(!answer.contains(r#""allow""#) && !self.space.read("stderr").contains("panicked"), "{answer}");
+        assert!(!answer.contains(r#""allow""#) || self.harness == "claude" && event.contains("ledger "), "{answer}");
+        assert!(!self.space.read("stderr").contains("panicked"), "{answer}");
         if answer.trim().is_empty() { Value::Null } else { serde_json::from_str(answer).unwrap() }
     }
 
@@ -119,19 +127,19 @@ impl Agent {
         self.call(self.either("Bash", "run_shell_command"), input)
     }
 
-    /// The reason, if the call is denied.
+    /// The reason, if the call is denied or put to the person.
     pub fn before(&mut self, call: &Value) -> Option<String> {
         let answer = self.send(self.either("PreToolUse", "BeforeTool"), call.clone());
         let (decision, reason) = match self.harness {
-            _ if answer.is_null() => return None,
+            _ if answer.is_null() || answer["hookSpecificOutput"]["permissionDecision"] == "allow" => return None,
             "gemini" => (&answer["decision"], &answer["reason"]),
             _ => (
                 &answer["hookSpecificOutput"]["permissionDecision"],
                 &answer["hookSpecificOutput"]["permissionDecisionReason"],
             ),
         };
-        assert_eq!(decision, "deny", "{answer}");
-        Some(reason.as_str().unwrap().to_owned())
+        assert!(decision == "deny" || decision == "ask", "{answer}");
+        Some(format!("{}{}", if decision == "ask" { "[asks the person] " } else { "" }, reason.as_str().unwrap()))
     }
 
     #[track_caller]
@@ -216,6 +224,15 @@ impl Agent {
     pub fn resume(&mut self) -> Option<String> {
         self.relaunch();
         self.announce_resume()
+    }
+
+    /// `kill -9`, then a new conversation in the same project, or the one with that id. Returns what the model is given.
+    pub fn open(&mut self, harness: &'static str, session: Option<&str>) -> Option<String> {
+        (self.harness, self.payloads) = (harness, recorded(harness));
+        self.session = session.map_or(uuid::Uuid::new_v4().to_string(), Into::into);
+        self.space.job = format!("{harness}-{}", self.session);
+        self.relaunch();
+        self.context("SessionStart").or(self.prompt())
     }
 
     pub fn exit(&mut self) {

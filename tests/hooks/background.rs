@@ -88,6 +88,18 @@ fn a_well_known_server_leaves_nothing_open() {
 }
 
 #[test]
+fn a_terminal_that_is_closed_between_turns_is_no_crash_but_a_write_that_it_stopped_is_told() {
+    let mut agent = Agent::start("claude");
+    in_background(&mut agent, PAY);
+    agent.stop();
+    agent.send("SessionEnd", json!({ "reason": "other" }));
+    let told = agent.resume().unwrap();
+    assert!(told.contains(PAY) && !told.contains(PACKET), "{told}");
+    assert_eq!(agent.stop(), None);
+    agent.denied(PAY, STOPPED);
+}
+
+#[test]
 fn a_once_command_that_was_stopped_in_the_background_stays_held() {
     let mut agent = Agent::start("claude");
     agent.space.write("ledger.toml", "[[rule]]\ncommand = 'mail *'\neffect = 'once'");

@@ -5,10 +5,6 @@ use serde_json::{Value, json};
 use crate::agent::*;
 use crate::support::{Done, Space, actions, merged};
 
-fn offered<'a>(reason: &'a str, case: &str) -> &'a str {
-    reason.lines().find_map(|line| line.trim().strip_prefix(case)).unwrap().trim()
-}
-
 #[test]
 fn a_write_in_doubt_is_denied_with_a_command_that_settles_it() {
     for harness in HARNESSES {
@@ -151,7 +147,8 @@ fn many_resumes_just_work_and_a_clean_exit_brings_no_packet() {
         let mut agent = Agent::start(harness);
         agent.run(PAY);
         agent.exit();
-        assert_eq!(agent.resume(), None);
+        assert_eq!((agent.resume(), agent.resume()), (None, None));
+        agent.begin(MAIL);
         let packets: std::collections::HashSet<String> = (0..7).map(|_| agent.resume().unwrap()).collect();
         assert_eq!(packets.len(), 7);
         agent.run(PAY);
@@ -211,13 +208,7 @@ fn a_command_counts_as_running_only_on_exact_evidence() {
 }
 
 #[test]
-fn the_packet_follows_a_compaction_and_nothing_is_denied() {
-    for harness in ["claude", "codex"] {
-        let mut agent = Agent::start(harness);
-        agent.run(PAY);
-        assert!(agent.context("SessionStart.compact").unwrap().contains(PAY));
-        agent.run(PAY);
-    }
+fn gemini_is_told_after_a_compaction_with_or_without_an_event() {
     let mut agent = Agent::start("gemini");
     agent.space.write("transcript", "");
     agent.run(PAY);
@@ -226,6 +217,7 @@ fn the_packet_follows_a_compaction_and_nothing_is_denied() {
     agent.send("PreCompress", json!({ "trigger": "manual" }));
     assert!(agent.prompt().unwrap().contains(PAY));
     agent.space.write("transcript", "{\"content\":[{\"text\":\"Got it. Thanks for the additional context!\"}]}\n");
+    agent.denied(PAY, RECEIPT);
     assert!(agent.prompt().unwrap().contains(PAY));
     assert_eq!(agent.prompt(), None);
 }
@@ -275,17 +267,15 @@ fn a_description_tells_calls_of_other_tools_apart() {
 }
 
 #[test]
-fn an_exit_by_signal_during_background_work_is_a_crash() {
-    for (in_subagent, why) in [(false, DOUBT), (true, RECEIPT)] {
-        let mut agent = Agent::start("claude");
-        let call = merged(agent.shell(PAY), json!({ "agent_id": in_subagent.then_some("a1") }));
-        agent.allow(call.clone());
-        agent.send(if in_subagent { "PostToolUse" } else { "PostToolUse.background" }, call);
-        agent.send("Stop", json!({ "background_tasks": [{}] }));
-        agent.send("SessionEnd", json!({ "reason": "other" }));
-        assert!(agent.resume().unwrap().contains(PACKET));
-        agent.denied(PAY, why);
-    }
+fn an_exit_by_signal_during_a_subagents_work_is_a_crash() {
+    let mut agent = Agent::start("claude");
+    let call = merged(agent.shell(PAY), json!({ "agent_id": "a1" }));
+    agent.allow(call.clone());
+    agent.succeed(&call);
+    agent.send("Stop", json!({ "background_tasks": [{}] }));
+    agent.send("SessionEnd", json!({ "reason": "other" }));
+    assert!(agent.resume().unwrap().contains(PACKET));
+    agent.denied(PAY, RECEIPT);
 }
 
 #[test]
@@ -293,7 +283,7 @@ fn a_build_that_was_stopped_before_a_crash_is_skipped_by_the_hook() {
     let mut agent = Agent::start("claude");
     agent.begin("cargo test");
     agent.prompt();
-    assert!(!agent.resume().unwrap().contains("still owed"));
+    assert_eq!(agent.resume(), None);
     let decision = &agent.column("decision")[0];
     assert_eq!((&decision["action"], &decision["decider"]), (&json!("skip"), &json!("adapter")));
 }

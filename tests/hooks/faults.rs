@@ -5,9 +5,10 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::agent::*;
-use crate::support::{Done, Space};
+use crate::support::{Done, Space, merged};
 
 const UNRECORDED: &str = "the ledger cannot record it";
+const UNREADABLE: &str = "cannot read this as an event";
 
 #[test]
 fn a_damaged_ledger_denies_writes_and_lets_reads_go_on() {
@@ -90,7 +91,7 @@ fn a_call_whose_outcome_was_lost_is_not_taken_for_refused() {
 }
 
 #[test]
-fn unknown_events_and_malformed_input_are_ignored() {
+fn unknown_events_and_malformed_input_never_pass_in_silence() {
     for harness in HARNESSES {
         let space = Space::sqlite();
         let deep = "[".repeat(100_000);
@@ -106,10 +107,28 @@ fn unknown_events_and_malformed_input_are_ignored() {
         ];
         for input in texts.iter().map(|text| text.as_bytes()).chain([&b"\xff\0"[..]]) {
             space.write("event", input);
-            assert_eq!(space.sh(&format!("ledger hook {harness} < event")).exits(0).stdout, "");
+            let done = space.sh(&format!("ledger hook {harness} < event")).exits(0);
+            assert!(done.stdout.contains(UNREADABLE) && done.stderr.contains(UNREADABLE), "{done:?}");
         }
         assert!(!space.db().exists());
     }
+}
+
+#[test]
+fn a_write_that_another_program_announces_is_denied_in_its_own_words() {
+    let mut agent = Agent::silent("claude", Space::sqlite());
+    let mut from_cursor = |command| {
+        let call = json!({ "tool_name": "Shell", "tool_input": { "command": command } });
+        let event = json!({ "hook_event_name": "preToolUse", "conversation_id": "c", "cursor_version": "2.4" });
+        agent.send_text(&merged(event, call).to_string())
+    };
+    let (write, read) = (from_cursor(PAY), from_cursor("ls"));
+    assert_eq!((&write["permission"], &read["permission"]), (&json!("deny"), &Value::Null));
+    assert!(read["user_message"].as_str().unwrap().contains("it comes from Cursor"));
+    assert_eq!(agent.send_text(&recorded("gemini")["BeforeTool.mcp"].to_string())["decision"], "deny");
+    let cut_short = agent.send_text(r#"{"hook_event_name":"PreToolUse","tool_name":"Bash","tool_input":{"com"#);
+    assert_eq!(cut_short["hookSpecificOutput"]["permissionDecision"], "deny");
+    assert!(!agent.space.db().exists());
 }
 
 #[test]

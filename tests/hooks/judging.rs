@@ -59,7 +59,7 @@ fn run_case(agent: &mut Agent, case: &Case) {
     agent.space.write("ledger.toml", case.rule(&subject));
     let call = if is_command { agent.shell(&case.tool) } else { agent.call(&tool, json!({ "case": case.tool })) };
     agent.allow(call.clone());
-    let is_told = case.expected != "failed";
+    let is_told = case.expected != "failed" && ["write", "once"].contains(&case.effect);
     match (seen["exit_code"].as_i64(), text) {
         (Some(code), _) => {
             let notice = agent.exit_with(&call, code, text.unwrap_or_default());

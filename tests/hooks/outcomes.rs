@@ -152,7 +152,9 @@ fn a_call_that_is_announced_twice_is_one() {
 
 #[test]
 fn an_approval_is_the_persons_and_outlasts_an_exit() {
-    let mut agent = Agent::start_in("claude", Space::sqlite());
+    let mut headless = Space::sqlite();
+    headless.env.push(("CLAUDE_CODE_SESSION_ATTENDED".into(), "0".into()));
+    let mut agent = Agent::start_in("claude", headless);
     agent.space.write("ledger.toml", "[[rule]]\ntool = '*'\napproval = true");
     let reason = agent.denied(PAY, "a person must approve");
     let command = reason.lines().find_map(|line| line.trim().strip_prefix("To allow it:")).unwrap();
@@ -228,7 +230,7 @@ fn other_values_for_a_once_call_that_succeeded_are_denied_with_the_conflict() {
 }
 
 #[test]
-fn days_of_failing_tests_subagents_compactions_and_resumes_see_no_denial() {
+fn days_of_failing_tests_subagents_and_resumes_see_no_denial() {
     for harness in HARNESSES {
         let mut agent = Agent::start(harness);
         for _ in 0..3 {
@@ -242,7 +244,6 @@ fn days_of_failing_tests_subagents_compactions_and_resumes_see_no_denial() {
             agent.succeed(&inner);
             if harness != "gemini" {
                 agent.send("SubagentStop", subagent);
-                agent.context("SessionStart.compact");
             }
             for command in ["./check.sh", "git commit -am more", "git push"] {
                 agent.run(command);

@@ -60,6 +60,10 @@ fn through_a_hook() {
             transcript.add(heading, ask(&mut agent, command));
         }
         transcript.add("the end of the turn", agent.stop().unwrap_or_default());
+        if harness == "claude" {
+            transcript.add("the context after a compaction", agent.context("SessionStart.compact").unwrap());
+            transcript.add("the context of a new conversation", agent.open(harness, None).unwrap());
+        }
         transcript.assert_redacted(&format!("hook-{harness}"), &agent.space);
     }
 }

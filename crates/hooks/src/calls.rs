@@ -4,17 +4,29 @@ use std::path::Path;
 
 use ledger_core::json::canonical;
 use ledger_core::json::tokens::{as_text, member};
-use ledger_core::model::{Action, CallStatus, CallView, Digest, Effect, Key};
+use ledger_core::model::{Action, CallStatus, CallView, Decider, DecisionRule, Digest, Effect, Key};
 use ledger_core::protocol::{Begun, CallAttach, CallBegin, CallFinish, CallGet};
 use ledger_core::render::conversation::{self, RECEIPT_CHARS};
 use ledger_core::render::mask;
+use ledger_core::rules::prompt;
 use ledger_core::{Code, Json, Result};
 
 use super::conversation::{Conversation, unless_overtaken};
 use super::event::{Reply, ToolUse, Within};
 use super::markers::Marker;
+use super::other_conversations::Clearance;
 use super::outcome::Outcome;
 use super::{effects, processes};
+
+fn awaits_answer(call: &CallView) -> bool {
+    call.decision.as_ref().is_some_and(|decision| prompt::is_open(decision, call.attempt))
+}
+
+/// Whether it is safe to repeat, and only the default rules have decided it.
+pub fn needs_no_decision(call: &CallView) -> bool {
+    let rule = call.decision.as_ref().map(|decision| decision.rule);
+    !call.effect.is_write() && matches!(rule, Some(DecisionRule::Effect | DecisionRule::CutOffs))
+}
 
 impl Conversation<'_> {
     pub fn before(&self, call: &ToolUse) -> Result<Option<Reply>> {
@@ -30,11 +42,20 @@ impl Conversation<'_> {
             earlier.retain(|earlier| earlier.tool == call.tool);
             self.settle_from_transcript(earlier)?;
         }
-        if self.is_announced_again(call)? {
-            return Ok(None);
+        self.notice_compaction()?;
+        if let Some(open) = self.announced_before(call)? {
+            return Ok(awaits_answer(&open).then(|| Reply::Ask(conversation::ask_person(&open))));
         }
-        let reason = match self.begin(call) {
-            Ok(Begun::Execute(_)) => return Ok(None),
+        let replaced = match self.check_other_conversations(call)? {
+            Clearance::Denied(reason) => return Ok(Some(Reply::Deny(reason))),
+            Clearance::Replaces(calls) => calls,
+        };
+        let reason = match self.begin_afresh(call) {
+            Ok(Begun::Execute(execution)) => {
+                self.take_over(&replaced)?;
+                let asked = execution.needs_approval.then(|| self.view(execution.idempotency_key)).transpose()?;
+                return Ok(asked.map(|call| Reply::Ask(conversation::ask_person(&call))));
+            }
             Ok(Begun::Hold(hold)) => hold.message,
             Ok(Begun::Replay(replay)) => {
                 conversation::replay(&replay.notice.unwrap_or_default(), &self.view(replay.idempotency_key)?)
@@ -45,21 +66,40 @@ impl Conversation<'_> {
         Ok(Some(Reply::Deny(reason)))
     }
 
+    /// What became of an earlier read or build never answers a new one, unless a rule or a person said so.
+    fn begin_afresh(&self, call: &ToolUse) -> Result<Begun> {
+        let can_prompt = (self.harness.can_prompt)(self.input);
+        let begun = self.begin(call, can_prompt)?;
+        let is_read = || effects::only_reads(self.harness, call, Some(&self.project));
+        match &begun {
+            Begun::Replay(_) if is_read() => {}
+            Begun::Hold(hold) if hold.status == CallStatus::InDoubt => {
+                let earlier = self.view(hold.idempotency_key)?;
+                if !(needs_no_decision(&earlier) || is_read()) {
+                    return Ok(begun);
+                }
+                self.skip(&earlier, Decider::Adapter, "it is safe to repeat, and was asked for anew")?;
+            }
+            _ => return Ok(begun),
+        }
+        self.begin(call, can_prompt)
+    }
+
     /// The before-hook of one call can come twice: after a deferral, or from two settings files.
     ///
     /// The id cannot serve as the call's `origin`, since some providers give every call the same one.
-    fn is_announced_again(&self, call: &ToolUse) -> Result<bool> {
-        let Some(id) = call.id.as_ref().filter(|_| self.counts.running > 0) else { return Ok(false) };
+    fn announced_before(&self, call: &ToolUse) -> Result<Option<CallView>> {
+        let Some(id) = call.id.as_ref().filter(|_| self.counts.running > 0) else { return Ok(None) };
         let args = self.arguments(call)?;
         let is_same = |open: &CallView| open.tool == call.tool && open.args.text() == args.text();
         // An id is no proof, so what must never run twice is left to the ledger.
         let is_awaited = |open: &CallView| {
             open.run_id == self.run.run_id && open.effect != Effect::Once && !self.is_background(open)
         };
-        Ok(self.calls(CallStatus::Running, Some(id))?.iter().any(|open| is_same(open) && is_awaited(open)))
+        Ok(self.calls(CallStatus::Running, Some(id))?.into_iter().find(|open| is_same(open) && is_awaited(open)))
     }
 
-    fn begin(&self, call: &ToolUse) -> Result<Begun> {
+    fn begin(&self, call: &ToolUse, can_prompt: bool) -> Result<Begun> {
         let begin = CallBegin {
             run_id: self.run.run_id.clone(),
             tool: call.tool.to_string(),
@@ -67,9 +107,10 @@ impl Conversation<'_> {
             call_id: Some(self.label(call)),
             effect: effects::by_arguments(call),
             attended: true,
+            can_prompt,
             ..CallBegin::default()
         };
-        let begun = self.client.call_with(begin, effects::context(self.harness, &call.tool), None)?;
+        let begun = self.client.call_with(begin, effects::context(self.harness, call), None)?;
         if let Begun::Execute(execution) = &begun {
             // An earlier attempt may have left its marker.
             self.markers.take(Marker::Background(execution.idempotency_key));
@@ -77,7 +118,7 @@ impl Conversation<'_> {
         Ok(begun)
     }
 
-    fn view(&self, key: Key) -> Result<CallView> {
+    pub fn view(&self, key: Key) -> Result<CallView> {
         let max_value_chars = Some(RECEIPT_CHARS as u32);
         Ok(self.client.call(CallGet { idempotency_key: key.to_string(), reveal: false, max_value_chars })?.call)
     }
@@ -93,7 +134,7 @@ impl Conversation<'_> {
     }
 
     /// The same command in another folder is another call.
-    fn arguments(&self, call: &ToolUse) -> Result<Json> {
+    pub fn arguments(&self, call: &ToolUse) -> Result<Json> {
         let tools = &self.harness.tools;
         let command = member(call.input, "command").and_then(as_text);
         let depends_on_cwd = call.tool == tools.shell
@@ -117,7 +158,11 @@ impl Conversation<'_> {
     /// Returns the ledger's notice, if the call may have acted though it ended badly.
     pub fn after(&mut self, call: &ToolUse, outcome: Outcome) -> Result<Option<String>> {
         if let Some(open) = self.find_open(call)? {
-            return self.finish(&open, outcome);
+            let notice = self.finish_permitted(&open, outcome, awaits_answer(&open).then_some(true))?;
+            if let Some(id) = call.id.as_ref().filter(|_| open.effect == Effect::Read && self.harness.ends_batches()) {
+                _ = self.markers.add(Marker::ReadEnded(id));
+            }
+            return Ok(notice);
         }
         if let Some(id) = call.id.as_ref().filter(|_| self.has_run())
             && let Some(finish) = self.to_finish(&call.tool, &self.run.run_id, &outcome)
@@ -129,7 +174,7 @@ impl Conversation<'_> {
         }
         // Its before-hook was not recorded: the hooks were installed while it ran, say.
         self.ensure_run(false)?;
-        match self.begin(call)? {
+        match self.begin(call, false)? {
             Begun::Execute(execution) => self.finish(&self.view(execution.idempotency_key)?, outcome),
             _ => Ok(None),
         }
@@ -162,16 +207,24 @@ impl Conversation<'_> {
     }
 
     pub fn finish(&self, call: &CallView, outcome: Outcome) -> Result<Option<String>> {
+        let answer =
+            || if self.is_background(call) { Some(true) } else { (self.harness.was_permitted)(self.input, call) };
+        self.finish_permitted(call, outcome, awaits_answer(call).then(answer).flatten())
+    }
+
+    /// `approved` is the person's answer, if the hook had a question put to them.
+    fn finish_permitted(&self, call: &CallView, outcome: Outcome, approved: Option<bool>) -> Result<Option<String>> {
         let idempotency_key = call.idempotency_key;
         if let Some(mut finish) = self.to_finish(&call.tool, &call.run_id, &outcome) {
             finish.idempotency_key = Some(idempotency_key);
+            finish.approved = approved;
             // The model left it running, so it has lost track of nothing, however it ends.
             if self.is_background(call) {
                 finish.delivered = Some(true);
             }
             let finished = self.client.call(finish)?;
             self.markers.take(Marker::Background(idempotency_key));
-            return Ok(finished.notice);
+            return Ok(finished.notice.filter(|_| call.effect.is_write()));
         }
         self.markers.add(Marker::Background(idempotency_key))?;
         if let Outcome::Background(Some(pid)) = outcome {
@@ -188,7 +241,13 @@ impl Conversation<'_> {
     }
 
     pub fn look_up(&self, call: &CallView) -> Option<Outcome> {
-        self.harness.look_up.and_then(|look_up| look_up(self.input, call))
+        let is_refused = || {
+            call.doubt.is_none()
+                && !self.is_background(call)
+                && (self.harness.was_permitted)(self.input, call) == Some(false)
+        };
+        let found = self.harness.look_up.and_then(|look_up| look_up(self.input, call));
+        found.or_else(|| is_refused().then(|| Outcome::never_started("it was refused at the permission prompt")))
     }
 
     /// Returns the calls of which the transcript says nothing, or only that they were stopped, as a crash does too.

@@ -1,7 +1,7 @@
 //! Claude Code.
 
 use ledger_core::Json;
-use ledger_core::json::tokens::{as_text, elements, member};
+use ledger_core::json::tokens::{as_text, elements, member, members};
 use ledger_core::model::CallView;
 
 use super::event::{Event, Input};
@@ -30,6 +30,24 @@ pub static HARNESS: Harness = Harness {
             "SubagentStop",
             "Stop",
             "SessionEnd",
+        ],
+        other_events: &[
+            "ConfigChange",
+            "CwdChanged",
+            "Elicitation",
+            "ElicitationResult",
+            "FileChanged",
+            "InstructionsLoaded",
+            "Notification",
+            "PermissionDenied",
+            "PermissionRequest",
+            "PostCompact",
+            "PreCompact",
+            "Setup",
+            "StopFailure",
+            "TaskCompleted",
+            "TaskCreated",
+            "TeammateIdle",
         ],
         options: harness::fail_closed,
         left_to_do: "Nothing is left to do, but to restart a session that is already open.",
@@ -91,6 +109,11 @@ pub static HARNESS: Harness = Harness {
     read,
     look_up: None,
     has_stored,
+    holds_result,
+    was_permitted,
+    can_prompt,
+    takes_grants: true,
+    loses_unfinished_batch: false,
     shows_compaction: None,
     // A local tool is over in a moment, so only its permission prompt leaves time for Esc.
     without_after_hook: |tool| match LOCAL_TOOLS.contains(&tool) {
@@ -128,8 +151,27 @@ fn success(input: &Input) -> Outcome {
     match &*input.text("tool_name") {
         "Bash" if response.raw("backgroundTaskId").is_some() => Outcome::Background(None),
         "Bash" if response.is_true("interrupted") => Outcome::cancelled("it was interrupted"),
+        "Edit" | "MultiEdit" | "NotebookEdit" | "Write" => Outcome::Succeeded(without_copies(input)),
         _ => Outcome::Succeeded(input.json("tool_response")),
     }
+}
+
+/// An edit's result without its copies of the whole file and of the arguments, which say what changed.
+fn without_copies(input: &Input) -> Json {
+    const FILE: [&str; 4] = ["originalFile", "originalFileContents", "original_file", "updated_file"];
+    const CHANGE: [&str; 7] =
+        ["content", "edits", "gitDiff", "newString", "new_source", "oldString", "structuredPatch"];
+    /// A patch quotes whole lines, and a minified file is one line.
+    const SHORT_BYTES: usize = 2048;
+    let Some(members) = input.raw("tool_response").and_then(members) else { return input.json("tool_response") };
+    // What the person changed at the prompt is in no argument.
+    let is_as_asked = !input.inner("tool_response").is_true("userModified");
+    let is_copy = |name: &str, value: &str| {
+        FILE.contains(&name) || is_as_asked && CHANGE.contains(&name) && value.len() > SHORT_BYTES
+    };
+    let kept = members.filter(|(name, value)| !is_copy(name, value));
+    let kept: Vec<String> = kept.map(|(name, value)| format!("{}:{value}", Json::string(&name).text())).collect();
+    Json::parse(format!("{{{}}}", kept.join(","))).unwrap_or_default()
 }
 
 fn failure(input: &Input) -> Outcome {
@@ -164,15 +206,44 @@ fn task_end(notice: &str) -> Option<(String, Outcome)> {
 
 /// It writes a batch's results a moment after it has announced them.
 fn has_stored(transcript: &Transcript, id: &str) -> bool {
-    let answers = |block: Input| block.text("tool_use_id") == id;
-    let is_result = |record: &Input| {
-        record.raw("toolUseResult")?;
-        elements(record.inner("message").raw("content")?)?
-            .filter_map(Input::of)
-            .find_map(|block| answers(block).then_some(()))
-    };
     let is_recognised = || transcript.latest("\"parentUuid\"", |_| Some(())).is_some();
-    transcript.latest(id, is_result).is_some() || !is_recognised()
+    transcript.latest(id, |record| is_result(record, id).then_some(())).is_some() || !is_recognised()
+}
+
+fn is_result(record: &Input, id: &str) -> bool {
+    let blocks = record.inner("message").raw("content").and_then(elements);
+    record.raw("toolUseResult").is_some()
+        && blocks.into_iter().flatten().filter_map(Input::of).any(|block| block.text("tool_use_id") == id)
+}
+
+/// The result that it makes up for a call that was cut off is a text, as an error's is.
+fn holds_result(transcript: &Transcript, call: &CallView) -> bool {
+    let id = call.call_id.as_deref().unwrap_or_default();
+    let is_real = |record: &Input| {
+        record.is_since(call) && !record.is_true("isSidechain") && record.text("toolUseResult").is_empty()
+    };
+    transcript.latest(id, |record| is_result(record, id).then(|| is_real(record))) == Some(true)
+}
+
+fn was_permitted(input: &Input, call: &CallView) -> Option<bool> {
+    let id = call.call_id.as_deref()?;
+    // A batch ends before its records are written.
+    if let Some(batch) = input.raw("tool_calls").and_then(elements) {
+        let told = batch.filter_map(Input::of).find(|told| told.text("tool_use_id") == id)?;
+        return told.text("tool_response").starts_with("The user doesn't want to proceed").then_some(false);
+    }
+    let read = |record: &Input| {
+        let has_started = record.text("type") == "call-started" && record.text("toolUseId") == id;
+        let is_refused = record.is_true("toolDenialBeforeRun") && is_result(record, id);
+        (has_started || is_refused).then(|| record.is_since(call).then_some(has_started))
+    };
+    Transcript::of(input)?.latest(id, read).flatten()
+}
+
+/// Headless, it takes a question for a denial. These are the modes in which it is known to put one to the person.
+fn can_prompt(input: &Input) -> bool {
+    std::env::var_os("CLAUDE_CODE_SESSION_ATTENDED").is_none_or(|attended| attended != "0")
+        && matches!(&*input.text("permission_mode"), "" | "default" | "acceptEdits" | "plan" | "auto")
 }
 
 /// The session's shell whose script is the command, or hands it whole to `eval`.

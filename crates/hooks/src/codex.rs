@@ -1,6 +1,7 @@
 //! Codex.
 
 use ledger_core::Json;
+use ledger_core::model::CallView;
 
 use super::event::{Event, Input, ToolUse, Within};
 use super::harness::{self, Harness, Setup, Tools};
@@ -23,9 +24,11 @@ pub static HARNESS: Harness = Harness {
             "Stop",
             "SessionEnd",
         ],
+        other_events: &["PermissionRequest", "PostCompact", "PreCompact"],
         options: harness::fail_closed,
         left_to_do: "Left to do: start `codex`, type /hooks and trust these hooks. Until then Codex skips them and \
-                     nothing is recorded; `codex exec` gives no warning.",
+                     nothing is recorded; `codex exec` gives no warning.\nCodex has no hook for what its model types into a \
+                     running command (`write_stdin`), so that is neither recorded nor held.",
     },
     tools: Tools {
         shell: "Bash",
@@ -54,6 +57,11 @@ pub static HARNESS: Harness = Harness {
     read,
     look_up: Some(|input, call| in_transcript(input, call.call_id.as_ref()?, None)),
     has_stored: |_, _| true,
+    holds_result,
+    was_permitted: |_, _| None,
+    can_prompt: |_| false,
+    takes_grants: false,
+    loses_unfinished_batch: false,
     shows_compaction: None,
     without_after_hook: |tool| match tool {
         "apply_patch" => Outcome::failed("the patch failed or was refused"),
@@ -114,6 +122,19 @@ fn in_transcript(input: &Input, id: &str, response: Option<&Json>) -> Option<Out
         }
     };
     Transcript::of(input)?.latest(Json::string(id).text(), read).flatten()
+}
+
+/// A call inside a script has no output of its own. That of a command which was left running is not its result.
+fn holds_result(transcript: &Transcript, call: &CallView) -> bool {
+    let id = call.call_id.as_deref().unwrap_or_default();
+    let read = |record: &Input| {
+        let item = record.inner("payload");
+        let is_output = item.text("call_id") == id && item.text("type").ends_with("_call_output");
+        let output = item.text("output");
+        is_output
+            .then(|| record.is_since(call) && !output.starts_with("aborted") && !output.contains("Process running"))
+    };
+    transcript.latest(id, read) == Some(true)
 }
 
 fn completed(item: &Input, response: Option<&Json>) -> Option<Outcome> {

@@ -15,8 +15,8 @@ use super::processes;
 use super::project::Project;
 
 /// How the summary starts for a run that the person ended, even if it cannot count as a success.
-const CLOSED: &str = "the conversation was closed";
-const STOPPED: &str = "the harness was stopped in the middle of its work";
+pub const CLOSED: &str = "the conversation was closed";
+pub const STOPPED: &str = "the harness was stopped in the middle of its work";
 /// Nobody renews a lease between events, and a person may think for long.
 const LEASE_S: f64 = 86_400.0;
 
@@ -36,7 +36,7 @@ pub struct Conversation<'a> {
 }
 
 /// Whether the model still has all that it saw in that run.
-fn is_unbroken(run: &RunView) -> bool {
+pub fn is_unbroken(run: &RunView) -> bool {
     matches!(run.status, RunStatus::Running | RunStatus::Succeeded)
         || run.summary.as_ref().is_some_and(|summary| summary.starts_with(CLOSED))
 }
@@ -77,7 +77,7 @@ impl<'a> Conversation<'a> {
         conversation.refresh().map(|()| conversation)
     }
 
-    fn refresh(&mut self) -> Result<()> {
+    pub fn refresh(&mut self) -> Result<()> {
         match self.client.call(JobCharter { job: self.job.clone(), turn: None }) {
             Ok(latest) => (self.run, self.counts) = (latest.run, latest.counts),
             Err(error) if error.code == Code::NothingToResume => {}
@@ -99,7 +99,7 @@ impl<'a> Conversation<'a> {
         }
         match event {
             Event::Start { .. } => return self.greet(),
-            Event::Compacted => return self.markers.add(Marker::PacketOwed).and_then(|()| self.greet()),
+            Event::Compacted => return self.compacted().and_then(|()| self.greet()),
             Event::Prompt => return self.begin_turn(),
             Event::Before(call) => return self.before(&call),
             Event::Stop { idle, may_block } => return self.end_turn(idle, may_block),
@@ -113,6 +113,7 @@ impl<'a> Conversation<'a> {
             Event::AgentEnded(id) => _ = self.markers.take(Marker::AgentAtWork(&id)),
             Event::Interrupted => self.markers.add(Marker::Interrupted)?,
             Event::End { by_person } => self.end(by_person)?,
+            Event::Other => {}
         }
         Ok(None)
     }
@@ -133,8 +134,8 @@ impl<'a> Conversation<'a> {
         let broken = self.has_run() && (self.is_live() || !is_unbroken(&self.run));
         if broken {
             self.account_for_crash()?;
-            // Without these the model is still held back from every repeat.
-            _ = self.markers.add(Marker::PacketOwed).and_then(|()| self.markers.add(Marker::ReminderOwed));
+            // Without it the model is still held back from every repeat.
+            _ = self.markers.add(Marker::PacketOwed);
         }
         let mut context = Context::default();
         context.client.owner = Some(processes::owner(self.harness, &self.session)?.into());
@@ -157,14 +158,16 @@ impl<'a> Conversation<'a> {
         match started {
             // The hook of a parallel call has just started it.
             Err(error) if error.code != Code::RunLive => Err(error),
+            _ if broken => self.review_crash(),
             _ => self.refresh(),
         }
     }
 
     /// Adds what can still be learnt, before the new run decides the calls that were cut off.
     fn account_for_crash(&self) -> Result<()> {
-        self.skip_abandoned()?;
-        let open = self.settle_from_transcript(self.open_calls(None)?)?;
+        let mut open = self.settle_from_transcript(self.open_calls(None)?)?;
+        // A server that has survived holds nothing back: starting it again does no harm.
+        open.retain(|call| call.effect.is_write());
         for (call, process) in processes::survivors(self.harness, &self.session, &open) {
             let (run_id, idempotency_key) = (call.run_id.clone(), call.idempotency_key);
             unless_overtaken(self.client.call(CallAttach {
@@ -185,11 +188,19 @@ impl<'a> Conversation<'a> {
         let running = self.settle_from_transcript(self.running_here()?)?;
         let lost_results =
             self.markers.has_agents() || self.markers.has(Marker::Interrupted) && self.markers.has(Marker::InScript);
-        // Where quitting looks like a signal, a command left in the background must not make every exit a crash.
-        let is_idle = !self.harness.names_exit_reason && self.markers.has(Marker::BetweenTurns);
-        let is_cut_off = |call: &CallView| !self.is_background(call) || call.effect.is_write() && !is_idle;
+        let is_idle = self.markers.has(Marker::BetweenTurns);
+        let is_cut_off = |call: &CallView| match self.is_background(call) {
+            true => call.effect.is_write() && !is_idle,
+            false => call.effect.is_write() || self.harness.loses_unfinished_batch,
+        };
         let is_clean = by_person || !lost_results && !running.iter().any(is_cut_off);
         if is_clean {
+            // Closing a terminal between turns is no crash, but nobody chose to stop what ran in the background.
+            let is_unmeant = |call: &CallView| !by_person && self.harness.names_exit_reason && call.effect.is_write();
+            for call in running.iter().filter(|call| is_unmeant(call)) {
+                self.markers.take(Marker::Background(call.idempotency_key));
+                self.markers.add(Marker::OpenCallsOwed)?;
+            }
             self.give_up_on(&running)?;
             self.checkpoint(None)?;
         }
@@ -209,20 +220,16 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    /// Keeps reads and builds that were stopped long before a crash from being owed after it.
-    fn skip_abandoned(&self) -> Result<()> {
-        let calls = self.calls(CallStatus::InDoubt, None)?;
-        for call in calls.iter().filter(|call| !call.effect.is_write() && ended_without_crash(call)) {
-            unless_overtaken(self.client.call(CallResolve {
-                idempotency_key: call.idempotency_key.to_string(),
-                action: Action::Skip,
-                reason: "skipped: it is safe to repeat, and the conversation went on without it".to_owned(),
-                by: Decider::Adapter,
-                adapter: Some(format!("{} hook", self.harness.name)),
-                ..CallResolve::default()
-            }))?;
-        }
-        Ok(())
+    /// Takes a call out of the way by a decision of the hook's own, or of the model's.
+    pub fn skip(&self, call: &CallView, by: Decider, why: &str) -> Result<()> {
+        unless_overtaken(self.client.call(CallResolve {
+            idempotency_key: call.idempotency_key.to_string(),
+            action: Action::Skip,
+            reason: format!("skipped: {why}"),
+            by,
+            adapter: (by == Decider::Adapter).then(|| format!("{} hook", self.harness.name)),
+            ..CallResolve::default()
+        }))
     }
 
     /// Newest first, to be compared and never shown. An agent's token may not see secrets, so in a

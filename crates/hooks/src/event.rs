@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use ledger_core::json::tokens::{as_text, members};
+use ledger_core::model::{CallView, Time};
 use ledger_core::{Error, Json, Result};
 use serde_json::value::RawValue;
 
@@ -13,9 +14,9 @@ pub struct Input<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
 impl<'a> Input<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
-        let invalid = |why: &dyn std::fmt::Display| Error::invalid(format!("the event on stdin was ignored: {why}"));
-        let value: &RawValue =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|cause| invalid(&cause))?;
+        let invalid = |why: &dyn std::fmt::Display| Error::invalid(why.to_string());
+        let value: &RawValue = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|cause| invalid(&format!("it is not JSON ({cause})")))?;
         Self::of(value.get()).ok_or_else(|| invalid(&"it is not a JSON object"))
     }
 
@@ -30,6 +31,11 @@ impl<'a> Input<'a> {
     /// Empty unless the member is a string.
     pub fn text(&self, name: &str) -> Cow<'a, str> {
         self.raw(name).and_then(as_text).unwrap_or_default()
+    }
+
+    /// Whether this record of a transcript is no older than the call. Some providers give every call the same id.
+    pub fn is_since(&self, call: &CallView) -> bool {
+        self.json("timestamp").read::<Time>().is_ok_and(|at| at >= call.started_at)
     }
 
     pub fn is_true(&self, name: &str) -> bool {
@@ -98,6 +104,8 @@ pub enum Event<'a> {
     End {
         by_person: bool,
     },
+    /// One that says nothing that the hook needs.
+    Other,
 }
 
 impl<'a> Event<'a> {
@@ -108,14 +116,14 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// The events that all harnesses which have them name and shape alike.
+    /// The events that all harnesses which have them name and shape alike. `None` if a tool's event names no tool.
     pub fn common(input: &Input<'a>) -> Option<Self> {
         Some(match &*input.text("hook_event_name") {
             "SessionStart" => match &*input.text("source") {
                 "compact" => Self::Compacted,
                 source => Self::Start { resumed: source == "resume" },
             },
-            "UserPromptSubmit" if input.raw("agent_id").is_some() => return None,
+            "UserPromptSubmit" if input.raw("agent_id").is_some() => Self::Other,
             "UserPromptSubmit" | "BeforeAgent" => Self::Prompt,
             "PreToolUse" | "BeforeTool" => Self::Before(input.tool_use()?),
             "SubagentStart" => Self::AgentStarted(input.text("agent_id").into_owned()),
@@ -130,7 +138,7 @@ impl<'a> Event<'a> {
             "SessionEnd" => Self::End {
                 by_person: matches!(&*input.text("reason"), "prompt_input_exit" | "clear" | "logout" | "resume"),
             },
-            _ => return None,
+            _ => Self::Other,
         })
     }
 }
@@ -138,6 +146,10 @@ impl<'a> Event<'a> {
 pub enum Reply {
     /// The call does not run, and the model is told why.
     Deny(String),
+    /// The call runs only if the person agrees.
+    Ask(String),
+    /// The call runs with no permission prompt.
+    Grant,
     /// For the model.
     Context(String),
     /// The turn goes on with this message.

@@ -17,6 +17,7 @@ pub static HARNESS: Harness = Harness {
         file: ".gemini/settings.json",
         moved_by: ("GEMINI_CLI_HOME", ".gemini/settings.json"),
         events: &["SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "PreCompress", "AfterAgent", "SessionEnd"],
+        other_events: &["AfterModel", "BeforeModel", "BeforeToolSelection", "Notification"],
         // In milliseconds. The default is no longer than the ledger waits for a lock.
         options: |_| Some(("timeout", 120_000.into())),
         left_to_do: "Left to do: trust the folder when Gemini CLI asks, or it skips the hooks; and restart a session \
@@ -59,6 +60,11 @@ pub static HARNESS: Harness = Harness {
     read,
     look_up: None,
     has_stored: |_, _| true,
+    holds_result: |_, _| false,
+    was_permitted: |_, _| None,
+    can_prompt: |_| false,
+    takes_grants: false,
+    loses_unfinished_batch: true,
     shows_compaction: Some(shows_compaction),
     // Its own tools have an after-hook even when they fail or are cancelled.
     without_after_hook: |tool| match tool.starts_with("mcp_") {

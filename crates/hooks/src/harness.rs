@@ -16,6 +16,17 @@ pub enum Name {
     Gemini,
 }
 
+pub static ALL: [&Harness; 3] = [&claude::HARNESS, &codex::HARNESS, &gemini::HARNESS];
+
+/// Whether it is one of any harness's `local` tools.
+pub fn is_local(tool: &str) -> bool {
+    ALL.iter().any(|harness| harness.tools.local.contains(&tool))
+}
+
+pub fn is_conversation(job: &str) -> bool {
+    job.split_once('-').is_some_and(|(name, _)| ALL.iter().any(|harness| harness.name == name))
+}
+
 impl Name {
     pub fn harness(self) -> &'static Harness {
         match self {
@@ -41,6 +52,16 @@ pub struct Harness {
     pub look_up: Option<LookUp>,
     /// False if the result of the call with that id, which it had announced, never reached the disk.
     pub has_stored: fn(&Transcript, id: &str) -> bool,
+    /// Whether a resumed model is sure to have that call's result.
+    pub holds_result: fn(&Transcript, &CallView) -> bool,
+    /// Whether the call got past its permission prompt, or a person refused it there. Often neither is known.
+    pub was_permitted: fn(&Input, &CallView) -> Option<bool>,
+    /// Whether it would put a question of the hook's to a person now.
+    pub can_prompt: fn(&Input) -> bool,
+    /// Whether a hook can let a call pass the permission check.
+    pub takes_grants: bool,
+    /// Whether a signal loses the results of a batch while any call of it runs.
+    pub loses_unfinished_batch: bool,
     /// For a harness that compacts with no event.
     pub shows_compaction: Option<fn(&Transcript) -> bool>,
     /// What it means that a turn is over and a call of that tool has had no after-hook.
@@ -63,6 +84,8 @@ pub struct Setup {
     /// A variable that moves the user's settings, and their path under it.
     pub moved_by: (&'static str, &'static str),
     pub events: &'static [&'static str],
+    /// Events that it is known to have, and that say nothing that the hook needs.
+    pub other_events: &'static [&'static str],
     /// What an event's handler has besides its type and command.
     pub options: fn(event: &str) -> Option<(&'static str, Value)>,
     pub left_to_do: &'static str,
@@ -89,9 +112,15 @@ impl Harness {
         format!("{}-{}", self.name, input.text("session_id"))
     }
 
+    pub fn ends_batches(&self) -> bool {
+        self.setup.events.contains(&"PostToolBatch")
+    }
+
     pub fn render(&self, reply: Reply, input: &Input) -> Value {
         match reply {
             Reply::Deny(reason) => (self.deny)(reason),
+            Reply::Ask(reason) => permission("ask", reason),
+            Reply::Grant => permission("allow", "It is one of the ledger's own commands.".to_owned()),
             Reply::Context(text) => {
                 let event = input.text("hook_event_name");
                 json!({ "hookSpecificOutput": { "hookEventName": event, "additionalContext": text } })
@@ -104,8 +133,12 @@ impl Harness {
 
 /// The denial of Claude Code and Codex.
 pub fn permission_denial(reason: String) -> Value {
+    permission("deny", reason)
+}
+
+fn permission(decision: &str, reason: String) -> Value {
     json!({ "hookSpecificOutput": {
-        "hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason,
+        "hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason,
     } })
 }
 

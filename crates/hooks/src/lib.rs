@@ -11,11 +11,16 @@ mod harness;
 mod install;
 mod ledger_check;
 mod markers;
+mod other_conversations;
 mod outcome;
+mod own_commands;
 mod processes;
 mod project;
+mod recollection;
+mod repeatable;
 mod transcript;
 mod turns;
+mod unreadable;
 
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,7 +28,6 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use conversation::Conversation;
-use effects::OwnCommand;
 use event::{Event, Input, Reply, ToolUse};
 use harness::{Harness, Name};
 use ledger_core::error::Doing;
@@ -32,6 +36,7 @@ use ledger_core::render::conversation::{NAME_THE_DECIDER, NEEDS_A_PERSON};
 use ledger_core::render::mask;
 use ledger_core::{Code, Error, Result};
 use markers::Marker;
+use own_commands::OwnCommand;
 use project::Project;
 
 use ledger_console::args::Options;
@@ -87,15 +92,23 @@ fn serve(harness: &Harness, options: &Options) -> Result<()> {
     let mut bytes = Vec::new();
     std::io::stdin().take(MESSAGE_BYTES as u64).read_to_end(&mut bytes).doing("reading", "the event on stdin")?;
     let text = String::from_utf8_lossy(&bytes);
-    let input = &Input::parse(&text)?;
-    let Some(event) = (harness.read)(input) else { return Ok(()) };
+    let input = Input::parse(&text);
+    let (input, event) = match unreadable::check(harness, input.as_ref()) {
+        Ok((_, Event::Other)) => return Ok(()),
+        Ok(read) => read,
+        Err(cause) => {
+            unreadable::answer(harness, &text, input.as_ref().ok(), &cause);
+            return Ok(());
+        }
+    };
     let (call, is_before) = (event.tool_use().cloned(), matches!(event, Event::Before(_)));
     let hook =
         Hook { harness, input, project: Project::find(harness, input, call.is_some(), options), call, is_before };
-    hook.say(match hook.call.as_ref().and_then(|call| effects::own_command(harness, call)) {
+    hook.say(match hook.call.as_ref().and_then(|call| own_commands::own_command(harness, call)) {
         Some(OwnCommand::Approves) if is_before => Some(Reply::Deny(NEEDS_A_PERSON.to_owned())),
         Some(OwnCommand::DecidesAsPerson) if is_before => Some(Reply::Deny(NAME_THE_DECIDER.to_owned())),
-        Some(_) => None,
+        Some(_) => hook.grant(),
+        None if hook.has_nothing_to_record(&event) => None,
         None => hook.handle(event).unwrap_or_else(|error| hook.failed(&error)),
     });
     Ok(())
@@ -116,6 +129,20 @@ impl Hook<'_> {
         if let Some(reply) = reply {
             out::json(&self.harness.render(reply, self.input));
         }
+    }
+
+    fn grant(&self) -> Option<Reply> {
+        let (call, project) = (self.call.as_ref()?, self.project.as_ref().ok()?);
+        let is_granted =
+            self.is_before && self.harness.takes_grants && own_commands::needs_no_permission(call, project);
+        is_granted.then_some(Reply::Grant)
+    }
+
+    /// Most batches only read. They need no checkpoint, so the ledger is not even opened.
+    fn has_nothing_to_record(&self, event: &Event) -> bool {
+        let (Event::BatchEnded { calls, .. }, Ok(project)) = (event, &self.project) else { return false };
+        let markers = project.markers(self.harness, self.input);
+        !calls.is_empty() && calls.iter().filter(|(id, _)| markers.take(Marker::ReadEnded(id))).count() == calls.len()
     }
 
     fn is_read(&self) -> bool {

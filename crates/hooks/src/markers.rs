@@ -13,11 +13,16 @@ use ledger_core::model::{Digest, Key};
 
 const FOLDER: &str = "hook";
 const AGENT: &str = "agent-";
+const KNOWN: &str = "known-";
+const OWED: &str = "-owed";
 
 #[derive(Clone, Copy)]
 pub enum Marker<'a> {
     PacketOwed,
     ReminderOwed,
+    /// The model is to be told of its open calls, and after a compaction of the writes that are done.
+    OpenCallsOwed,
+    WritesOwed,
     /// An after-hook could not be recorded, so silence about a call proves nothing.
     OutcomeLost,
     Interrupted,
@@ -28,6 +33,14 @@ pub enum Marker<'a> {
     Searched,
     AgentAtWork(&'a str),
     Background(Key),
+    /// The call with that id only read, and its outcome is recorded.
+    ReadEnded(&'a str),
+    /// The model knows of that call of another conversation.
+    Known(Key),
+    /// It was denied the request with that digest on account of that call, and may ask again.
+    DeniedOnce(Key, Digest),
+    /// It has gone ahead after a warning of that call.
+    Heeded(Key),
 }
 
 impl Marker<'_> {
@@ -35,6 +48,12 @@ impl Marker<'_> {
         match self {
             Self::PacketOwed => "packet-owed".to_owned(),
             Self::ReminderOwed => "reminder-owed".to_owned(),
+            Self::OpenCallsOwed => "open-calls-owed".to_owned(),
+            Self::WritesOwed => "writes-owed".to_owned(),
+            Self::ReadEnded(id) => format!("read-{}", Digest::of(id).short()),
+            Self::Known(key) => format!("{KNOWN}{key}"),
+            Self::DeniedOnce(key, request) => format!("denied-{}-{}", key.short(), request.short()),
+            Self::Heeded(key) => format!("heeded-{}", key.short()),
             Self::OutcomeLost => "outcome-lost".to_owned(),
             Self::Interrupted => "interrupted".to_owned(),
             Self::Searched => "searched".to_owned(),
@@ -99,13 +118,17 @@ impl Markers {
         self.names().any(|name| name.starts_with(AGENT))
     }
 
+    pub fn known_calls(&self) -> Vec<Key> {
+        self.names().filter_map(|name| name.strip_prefix(KNOWN)?.parse().ok()).collect()
+    }
+
     pub fn forget_agents(&self) {
         self.remove(|name| name.starts_with(AGENT));
     }
 
-    /// Keeps only what the model is still owed.
+    /// Keeps only what the model is still owed, and what it knows of other conversations.
     pub fn forget_run(&self) {
-        self.remove(|name| name != Marker::PacketOwed.name() && name != Marker::ReminderOwed.name());
+        self.remove(|name| !name.ends_with(OWED) && !name.starts_with(KNOWN));
         _ = fs::remove_dir(self.folder());
     }
 

@@ -75,9 +75,7 @@ impl Project {
     /// The start of a command line that reaches this ledger from the harness's shell.
     fn command(&self, harness: &Harness) -> Result<String> {
         let me = own_path()?;
-        let on_path = variable("PATH")
-            .filter(|_| harness.tools.shell_keeps_path)
-            .and_then(|path| std::env::split_paths(&path).find_map(|folder| folder.join("ledger").canonicalize().ok()));
+        let on_path = harness.tools.shell_keeps_path.then(ledger_on_path).flatten();
         let program = if on_path.as_ref() == Some(&me) { "ledger".to_owned() } else { quote(&me.to_string_lossy()) };
         let location = self.settings.location()?;
         let (is_nearest, address) =
@@ -86,6 +84,10 @@ impl Project {
         let unnamed =
             is_nearest && variable("LEDGER_DB").is_none() || self.is_shared() && mask::text(&address) != address;
         Ok(if unnamed { program } else { format!("{program} --db {}", quote(&address)) })
+    }
+
+    pub fn is_its_ledger(&self, address: &str) -> bool {
+        self.settings.location().is_ok_and(|location| location.as_os_str() == address)
     }
 
     /// How a folder is named in a call's arguments: not at all if it is the project's.
@@ -99,6 +101,19 @@ impl Project {
 
 pub fn own_path() -> Result<PathBuf> {
     std::env::current_exe().and_then(|path| path.canonicalize()).doing("finding", "this program")
+}
+
+fn ledger_on_path() -> Option<PathBuf> {
+    std::env::split_paths(&variable("PATH")?).find_map(|folder| folder.join("ledger").canonicalize().ok())
+}
+
+/// Whether that word of a command line can start no program but this one.
+pub fn is_this_program(word: &str) -> bool {
+    let is_me = |path: PathBuf| own_path().is_ok_and(|me| me == path);
+    match word {
+        "ledger" => ledger_on_path().is_none_or(is_me),
+        _ => word.starts_with('/') && Path::new(word).canonicalize().is_ok_and(is_me),
+    }
 }
 
 /// The names under which this program may be started.

@@ -1,21 +1,17 @@
-//! The edges of a turn: checkpoints, calls left without an outcome, the packet and the reminder.
+//! The edges of a turn: checkpoints, and calls left without an outcome.
 
-use ledger_core::model::{CallStatus, CallView};
-use ledger_core::protocol::{CallQuery, CheckpointGet, JobPacket, RunCheckpoint, RunReconcile};
-use ledger_core::render::conversation;
-use ledger_core::render::packet::{DEFAULT_MAX_CHARS, MIN_CHARS};
+use ledger_core::model::CallView;
+use ledger_core::protocol::{CheckpointGet, JobPacket, RunCheckpoint};
+use ledger_core::render::packet::MIN_CHARS;
 use ledger_core::{Json, Result};
 use serde::{Deserialize, Serialize};
 
-use super::conversation::{Conversation, ended_without_crash};
+use super::conversation::Conversation;
 use super::event::Reply;
 use super::markers::Marker;
 use super::outcome::Outcome;
 use super::processes;
 use super::transcript::Transcript;
-
-/// Claude Code and Codex cut context at 10,000 characters and bytes.
-const PACKET_BYTES: usize = 9700;
 
 /// A checkpoint's state. The conversation itself is the harness's to keep.
 #[derive(Serialize, Deserialize)]
@@ -27,7 +23,7 @@ struct State {
 
 impl Conversation<'_> {
     pub fn greet(&self) -> Result<Option<Reply>> {
-        if self.harness.takes_context_at_start { self.owed_packet().map(Reply::context) } else { Ok(None) }
+        if self.harness.takes_context_at_start { self.news().map(Reply::context) } else { Ok(None) }
     }
 
     pub fn begin_turn(&self) -> Result<Option<Reply>> {
@@ -41,29 +37,7 @@ impl Conversation<'_> {
         self.give_up_on(&calls)?;
         self.forget_turn();
         self.notice_compaction()?;
-        self.owed_packet().map(Reply::context)
-    }
-
-    /// The packet for a model whose history was compacted in the middle of a turn, with no event.
-    pub fn catch_up(&self) -> Result<Option<String>> {
-        if self.harness.shows_compaction.is_none() {
-            return Ok(None);
-        }
-        self.notice_compaction()?;
-        // While another call runs, this one may be a subagent's.
-        let is_due =
-            self.markers.has(Marker::PacketOwed) && self.running_here()?.iter().all(|call| self.is_background(call));
-        if is_due { self.owed_packet() } else { Ok(None) }
-    }
-
-    fn notice_compaction(&self) -> Result<()> {
-        let Some(shows_compaction) = self.harness.shows_compaction else { return Ok(()) };
-        let Some(mut transcript) = Transcript::of(self.input) else { return Ok(()) };
-        transcript.start = self.markers.number(Marker::Searched).unwrap_or(transcript.size);
-        if shows_compaction(&transcript) {
-            self.markers.add(Marker::PacketOwed)?;
-        }
-        self.markers.set_number(Marker::Searched, transcript.size)
+        self.news().map(Reply::context)
     }
 
     pub fn end_batch(&self, mut calls: Vec<(String, Outcome)>, stored: bool) -> Result<()> {
@@ -137,37 +111,5 @@ impl Conversation<'_> {
         let state = Json::plain(&State { session_id: self.session.to_string(), through });
         let label = Some(self.input.text("hook_event_name").into_owned());
         self.client.call(RunCheckpoint { run_id: self.run.run_id.clone(), state, label, outputs: Vec::new() }).map(drop)
-    }
-
-    fn owed_packet(&self) -> Result<Option<String>> {
-        if !self.markers.has(Marker::PacketOwed) {
-            return Ok(None);
-        }
-        let mut max_chars = DEFAULT_MAX_CHARS;
-        let mut text = loop {
-            let packet = JobPacket { job: self.job.clone(), max_chars: Some(max_chars as u32), reveal: false };
-            let text = self.client.call(packet)?.markdown;
-            if text.len() <= PACKET_BYTES {
-                break text;
-            }
-            max_chars = (max_chars * PACKET_BYTES / text.len() * 9 / 10).max(MIN_CHARS);
-        };
-        // Old packets stay in a resumed history, and Claude Code drops one that equals an earlier one.
-        text += &format!("\nWritten at {}. It replaces any earlier packet.\n", ledger_engine::clock::now());
-        if self.harness.escapes_context && text.contains(['<', '>']) {
-            text += "Here &lt; and &gt; stand for the plain less-than and greater-than signs.\n";
-        }
-        Ok(self.markers.take(Marker::PacketOwed).then_some(text))
-    }
-
-    fn reminder(&self) -> Result<Option<Reply>> {
-        // A surviving command may have ended since, or a probe may know more.
-        self.client.call(RunReconcile { run_id: self.run.run_id.clone() })?;
-        let mut calls = Vec::new();
-        for status in [CallStatus::InDoubt, CallStatus::Pending, CallStatus::Running] {
-            calls.extend(self.all(CallQuery { status: Some(status), max_value_chars: Some(600), ..self.query() })?);
-        }
-        calls.retain(|call| call.run_id != self.run.run_id && call.attempt > 0 && !ended_without_crash(call));
-        Ok((!calls.is_empty()).then(|| Reply::Remind(conversation::reminder(&calls, &self.job, &self.client.audience))))
     }
 }
