@@ -1,6 +1,11 @@
-"""Times `ledger hook` as a harness runs it: one process for each event. Usage: hooks.py LEDGER FOLDER"""
+"""Times `ledger hook` by itself, and under the real Claude Code beside a hook that does nothing.
 
+Usage: hooks.py LEDGER FOLDER NODE_MODULES [events|claude]
+"""
+
+import itertools
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -13,6 +18,7 @@ from pathlib import Path
 LEDGER = sys.argv[1]
 PAYLOADS = Path(__file__).resolve().parents[2] / "tests/hooks/payloads"
 STORED, ROUNDS, WARM_UP = 100_000, 200, 5
+SITTINGS, CALLS = 4, 40
 EVENTS = {
     "claude": ["PreToolUse", "PostToolUse", "PostToolBatch"],
     "codex": ["PreToolUse", "PostToolUse"],
@@ -65,7 +71,7 @@ def fill(project, harness):
         rpc.communicate("".join([*lines, line("run.checkpoint", run_id=run_id, state={})]))
 
 
-def main(root):
+def each_event(root):
     projects = {(harness, stored): root / f"{harness}-{stored}" for harness in EVENTS for stored in (0, STORED)}
     for (harness, stored), project in projects.items():
         (project / ".ledger").mkdir(parents=True)
@@ -93,5 +99,51 @@ def main(root):
     print(f"\n{ROUNDS} events each. Starting `true` the same way takes {bare:.2f} ms, which every figure includes.")
 
 
+def sitting(hook, command):
+    """The times between a scripted model's requests, in ms, each of which spans one call with all of its hooks."""
+    from harnesses import Claude
+
+    agent, asked_at = Claude(), []
+    path = agent.project / ".claude/settings.json"
+    settings = json.loads(path.read_text())
+    for groups in settings["hooks"].values():
+        groups[0]["hooks"][0]["command"] = hook or groups[0]["hooks"][0]["command"]
+    path.write_text(json.dumps({} if hook == "none" else settings))
+
+    def step(_):
+        asked_at.append(time.perf_counter())
+        return [agent.shell(command.format(len(asked_at)))]
+
+    try:
+        agent.start(*[step] * (WARM_UP + CALLS + 1), anew=True)
+        assert agent.process.wait(600) == 0 and not agent.model.steps
+        assert hook or agent.job()["counts"]["succeeded"] == len(asked_at)
+    finally:
+        agent.close()
+    return [(after - before) * 1000 for before, after in itertools.pairwise(asked_at[WARM_UP:])]
+
+
+def under_claude(root):
+    os.environ.update(TEST_LEDGER=str(Path(LEDGER).resolve()), TEST_NODE_MODULES=sys.argv[3])
+    sys.path.insert(0, str(PAYLOADS.with_name("clis")))
+    # The ledger must lie on the disk under test.
+    tempfile.tempdir = str(root)
+    print(
+        "| A call under Claude Code | No hooks, ms | `true` adds | The ledger adds | Added, ratio | Whole call, ratio |"
+    )
+    print("|---|--:|--:|--:|--:|--:|")
+    for kind, command in [("A read", "echo {}"), ("A write", "touch file{}")]:
+        times = {"none": [], shutil.which("true"): [], None: []}
+        # They take turns, so that a busy moment slows all alike.
+        for _, hook in itertools.product(range(SITTINGS), times):
+            times[hook] += sitting(hook, command)
+        bare, idle, full = map(statistics.median, times.values())
+        added = f"{idle - bare:.1f} | {full - bare:.1f} | {(full - bare) / (idle - bare):.2f}×"
+        print(f"| {kind} | {bare:.1f} | {added} | {full / idle:.2f}× |")
+    print(f"\nMedians of {SITTINGS * CALLS} calls each. The ratios are to `true` as the hook of the same events.\n")
+
+
 with tempfile.TemporaryDirectory(dir=sys.argv[2], prefix="bench-hooks-") as folder:
-    main(Path(folder).resolve())
+    for name, part in {"claude": under_claude, "events": each_event}.items():
+        if name in (sys.argv[4:] or [name]):
+            part(Path(folder).resolve())

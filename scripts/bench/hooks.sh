@@ -1,4 +1,4 @@
-# How long one hook takes, from its start to its exit, in a new conversation and in one with 100,000 calls.
+# What the hooks add to a call of the real Claude Code, and how long one takes from its start to its exit.
 source "$(dirname "$0")/../lib.sh"
-command -v python3 >/dev/null || apt_install python3
-python3 scripts/bench/hooks.py "$TARGET/release/ledger" "$TARGET"
+source scripts/harnesses.sh
+"${isolated[@]}" python3 scripts/bench/hooks.py "$TARGET/release/ledger" "$TARGET" "$TOOLS/harnesses/node_modules"

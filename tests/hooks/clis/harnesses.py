@@ -65,10 +65,9 @@ class Agent:
         return done.stdout.decode()
 
     def job(self):
-        """The conversation's job, or None before its first event."""
+        """The latest conversation's job, or None before its first event."""
         jobs = json.loads(self.ledger("status", "--format", "json"))["jobs"]
         jobs = [job for job in jobs if job["job"].startswith(f"{self.name}-")]
-        assert len(jobs) <= 1, jobs
         return json.loads(self.ledger("status", jobs[0]["job"], "--format", "json")) if jobs else None
 
     def calls(self):
@@ -78,9 +77,9 @@ class Agent:
         path = self.project / name
         return path.read_text() if path.exists() else ""
 
-    def start(self, *steps, prompt="go on", options=()):
-        """Starts the conversation, or resumes it by the id that the ledger has stored."""
-        job = self.job()
+    def start(self, *steps, prompt="go on", options=(), anew=False):
+        """Starts a conversation, or resumes the latest by the id that the ledger has stored."""
+        job = None if anew else self.job()
         self.model.steps, self.model.sent = list(steps), []
         with open(self.root / "log", "ab") as log:
             self.process = subprocess.Popen(
@@ -128,11 +127,13 @@ class Claude(Agent):
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
 
+    def program(self):
+        return min(MODULES.glob("@anthropic-ai/claude-code-*/claude"), key=lambda path: len(str(path)))
+
     def argv(self, prompt, session, options):
-        program = min(MODULES.glob("@anthropic-ai/claude-code-*/claude"), key=lambda path: len(str(path)))
         resume = ["--resume", session] if session else []
-        allowed = options or ["--allowedTools", "Bash"]
-        return [program, "-p", prompt, "--permission-mode", "default", *resume, *allowed]
+        allowed = options or ["--allowedTools", "Bash", "Edit"]
+        return [self.program(), "-p", prompt, "--permission-mode", "default", *resume, *allowed]
 
     def wait_for_payment(self):
         super().wait_for_payment()
@@ -142,6 +143,15 @@ class Claude(Agent):
 
     def shell(self, command, **more):
         return Call("Bash", {"command": command, "description": f"step {next(self.model.ids)}", **more})
+
+    def background(self, command):
+        return self.shell(command, run_in_background=True)
+
+    def look(self, name):
+        return Call("Read", {"file_path": str(self.project / name)})
+
+    def edit(self, name, old, new):
+        return Call("Edit", {"file_path": str(self.project / name), "old_string": old, "new_string": new})
 
     def add_mail_server(self, command, args, to="ana"):
         """Returns the call of its tool, and the options with which the harness may make it."""
@@ -176,6 +186,15 @@ class Codex(Agent):
 
     def shell(self, command, **more):
         return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000, **more})
+
+    def background(self, command):
+        return self.shell(command, yield_time_ms=250)
+
+    def look(self, name):
+        return self.shell(f"head {name}")
+
+    def edit(self, name, old, new):
+        return Call("apply_patch", f"*** Begin Patch\n*** Update File: {name}\n@@\n-{old}\n+{new}\n*** End Patch\n")
 
     def add_mail_server(self, command, args, to="ana"):
         with open(self.home / ".codex/config.toml", "a") as config:
@@ -218,6 +237,15 @@ class Gemini(Agent):
 
     def shell(self, command, **more):
         return Call("run_shell_command", {"command": command, "description": f"step {next(self.model.ids)}", **more})
+
+    def background(self, command):
+        return self.shell(command, is_background=True)
+
+    def look(self, name):
+        return Call("read_file", {"file_path": name})
+
+    def edit(self, name, old, new):
+        return Call("replace", {"file_path": name, "old_string": old, "new_string": new, "instruction": f"say {new}"})
 
     def add_mail_server(self, command, args, to="ana"):
         self.add_settings(mcpServers={"mail": {"command": command, "args": args}})

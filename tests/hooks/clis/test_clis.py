@@ -1,11 +1,13 @@
 """The real CLIs against a scripted model: what the model is sent, and what happens in the world."""
 
+import json
 import re
 import signal
 import sys
 import unittest
 from pathlib import Path
 
+import day
 from harnesses import LEDGER, SCRIPTING, Claude, Codex, Gemini, until
 from scripted import Call
 
@@ -62,7 +64,7 @@ class Scenarios:
         again = agent.talk()
         self.assertEqual((again[0].count(PACKET), "THE-TASK" in again[0]), (1, True))
 
-    def test_a_write_cut_off_by_a_signal_is_held(self):
+    def test_a_write_cut_off_by_a_signal_is_held_in_its_conversation_and_in_a_new_one(self):
         agent = self.agent
         agent.start([agent.shell(PAY)])
         agent.wait_for_payment()
@@ -71,7 +73,20 @@ class Scenarios:
         sent = agent.talk([agent.shell(PAY)])
         self.assertIn(PACKET, sent[0])
         self.assertIn(DOUBT, sent[1])
+        sent = agent.talk([agent.shell(PAY)], anew=True)
+        self.assertRegex(sent[0], "(?s)Other conversations in this project.*tee -a payments")
+        self.assertIn(DOUBT, sent[1])
         self.assertEqual(agent.read("payments"), "paid\n")
+
+    def test_a_working_day_sees_no_denial_and_no_added_context(self):
+        agent = self.agent
+        answers = day.work(agent)
+        self.assertEqual(answers, "")
+        self.assertEqual(len(agent.calls()), day.CALLS)
+        self.assertEqual((agent.read("mails"), agent.read("app.py").count("edited")), ("mail\n" * 8, day.EDITS))
+        self.assertRegex(" ".join(run["status"] for run in agent.job()["runs"]), r"^succeeded crashed \w+ succeeded$")
+        edits = [call for call in agent.calls() if call["tool"] == agent.edit("", "", "").tool]
+        self.assertLess(len(json.dumps(edits)), day.EDITS * 3000, "each edit is of one line in 76 kB")
 
     def test_a_call_seen_by_both_the_hook_and_the_proxy_is_recorded_once(self):
         agent = self.agent
@@ -145,11 +160,11 @@ class ClaudeCode(Scenarios, unittest.TestCase):
         agent.talk([agent.shell(MAIL)], options=["--allowedTools", "Read"])
         self.assertEqual((agent.read("mails"), self.statuses(), agent.job()["status"]), ("", ["failed"], "succeeded"))
 
-    def test_the_packet_follows_a_compaction(self):
+    def test_a_call_that_needs_approval_awaits_it_when_nobody_can_be_asked(self):
         agent = self.agent
-        agent.talk([agent.shell(MAIL)])
-        agent.talk(prompt="/compact")
-        self.assertRegex(agent.talk()[0], f"(?s){PACKET}.*of=mails")
+        (agent.project / "ledger.toml").write_text("[[rule]]\ncommand = 'dd *'\napproval = true")
+        self.assertIn("a person must approve", agent.talk([agent.shell(MAIL)])[1])
+        self.assertEqual((agent.read("mails"), self.statuses()), ("", ["awaiting_approval"]))
 
 
 class CodexCli(Scenarios, unittest.TestCase):
@@ -170,6 +185,18 @@ class CodexCli(Scenarios, unittest.TestCase):
         agent.talk([patch], [patch], [agent.shell(MAIL, workdir=str(agent.home))])
         self.assertEqual((self.statuses(), agent.job()["status"]), (["failed", "failed", "succeeded"], "succeeded"))
         self.assertEqual(agent.calls()[2]["args"]["cwd"], str(agent.home))
+
+    def test_what_is_typed_into_a_command_shows_only_in_its_result(self):
+        def type_in(sent):
+            session = int(re.findall(r"session ID (\d+)", sent)[-1])
+            return [Call("write_stdin", {"session_id": session, "chars": f"{MAIL}; exit\n", "yield_time_ms": 30_000})]
+
+        agent = self.agent
+        agent.talk([agent.shell("sh", tty=True, yield_time_ms=250)], type_in)
+        self.assertEqual(
+            (agent.read("mails"), [call["args"] for call in agent.calls()]), ("mail\n", [{"command": "sh"}])
+        )
+        self.assertIn(MAIL, agent.calls()[0]["result"])
 
     def test_the_settling_command_works_in_the_sandbox(self):
         agent = self.agent
@@ -192,7 +219,7 @@ class GeminiCli(Scenarios, unittest.TestCase):
         agent = self.agent
         self.lose_a_result([agent.shell(MAIL), agent.shell(PAY)], repeat=agent.shell(MAIL))
 
-    def test_the_packet_follows_a_compaction_that_no_event_announces(self):
+    def test_a_mail_is_told_after_a_compaction_that_no_event_announces(self):
         agent = self.agent
         agent.add_settings(model={"compressionThreshold": 0.1})
         agent.talk([agent.shell(f"{MAIL}; seq 1500")])
@@ -206,4 +233,4 @@ class GeminiCli(Scenarios, unittest.TestCase):
             return [agent.shell("pwd")]
 
         sent = agent.talk(fill_the_context, look_again, [agent.shell("id")])
-        self.assertEqual([text.count(PACKET) for text in sent], [0, 0, 1, 1])
+        self.assertEqual([text.count("these writes as done") for text in sent], [0, 0, 1, 1])
