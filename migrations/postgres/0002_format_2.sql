@@ -2,6 +2,11 @@
 
 ALTER TABLE jobs RENAME TO job_headers;
 
+-- A token that is tied to jobs has a tenant, and its globs as a JSON array.
+ALTER TABLE tokens ADD COLUMN expires_at BIGINT;
+ALTER TABLE tokens ADD COLUMN tenant TEXT;
+ALTER TABLE tokens ADD COLUMN jobs TEXT;
+
 ALTER TABLE tool_calls RENAME COLUMN shelf TO job_partition;
 
 DROP INDEX events_of_note;

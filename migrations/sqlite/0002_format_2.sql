@@ -1,6 +1,11 @@
 -- The old name is left to crates/engine/src/store/fence.rs, which stops processes of format 1 with it.
 ALTER TABLE jobs RENAME TO job_headers;
 
+-- A token that is tied to jobs has a tenant, and its globs as a JSON array.
+ALTER TABLE tokens ADD COLUMN expires_at INTEGER;
+ALTER TABLE tokens ADD COLUMN tenant TEXT;
+ALTER TABLE tokens ADD COLUMN jobs TEXT;
+
 ALTER TABLE tool_calls RENAME COLUMN shelf TO job_partition;
 
 -- The old condition had an IN list, for which SQLite builds a temporary table at every insert.

@@ -10,6 +10,9 @@ mod rig;
 #[path = "../support/format_1.rs"]
 mod format_1;
 
+#[path = "../support/globs.rs"]
+mod globs;
+
 mod connecting;
 mod groups;
 mod locks;
@@ -24,5 +27,6 @@ mod server;
 mod shared_keys;
 mod standby;
 mod stores;
+mod tenants;
 mod tls;
 mod waits;

@@ -65,6 +65,9 @@ fn the_secrets_of_a_callers_environment_are_masked_for_every_reader() {
 
     assert_eq!(space.calls(None)[0]["result"]["stdout"], "[masked] [masked] eu-west-1\n");
     let key = space.calls(None)[0]["idempotency_key"].as_str().unwrap().to_owned();
+    space.ledger(&["resolve", &key, "invalidate", "--reason", &format!("it sent {secret}")]).exits(0);
+    let followed = space.rpc().ask("events.follow", json!({ "job": space.job })).unwrap().to_string();
+    assert!(followed.contains("it sent [masked]") && !followed.contains(secret), "{followed}");
     for words in [&["query", &key][..], &["status", &space.job], &["packet", &space.job], &["events", &space.job]] {
         let shown = space.ledger(words).exits(0).stdout;
         assert!(!shown.contains(secret) && !shown.contains("s3cr3t"), "{shown}");

@@ -3,6 +3,8 @@
 mod actors;
 mod clients;
 mod erasure;
+#[path = "../support/globs.rs"]
+mod globs;
 mod limits;
 mod log;
 mod protocol;
@@ -11,6 +13,7 @@ mod roles;
 mod signin;
 #[path = "../support/mod.rs"]
 mod support;
+mod tenants;
 mod tokens;
 mod versions;
 mod waits;

@@ -14,6 +14,7 @@ pub mod protocol;
 pub mod render;
 pub mod rules;
 pub mod secrets;
+pub mod tenant;
 pub mod transcript;
 
 pub use error::{Code, Error, Result};

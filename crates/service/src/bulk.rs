@@ -15,9 +15,10 @@ use axum::response::Response;
 use axum::routing::post;
 use ledger_client::wire::{self, Export, Faults, Import};
 use ledger_core::limits::{CHUNK_BYTES, TEXT_BYTES};
-use ledger_core::protocol::Context;
+use ledger_core::protocol::{Access, Context, LoggedRead};
 use ledger_core::{Error, Result};
 use ledger_engine::database::{Backend, Chore, Engine};
+use ledger_engine::ops::bundle;
 
 use super::auth::Caller;
 use super::bodies::parse_json;
@@ -40,12 +41,15 @@ pub fn routes() -> Router<Arc<Service>> {
 async fn export(State(service): Shared, Caller(token): Caller, body: Body) -> HttpResult {
     permit::operator_only(&token, "export a job, whose bundle holds its secrets")?;
     let (Export { job }, _room) = service.bodies.read(body, TEXT_BYTES, |bytes| parse_json(bytes)).await?;
+    let (principal, read) = (token.principal(), LoggedRead::of_copy("job.export", Some(job.clone())));
     let write = move |engine: &Engine| {
         let mut spool = BufWriter::new(tempfile::tempfile().map_err(spooling)?);
-        let head = engine.export(&job, &mut spool)?;
+        let head = engine
+            .transact(Access::ReadExact, |mut store| bundle::export(store.acting_for(&principal), &job, &mut spool))?;
         Ok((head, spool.into_inner().map_err(|failed| spooling(failed.into_error()))?))
     };
     let (head, spool) = service.dispatcher.run(Lane::Read, write).await?;
+    service.read_log.note(&token, Some(read));
     let mut response = download(BUNDLE, spool)?;
     let digest = HeaderValue::try_from(head.head.to_string()).expect("hex digits fit in a header");
     response.headers_mut().insert(wire::HEAD_HEADER, digest);
@@ -55,6 +59,7 @@ async fn export(State(service): Shared, Caller(token): Caller, body: Body) -> Ht
 
 async fn import(State(service): Shared, Caller(token): Caller, uri: Uri, mut body: Body) -> HttpResult {
     permit::operator_only(&token, "import a job")?;
+    permit::untied_only(&token, "import a bundle, which can claim any id and ledger-wide key")?;
     let Query(Import { workspace }) = Query::try_from_uri(&uri).map_err(|cause| Error::invalid(cause.body_text()))?;
     if workspace.contains('\0') {
         return Err(Error::invalid("`workspace` is not a path: it holds a NUL").into());
@@ -72,16 +77,22 @@ async fn import(State(service): Shared, Caller(token): Caller, uri: Uri, mut bod
 
 async fn backup(State(service): Shared, Caller(token): Caller) -> HttpResult {
     permit::operator_only(&token, "take a backup, which holds every secret")?;
+    permit::untied_only(&token, "take a backup, which holds every job")?;
     let copy = |engine: &Engine| {
         let spool = tempfile::NamedTempFile::new().map_err(spooling)?;
         engine.maintain(&Chore::CopyInto(spool.path().to_owned()))?;
         Ok(spool.into_file())
     };
-    Ok(download(DATABASE, service.dispatcher.run(Lane::Read, copy).await?)?)
+    let spool = service.dispatcher.run(Lane::Read, copy).await?;
+    service.read_log.note(&token, Some(LoggedRead::of_copy("ledger.backup", None)));
+    Ok(download(DATABASE, spool)?)
 }
 
-async fn check(State(service): Shared, _: Caller) -> HttpResult {
-    let faults = service.dispatcher.run(Lane::Read, |engine| engine.maintain(&Chore::Check)).await?;
+async fn check(State(service): Shared, Caller(token): Caller) -> HttpResult {
+    let mut faults = service.dispatcher.run(Lane::Read, |engine| engine.maintain(&Chore::Check)).await?;
+    if token.tenancy.is_some() && !faults.is_empty() {
+        faults = vec!["the database has faults, which a token without `--jobs` can list".to_owned()];
+    }
     Ok(problem::json(&Faults { faults }))
 }
 

@@ -14,6 +14,7 @@ mod operations;
 mod page;
 mod permit;
 mod problem;
+mod read_log;
 mod signin;
 mod token;
 
@@ -67,6 +68,7 @@ struct Service {
     answers: answers::Answers,
     long_polls: long_poll::LongPolls,
     policy: PolicyFile,
+    read_log: read_log::ReadLog,
     metrics: Arc<metrics::Metrics>,
 }
 
@@ -91,7 +93,16 @@ impl ServeArgs {
         let stopping = tokio::sync::watch::Sender::new(false);
         let long_polls = long_poll::LongPolls::new(timeout, stopping.subscribe());
         let answers = answers::Answers::default();
-        let routes = routes(Service { dispatcher, gate, bodies, answers, long_polls, policy, metrics });
+        let routes = routes(Service {
+            dispatcher,
+            gate,
+            bodies,
+            answers,
+            long_polls,
+            policy,
+            read_log: Default::default(),
+            metrics,
+        });
         let (stop_background, background) = background::start(engine.clone(), deliverer);
         let (stop_retention, retention) = background::start_retention(engine.clone(), settings.policy_file()?);
         listen::serve(listener, routes, timeout, &stopping, || self.announce(address, first_token))

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use axum::extract::State;
 use ledger_core::Error;
 use ledger_core::protocol::{Access, Begun, Reply};
+use ledger_core::tenant::Principal;
 use ledger_engine::database::Engine;
 use ledger_engine::ops::gauges::{self, Backlog};
 use prometheus_client::encoding::text::{encode, encode_registry};
@@ -92,19 +93,24 @@ impl Metrics {
     }
 }
 
-pub async fn show(State(service): Shared, _: Caller) -> HttpResult {
+pub async fn show(State(service): Shared, Caller(token): Caller) -> HttpResult {
     for (lane, name) in [(Lane::Read, "read"), (Lane::Write, "write")] {
         service.metrics.queue_depth.get_or_create(&[("lane", name)]).set(service.dispatcher.depth(lane) as i64);
     }
-    let (mut text, backlogs) = (String::new(), backlogs(&service).await);
-    let encoded = encode_registry(&mut text, &service.metrics.registry).and_then(|()| encode(&mut text, &backlogs));
+    let (mut text, backlogs) = (String::new(), backlogs(&service, token.principal()).await);
+    // The node's own counts are of all tenants together.
+    let counts = if token.tenancy.is_none() { encode_registry(&mut text, &service.metrics.registry) } else { Ok(()) };
+    let encoded = counts.and_then(|()| encode(&mut text, &backlogs));
     encoded.expect("a string takes any text");
     Ok(problem::typed(OPEN_METRICS, text))
 }
 
 /// Empty if the store does not answer, since that is when the other series matter most.
-async fn backlogs(service: &Service) -> Registry {
-    let read = |engine: &Engine| engine.transact(Access::Read, |mut store| gauges::read(&mut store));
+async fn backlogs(service: &Service, principal: Principal) -> Registry {
+    let is_owner = principal.is_owner();
+    let read = move |engine: &Engine| {
+        engine.transact(Access::Read, |mut store| gauges::read(&mut store.acting_for(&principal)))
+    };
     let mut registry = Registry::with_prefix("ledger");
     let Ok(Ok(found)) = tokio::time::timeout(GAUGES_LIMIT, service.dispatcher.run(Lane::Read, read)).await else {
         return registry;
@@ -123,7 +129,9 @@ async fn backlogs(service: &Service) -> Registry {
     let crashes = found.crashes.into_iter();
     let crashes = crashes.map(|(by, backlog)| (vec![("recovered_by", by.map_or("none", Into::into))], backlog));
     add("crashed_jobs", "Jobs or turns that crashed and were not resumed", crashes.collect());
-    add("pending_notices", "Notices that a destination has yet to take", vec![(Vec::new(), found.notices)]);
+    if is_owner {
+        add("pending_notices", "Notices that a destination has yet to take", vec![(Vec::new(), found.notices)]);
+    }
     registry
 }
 

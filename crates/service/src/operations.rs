@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::Uri;
 use ledger_client::wire::{BATCH_REQUESTS, Batch, BatchAnswer, BatchAnswers};
 use ledger_core::limits::{MESSAGE_BYTES, VALUE_BYTES};
-use ledger_core::protocol::{Access, Authority, Envelope, Method, Permission, Request};
+use ledger_core::protocol::{Access, Authority, Envelope, ExactRead, LoggedRead, Method, Permission, Reply, Request};
 use ledger_core::rules::wait::Wait;
 use ledger_core::{Error, Json, Result};
 use ledger_engine::database::Backend;
@@ -34,10 +34,14 @@ pub async fn one(State(service): Shared, Caller(token): Caller, uri: Uri, body: 
         let parse = move |bytes: &[u8]| Envelope::parse(&name, parse_json::<&RawValue>(bytes)?);
         let (envelope, room) = service.bodies.read(body, limit, parse).await?;
         let mut envelope = service.authorize(&token, envelope)?;
+        let read = ExactRead::of(&envelope.request, token.role.may_reveal());
         let Some(wait) = Wait::take_from(&mut envelope.request) else {
-            return service.perform(envelope, room).await;
+            let (read, answer) = service.perform(envelope, read, room).await?;
+            service.read_log.note(&token, read);
+            return answer;
         };
         let result = service.long_poll(envelope, wait, room).await;
+        service.read_log.note(&token, read.answered(&result));
         // The time that its caller asked to wait says nothing about the service's speed.
         began = Instant::now();
         let reply = result?;
@@ -86,6 +90,7 @@ impl Service {
             sees: Some(ledger_client::process::liveness),
             policy,
             actor: Some(token.name.clone()),
+            principal: token.principal(),
             restricted: !token.role.has(Permission::Operate),
         };
         if let Request::RunStart(start) = &mut envelope.request {
@@ -95,17 +100,23 @@ impl Service {
         Ok(envelope)
     }
 
-    /// The result, as JSON.
-    async fn perform(&self, envelope: Envelope, room: Room) -> Result<Vec<u8>> {
+    /// What the read log is to say, and the result as JSON.
+    async fn perform(
+        &self,
+        envelope: Envelope,
+        read: ExactRead,
+        room: Room,
+    ) -> Result<(Option<LoggedRead>, Result<Vec<u8>>)> {
+        let answer = |result: Result<Reply>| (read.answered(&result), result.map(|reply| encode(&reply)));
         let (dispatcher, access) = (&self.dispatcher, envelope.request.method().access());
         if access.may_share_commit() {
-            let reply = dispatcher.in_time(dispatcher.write(vec![envelope], room)).await?.remove(0)?;
-            self.metrics.replied(&reply);
-            return Ok(encode(&reply));
+            let reply = dispatcher.in_time(dispatcher.write(vec![envelope], room)).await?.remove(0);
+            reply.iter().for_each(|reply| self.metrics.replied(reply));
+            return Ok(answer(reply));
         }
         let work = move |engine: &ledger_engine::database::Engine| {
             let _held = room;
-            Ok(encode(&engine.send(&[envelope]).remove(0)?))
+            Ok(answer(engine.send(&[envelope]).remove(0)))
         };
         match access {
             // Erasing takes as long as there is to erase.
@@ -121,11 +132,13 @@ impl Service {
         let admitted = parsed.into_iter().map(|envelope| self.authorize(token, envelope?));
         let envelopes: Vec<_> = admitted.map_while(|one| one.map_err(|error| refusal = Some(error)).ok()).collect();
         let methods: Vec<Method> = envelopes.iter().map(|envelope| envelope.request.method()).collect();
+        let reads = Vec::from_iter(envelopes.iter().map(|one| ExactRead::of(&one.request, token.role.may_reveal())));
         let mut replies = Vec::new();
         if !envelopes.is_empty() {
             replies = self.dispatcher.in_time(self.dispatcher.write(envelopes, room)).await?;
         }
-        for (method, reply) in methods.iter().zip(&replies) {
+        for ((method, read), reply) in methods.iter().zip(reads).zip(&replies) {
+            self.read_log.note(token, read.answered(reply));
             self.metrics.answered(method.into(), reply.as_ref().err(), began);
             reply.iter().for_each(|reply| self.metrics.replied(reply));
         }

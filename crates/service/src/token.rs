@@ -2,10 +2,11 @@
 
 use clap::Subcommand;
 use ledger_client::Use;
-use ledger_core::model::{Digest, Time};
+use ledger_core::model::{Digest, Period, Time};
 use ledger_core::protocol::Access;
 use ledger_core::protocol::Role;
-use ledger_core::render::text::{is_unsafe, one_line};
+use ledger_core::render::text::{is_unsafe, listed, one_line};
+use ledger_core::tenant::{JobGlob, Tenancy};
 use ledger_core::{Code, Error, Result};
 use ledger_engine::database::Engine;
 use ledger_engine::store::tokens::Token;
@@ -15,7 +16,7 @@ use super::{auth, open_database};
 use ledger_console::args::{Format, Options, word};
 use ledger_console::{out, table};
 
-/// The token in the first start's link. It may land in a log, so it alone expires.
+/// The token in the first start's link. It may land in a log, so it always expires.
 const FIRST_START: &str = "first-start";
 const FIRST_START_SECONDS: f64 = 86_400.0;
 const NAME_CHARS: usize = 100;
@@ -38,6 +39,15 @@ enum TokenCommand {
         /// Recorded with each decision made with it [default: the role and a few random digits]
         #[arg(long)]
         name: Option<String>,
+        /// Reach only the jobs whose names fit, such as 'acme/*'; may be repeated [default: every job]
+        #[arg(long, value_name = "GLOB")]
+        jobs: Vec<JobGlob>,
+        /// Whose ledger-wide keys its jobs share [default: that of earlier tokens with these globs]
+        #[arg(long, requires = "jobs", value_name = "NAME")]
+        tenant: Option<String>,
+        /// Refuse it after so long, such as 30d [default: never]
+        #[arg(long, value_name = "PERIOD")]
+        expires: Option<Period>,
     },
     /// List the tokens by name
     List,
@@ -52,24 +62,37 @@ impl TokenArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
         let open = |purpose| open_database(&options.settings()?, purpose);
         match self.command {
-            TokenCommand::Create { role, name } => {
+            TokenCommand::Create { role, name, jobs, tenant, expires } => {
                 let name = name.unwrap_or_else(|| format!("{role}-{}", &random_digits()[..6]));
                 check_name(&name)?;
-                let secret = create(&open(Use::Recording)?, &name, role)?.ok_or_else(|| {
+                if tenant.as_ref().is_some_and(|tenant| tenant.trim().is_empty() || tenant.contains(is_unsafe)) {
+                    return Err(Error::invalid("a tenant's name must be printable, and not empty"));
+                }
+                let wish = Wish { name: &name, role, jobs, tenant, expires };
+                let (secret, token) = create(&open(Use::Recording)?, &wish)?.ok_or_else(|| {
                     Error::new(Code::AlreadyExists, format!("there is a token named {name} already"))
                         .hint("choose another name: decisions record it, so not even a revoked one is used again")
                 })?;
                 match self.format {
-                    Format::Json => out::json(&json!({ "name": name, "role": role, "token": secret })),
+                    Format::Json => out::json(&Created { about: &token, token: &secret }),
                     Format::Text => out::line(secret),
                 }
-                out::say(format!("created the {role} token {name}; it cannot be shown again"));
+                let tenant =
+                    token.tenancy.map(|it| format!(", which shares the ledger-wide keys of tenant `{}`", it.tenant));
+                out::say(format!(
+                    "created the {role} token {name}{}; it cannot be shown again",
+                    tenant.unwrap_or_default()
+                ));
             }
             TokenCommand::List => {
                 let tokens = open(Use::Looking)?.transact(Access::Read, |mut store| store.tokens())?;
                 match self.format {
                     Format::Json => out::json(&json!({ "tokens": tokens })),
-                    Format::Text => table::print(["NAME", "ROLE", "CREATED", "STATUS"], 4, tokens.iter().map(row)),
+                    Format::Text => table::print(
+                        ["NAME", "ROLE", "CREATED", "STATUS", "EXPIRES", "JOBS", "TENANT"],
+                        7,
+                        tokens.iter().map(row),
+                    ),
                 }
             }
             TokenCommand::Revoke { name } => {
@@ -86,21 +109,53 @@ impl TokenArgs {
 
 /// Why the token no longer counts.
 pub fn lapse(token: &Token, now: Time) -> Option<&'static str> {
-    let expired = token.name == FIRST_START && now.seconds_since(token.created_at) > FIRST_START_SECONDS;
+    let expired = expiry(token).is_some_and(|at| now >= at);
     token.revoked_at.map(|_| "revoked").or(expired.then_some("expired"))
+}
+
+fn expiry(token: &Token) -> Option<Time> {
+    token.expires_at.or((token.name == FIRST_START).then(|| token.created_at.plus_seconds(FIRST_START_SECONDS)))
 }
 
 /// An operator's token, unless the ledger has been served before.
 pub fn for_first_start(engine: &Engine) -> Result<Option<String>> {
-    create(engine, FIRST_START, Role::Operator)
+    let wish = Wish { name: FIRST_START, role: Role::Operator, jobs: Vec::new(), tenant: None, expires: None };
+    Ok(create(engine, &wish)?.map(|(secret, _)| secret))
 }
 
-/// The secret; `None` if the name is taken.
-fn create(engine: &Engine, name: &str, role: Role) -> Result<Option<String>> {
-    // By this prefix, `report::mask` knows one wherever it turns up.
+struct Wish<'a> {
+    name: &'a str,
+    role: Role,
+    jobs: Vec<JobGlob>,
+    tenant: Option<String>,
+    expires: Option<Period>,
+}
+
+#[derive(serde::Serialize)]
+struct Created<'a> {
+    #[serde(flatten)]
+    about: &'a Token,
+    token: &'a str,
+}
+
+/// With its secret; `None` if the name is taken.
+fn create(engine: &Engine, wish: &Wish) -> Result<Option<(String, Token)>> {
+    // By this prefix, `render::mask` knows one wherever it turns up.
     let secret = format!("ldg_{}{}", random_digits(), random_digits());
-    let added = engine.transact(Access::Administer, |mut store| store.add_token(&Digest::of(&secret), name, role))?;
-    Ok(added.map(|_| secret))
+    let added = engine.transact(Access::Administer, |mut store| {
+        let earlier: Vec<Tenancy> = store.tenants()?.0.into_iter().map(|(tenancy, _)| tenancy).collect();
+        let (now, is_tied) = (store.now()?, !wish.jobs.is_empty());
+        let token = Token {
+            name: wish.name.to_owned(),
+            role: wish.role,
+            created_at: now,
+            revoked_at: None,
+            expires_at: wish.expires.map(|period| now.plus_seconds(period.seconds())),
+            tenancy: is_tied.then(|| Tenancy::new(wish.jobs.clone(), wish.tenant.clone(), &earlier).into()),
+        };
+        store.add_token(&Digest::of(&secret), &token)
+    })?;
+    Ok(added.map(|token| (secret, token)))
 }
 
 fn revoke(engine: &Engine, name_or_secret: &str) -> Result<Token> {
@@ -132,9 +187,20 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn row(token: &Token) -> [String; 4] {
+fn row(token: &Token) -> [String; 7] {
     let status = lapse(token, ledger_engine::clock::now()).unwrap_or("active");
-    [token.name.clone(), token.role.to_string(), table::local(token.created_at), status.to_owned()]
+    let expires = expiry(token).map_or("never".to_owned(), table::local);
+    let (jobs, tenant) =
+        token.tenancy.as_ref().map_or(("all".to_owned(), String::new()), |it| (listed(&it.jobs), it.tenant.clone()));
+    [
+        token.name.clone(),
+        token.role.to_string(),
+        table::local(token.created_at),
+        status.to_owned(),
+        expires,
+        jobs,
+        tenant,
+    ]
 }
 
 #[cfg(test)]
@@ -142,9 +208,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_first_starts_token_expires() {
-        let token =
-            |name: &str| Token { name: name.into(), role: Role::Operator, created_at: Time(0), revoked_at: None };
+    fn only_the_first_starts_token_expires_unasked() {
+        let token = |name: &str| Token {
+            name: name.into(),
+            role: Role::Operator,
+            created_at: Time(0),
+            revoked_at: None,
+            expires_at: None,
+            tenancy: None,
+        };
         let (soon, later) = (Time(0).plus_seconds(3600.0), Time(0).plus_seconds(90_000.0));
         assert_eq!(lapse(&token(FIRST_START), soon), None);
         assert_eq!(lapse(&token(FIRST_START), later), Some("expired"));

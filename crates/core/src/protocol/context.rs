@@ -65,6 +65,7 @@ pub struct Authority {
     pub policy: Policy,
     /// The token's name.
     pub actor: Option<String>,
+    pub principal: crate::tenant::Principal,
     /// The caller may neither see secrets nor approve calls, by any way round: a search, or an `invalidate`.
     pub restricted: bool,
     /// Looks at a process on the service's own machine. It is asked only about runs with no lease,

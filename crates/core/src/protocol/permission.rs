@@ -1,6 +1,6 @@
 //! Who may ask for what. A service asks with its caller's role; a job, a hook and the proxy ask as an agent.
 
-use super::Request;
+use super::{Method, Request};
 use crate::model::{Action, word_enum};
 
 word_enum! {
@@ -54,7 +54,64 @@ impl Role {
     }
 }
 
-fn reveals(request: &Request) -> bool {
+impl Method {
+    /// Whether a token that is tied to jobs may call it. A new operation is closed to such tokens until it is listed.
+    pub fn serves_tenants(self) -> bool {
+        use Method::*;
+        matches!(
+            self,
+            RunStart
+                | RunPreview
+                | RunUpdate
+                | RunCheckpoint
+                | RunInterrupt
+                | RunReconcile
+                | RunEnd
+                | CallBegin
+                | CallFind
+                | CallAttach
+                | CallFinish
+                | CallRelease
+                | CallRecall
+                | CallForget
+                | CallResolve
+                | CallWait
+                | CallQuery
+                | CallTotals
+                | DecisionQuery
+                | CallGet
+                | CallRedact
+                | ModelBegin
+                | ModelFinish
+                | ToolsList
+                | ToolsCall
+                | JobList
+                | JobGet
+                | JobEvents
+                | JobPacket
+                | JobSummary
+                | JobCharter
+                | JobRecoverable
+                | JobOutlook
+                | JobClaim
+                | JobPrune
+                | TranscriptRepair
+                | CheckpointList
+                | CheckpointGet
+                | CheckpointPrune
+                | BlobPut
+                | BlobGet
+                | LedgerHello
+                | EventsFollow
+                | LedgerSweep
+                | LedgerErase
+                | LedgerErasures
+                | LedgerVerify
+        )
+    }
+}
+
+pub(super) fn reveals(request: &Request) -> bool {
     match request {
         Request::CallQuery(op) => op.reveal,
         Request::CallTotals(op) => op.filter.reveal,
@@ -76,7 +133,7 @@ mod tests {
 
     use super::*;
     use crate::Json;
-    use crate::protocol::{Access, Envelope, Method};
+    use crate::protocol::{Access, Envelope};
 
     fn request(method: Method, params: &Value) -> Request {
         Envelope::parse(method.into(), Json::plain(params).read().unwrap()).unwrap().request

@@ -1,7 +1,10 @@
 //! Which decisions a person or a model may make.
 
 use super::verdict::missing_fields;
-use crate::model::{Action, Call, CallStatus, Decider, Decision, DecisionRule, EventNo, Key, Ruling, RunNo, Time};
+use crate::json::tokens::member;
+use crate::model::{
+    Action, Call, CallStatus, Decider, Decision, DecisionRule, Event, EventNo, EventType, Key, Ruling, RunNo, Time,
+};
 use crate::protocol::Role;
 use crate::render::describe;
 use crate::render::text::{listed, one_line};
@@ -71,9 +74,29 @@ pub fn check_adoptable(call: &Call, result: &str, require: &[String]) -> Result<
     Err(Error::invalid(message).hint("add it to the result: a resume would reject this one, and hold the call again"))
 }
 
-/// Whether the action clears a call to execute that was denied, or skipped while it awaited approval.
-pub fn amounts_to_approval(call: &Call, action: Action) -> bool {
-    action == Action::Invalidate && (call.state.is_denied() || call.attempt == 0)
+/// Whether the event shows that its call needed a person's approval.
+pub fn shows_need_of_approval(event: &Event) -> bool {
+    let says = |name| member(&event.detail, name);
+    match event.kind {
+        EventType::CallHold => says("rule").is_some(),
+        EventType::CallDecision => says("action") == Some("\"approve\""),
+        _ => false,
+    }
+}
+
+/// Refuses an agent or a model the decisions that would get round an approver.
+pub fn check_without_operator(call: &Call, action: Action, needed_approval: bool) -> Result<()> {
+    let why = match action {
+        // It would clear a call to execute that was denied, or skipped while it awaited approval.
+        Action::Invalidate if call.state.is_denied() || call.attempt == 0 => {
+            "was never approved, so only an operator may release it"
+        }
+        // Passing over a read settles nothing.
+        Action::Skip if !call.effect.is_write() => return Ok(()),
+        _ if needed_approval => "needed approval, so only an operator may settle or invalidate it",
+        _ => return Ok(()),
+    };
+    Err(Error::new(Code::Forbidden, format!("call {} {why}", call.key.short())).hint("ask an operator to do it"))
 }
 
 /// Refuses a decision which says that the call did nothing while its command is still at work.

@@ -24,6 +24,7 @@ use crate::waiters::Waiter;
 use ledger_core::model::JobId;
 use ledger_core::protocol::{Access, ChainHead, Context, Envelope, Op, Reply, Request};
 use ledger_core::rules::wait::Topic;
+use ledger_core::tenant::Principal;
 use ledger_core::{Code, Error, Result};
 
 /// Where a client sends its requests: a database, or a service in front of one. It takes plain data.
@@ -167,7 +168,7 @@ impl Engine {
         let mut value = None;
         let mut wrapped = |sql: &mut dyn Sql| {
             let mut must_sync = false;
-            value = Some(self.with_store(sql, &mut must_sync, &mut work)?);
+            value = Some(self.with_store(sql, &mut must_sync, |mut store| work(store.acting_for(&Principal::Owner)))?);
             Ok(must_sync)
         };
         let mut write = |weight| match request {

@@ -178,7 +178,7 @@ impl OpenJob<'_> {
             Some(_) => return self.await_approval(ask, call, None),
             None => {}
         }
-        self.take_shared_key(ask, call)?;
+        self.take_shared_key(call)?;
         let withheld = self.withhold_secret_fields(ask)?;
         call.disclosure = call.disclosure.filter(|_| ask.is_approved(call));
         let lease = self.run.lease.filter(|_| ask.begin.process.is_some());

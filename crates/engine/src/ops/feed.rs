@@ -107,19 +107,14 @@ pub(super) fn events_follow(op: &EventsFollow, tx: &mut Transaction) -> Result<F
             return Ok(Followed { events, next_cursor: format!("{}:0", end + 1), caught_up: true });
         };
         for found in tx.store.feed_events(span, only, &op.types, limit + 1 - events.len())? {
-            let FeedEvent { event, position, job, run_id, call } = found;
+            let FeedEvent { event, position, job, may_hold_secrets, run_id, call } = found;
             if events.len() == limit || bytes > PAGE_BYTES {
                 let next_cursor = format!("{position}:{}", event.seq.previous());
                 return Ok(Followed { events, next_cursor, caught_up: false });
             }
             bytes += event.detail.len();
-            // The most frequent events hold no free text, and so spare a look at their job.
-            let is_plain = matches!(event.kind, EventType::CallBegin | EventType::CallFinish | EventType::ModelReply);
-            if !is_plain && !event.detail.is_empty() && !secrets.contains_key(&job) {
-                let header = tx.find_job(Target::Job(&job), false)?;
-                let known =
-                    if header.state.secrets.is_some() { tx.view(header)?.masker().known.to_vec() } else { Vec::new() };
-                secrets.insert(job.clone(), known);
+            if may_hold_secrets && !secrets.contains_key(&job) {
+                secrets.insert(job.clone(), tx.view_of(Target::Job(&job))?.masker().known.to_vec());
             }
             let masker = Masker { known: secrets.get(&job).map_or(&[], Vec::as_slice) };
             events.push(JobEvent { event: bare_event_view(&event, run_id, call, Some(masker)), job });

@@ -40,6 +40,10 @@ pub(super) fn call_get(op: &CallGet, tx: &mut Transaction) -> Result<CallHistory
     actions.retain(|&action| resolve::check_not_alive(&call, action, live_process).is_ok());
     actions.retain(|&action| resolve::check_not_expired(&call, action, open.now).is_ok());
     actions.retain(|_| call.seq > open.lineage().calls_before);
+    if open.context.authority.restricted && call.status() != CallStatus::AwaitingApproval {
+        let needed_approval = events.iter().any(resolve::shows_need_of_approval);
+        actions.retain(|&action| resolve::check_without_operator(&call, action, needed_approval).is_ok());
+    }
     let view = open.call_view(&call, showing)?;
     let mut told = |event: Event| {
         Ok(EventView { decision: open.decision_behind(&event, showing)?, ..open.event_view(event, Some(in_history))? })

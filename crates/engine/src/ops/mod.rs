@@ -65,6 +65,12 @@ pub fn apply(envelope: &Envelope, mut store: Store) -> Result<Reply> {
     let context = &envelope.context;
     check_name_if_given("request_id", context.request_id.as_ref())?;
     check_label("client.actor", context.client.actor.as_ref())?;
+    let method = envelope.request.method();
+    if !context.authority.principal.is_owner() && !method.serves_tenants() {
+        return Err(Error::new(Code::Forbidden, format!("a token that is tied to jobs may not call {method}"))
+            .hint("it concerns the whole ledger, so it needs a token without `--jobs`"));
+    }
+    let mut store = store.acting_for(&context.authority.principal);
     let evidence = EvidenceLookup::new(context);
     let result =
         dispatch(&envelope.request, &mut Transaction { store: store.reborrow(), context, evidence: &evidence });

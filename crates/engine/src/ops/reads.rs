@@ -78,6 +78,7 @@ fn of_begin(op: &CallBegin, context: &Context, scope: &RunScope, reads: &mut Rea
     reads.add(Lookup::call_by_key(job, &identity::key(whole_fingerprint, 0)));
     if let Some(key) = begin::shared_key(op, &terms) {
         reads.add(Lookup::locked_shared_key(&key));
+        reads.add(Lookup::tenants());
     }
     if let Some(parent) = &op.parent {
         reads.add(Lookup::call_by_key(job, parent));

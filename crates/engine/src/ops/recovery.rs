@@ -6,6 +6,7 @@ use crate::store::{Jobs, Order, Recovery};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::rules::recovery;
+use ledger_core::tenant::Principal;
 use ledger_core::{Code, Error, Result};
 
 const JOBS_PER_SWEEP: usize = 256;
@@ -48,7 +49,7 @@ impl OpenJob<'_> {
         };
         let mut waits_for = None;
         if let Some(key) = run.last_hold.filter(|_| cause == StopCause::Held)
-            && let Some(&(job, _)) = self.store.keys_between(&key, &key, 1)?.first()
+            && let Some(&(job, _)) = self.store.acting_for(&Principal::Owner).keys_between(&key, &key, 1)?.first()
         {
             waits_for = self.store.call_by_key(job, &key)?.map(|call| (job, call.seq)).filter(|_| job != self.job.id);
         }

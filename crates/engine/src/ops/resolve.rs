@@ -56,11 +56,11 @@ fn decide(op: &CallResolve, tx: &mut Transaction) -> Result<Decision> {
                 format!("call {} belongs to a lineage that a clean start has closed", key.short()),
             ));
         }
-        if (open.context.authority.restricted || op.by == Decider::Model)
-            && resolve::amounts_to_approval(&call, op.action)
-        {
-            let message = format!("call {} was never approved, so only an operator may release it", key.short());
-            return Err(Error::new(Code::Forbidden, message).hint("ask an operator to do it"));
+        if open.context.authority.restricted || op.by == Decider::Model {
+            // Without tokens there is no operator but whoever runs the model.
+            let authority = &open.context.authority;
+            let needed_approval = authority.restricted && authority.actor.is_some() && open.needed_approval(&call)?;
+            resolve::check_without_operator(&call, op.action, needed_approval)?;
         }
         // A command's input is not on record until it runs, so a denial of that must not stop its line for good.
         let is_about_input =
@@ -104,6 +104,15 @@ fn decide(op: &CallResolve, tx: &mut Transaction) -> Result<Decision> {
 }
 
 impl OpenJob<'_> {
+    pub(super) fn needed_approval(&mut self, call: &Call) -> Result<bool> {
+        let mut needed = false;
+        self.walk_history(call, |event| {
+            needed = resolve::shows_need_of_approval(&event);
+            Ok(!needed)
+        })?;
+        Ok(needed)
+    }
+
     /// What a result must have for a resume to replay it.
     pub(super) fn required_fields(&mut self, call: &Call) -> Result<Vec<String>> {
         let mut fields = [self.terms_of(call)?.require, call.caller_require.clone()].concat();

@@ -62,7 +62,8 @@ pub(super) fn run_end(op: &RunEnd, tx: &mut Transaction) -> Result<RunView> {
         let run = open.run_named(&op.run_id)?;
         let may_interrupt = op.if_unfinished != IfUnfinished::Refuse;
         if run.status == op.status || may_interrupt && run.interrupt_checkpoint.is_some() {
-            return Ok(open.run_view(&run, true));
+            // Its text may be another caller's.
+            return Ok(open.run_view(&run, false));
         }
         open.require_live(&op.run_id)?;
         match account_for_unfinished(op, open)? {

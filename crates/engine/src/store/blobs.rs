@@ -63,7 +63,8 @@ impl Store<'_> {
     /// The keys of some calls, in any job, that use the blob.
     pub fn calls_using(&mut self, digest: &Digest) -> Result<Vec<Digest>> {
         let sql = "SELECT c.idempotency_key FROM blob_uses u JOIN events e ON e.id = u.event_id
-                   JOIN tool_calls c ON c.id = ((e.id >> 32) << 32) + e.call WHERE u.sha256 = ?1 LIMIT 20";
-        self.all(sql, params![digest], |row| row.take())
+                   JOIN tool_calls c ON c.id = ((e.id >> 32) << 32) + e.call WHERE u.sha256 = ?1";
+        let (reached, params) = self.and_reached("c.id >> 32", params![digest]);
+        self.all(&format!("{sql}{reached} LIMIT 20"), &params, |row| row.take())
     }
 }

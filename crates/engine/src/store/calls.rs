@@ -204,10 +204,13 @@ impl Store<'_> {
         if self.is_encrypted() {
             return self.encrypted_keys_between(low, high, limit);
         }
-        let sql = "SELECT id >> 32, idempotency_key FROM tool_calls
-                   WHERE key_prefix BETWEEN ?1 AND ?2 AND idempotency_key BETWEEN ?3 AND ?4 LIMIT ?5";
         let bounds = params![low.prefix(), high.prefix(), low.to_string(), high.to_string(), limit];
-        self.all(sql, bounds, |row| Ok((row.take()?, row.take()?)))
+        let (reached, bounds) = self.and_reached("tool_calls.id >> 32", bounds);
+        let sql = format!(
+            "SELECT id >> 32, idempotency_key FROM tool_calls
+             WHERE key_prefix BETWEEN ?1 AND ?2 AND idempotency_key BETWEEN ?3 AND ?4{reached} LIMIT ?5"
+        );
+        self.all(&sql, &bounds, |row| Ok((row.take()?, row.take()?)))
     }
 
     /// Their stored form has no order. The index serves a prefix of 8 digits or more.
@@ -217,6 +220,7 @@ impl Store<'_> {
             "key_prefix = ?",
             (indexed_part(low.prefix()) == indexed_part(high.prefix())).then(|| Value::key_prefix(low)),
         );
+        all.on_job_id(self.principal, "tool_calls.id >> 32");
         self.sql.read(
             &format!("SELECT id >> 32, idempotency_key FROM tool_calls {}", all.sql),
             &all.values,

@@ -12,8 +12,9 @@ fn decode(row: &mut Row) -> Result<Checkpoint> {
 impl Store<'_> {
     /// The checkpoint and the id of its job.
     pub fn checkpoint(&mut self, id: &str) -> Result<Option<(JobId, Checkpoint)>> {
-        let sql = "SELECT id >> 32, detail FROM checkpoints WHERE checkpoint_id = ?1";
-        self.one(sql, params![id], |row| Ok((row.take()?, decode(row)?)))
+        let (reached, params) = self.and_reached("checkpoints.id >> 32", params![id]);
+        let sql = format!("SELECT id >> 32, detail FROM checkpoints WHERE checkpoint_id = ?1{reached}");
+        self.one(&sql, &params, |row| Ok((row.take()?, decode(row)?)))
     }
 
     pub fn checkpoint_at(&mut self, job: JobId, event: EventNo) -> Result<Option<Checkpoint>> {

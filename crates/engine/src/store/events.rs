@@ -5,6 +5,7 @@ use ledger_core::Result;
 use ledger_core::limits::PAGE_BYTES;
 use ledger_core::model::*;
 use ledger_core::rules::wait::Topic;
+use ledger_core::tenant::Principal;
 
 macro_rules! select {
     ($rest:literal) => {
@@ -75,7 +76,7 @@ impl Store<'_> {
         limit: usize,
     ) -> Result<Vec<Event>> {
         let mut all = Conditions::default();
-        all.on_events(None, filter);
+        all.on_events(&Principal::Owner, None, filter);
         let past = past.map(|past| row_id(job, past));
         let (after, before) = if order == Order::NewestFirst { (None, past) } else { (past, None) };
         all.given("id > ?", after.unwrap_or(row_id(job, EventNo::NONE)));

@@ -1,6 +1,7 @@
 //! The order in which followers get all jobs' events: ranges of one job's events, each with its position.
 
 use ledger_core::Result;
+use ledger_core::json::tokens::member;
 use ledger_core::model::*;
 
 use super::format::JobStateRecord;
@@ -20,6 +21,8 @@ pub struct FeedEvent {
     pub event: Event,
     pub position: i64,
     pub job: String,
+    /// Its detail may hold free text, and its job has traces of secrets.
+    pub may_hold_secrets: bool,
     pub run_id: Option<String>,
     /// Its call's key and tool.
     pub call: Option<(Key, String)>,
@@ -36,28 +39,32 @@ impl Store<'_> {
         limit: usize,
     ) -> Result<Vec<FeedEvent>> {
         let of_job = if job.is_some() { "job_id = ?7" } else { "job_id > ?7" };
+        let types: String = types.iter().map(|kind| format!(" {kind} ")).collect();
+        let job = job.unwrap_or_default();
+        let params = params![first.position, first.after, last.position, last.through, &types, limit, job];
+        let (reached, params) = self.and_reached("feed.job_id", params);
         let sql = format!(
             "SELECT position,
                (SELECT job FROM job_headers WHERE id = job_id),
+               (SELECT state FROM job_headers WHERE id = job_id AND type NOT IN ('call.begin', 'call.finish', 'model.reply')),
                (SELECT run_id FROM runs WHERE id = (job_id << 32) + events.run),
                (SELECT idempotency_key FROM tool_calls WHERE id = (job_id << 32) + events.call),
                (SELECT tool FROM tool_calls WHERE id = (job_id << 32) + events.call),
                events.id, type, at, events.run, call, caused_by, detail, seal, hash, payload_sha256, payload_bytes,
                CAST(NULL AS TEXT)
              FROM feed CROSS JOIN events
-             WHERE position >= ?1 AND position <= ?3 AND {of_job}
+             WHERE position >= ?1 AND position <= ?3 AND {of_job}{reached}
                AND events.id > (job_id << 32) + CASE WHEN position = ?1 THEN ?2 ELSE after_event END
                AND events.id <= (job_id << 32) + CASE WHEN position = ?3 THEN ?4 ELSE through_event END
                AND (CAST(?5 AS TEXT) = '' OR ?5 LIKE '% ' || type || ' %')
              ORDER BY position, events.id LIMIT ?6"
         );
-        let types: String = types.iter().map(|kind| format!(" {kind} ")).collect();
-        let job = job.unwrap_or_default();
-        let params = params![first.position, first.after, last.position, last.through, &types, limit, job];
-        self.all(&sql, params, |row| {
-            let (position, job, run_id) = (row.take()?, row.take()?, row.take()?);
+        self.all(&sql, &params, |row| {
+            let (position, job, state) = (row.take()?, row.take()?, row.take_private::<Option<String>>()?);
+            let (may_hold_secrets, run_id) =
+                (state.is_some_and(|state| member(&state, "secrets").is_some()), row.take()?);
             let call = row.take::<Option<Key>>()?.zip(row.take()?);
-            Ok(FeedEvent { event: super::events::decode(row)?, position, job, run_id, call })
+            Ok(FeedEvent { event: super::events::decode(row)?, position, job, may_hold_secrets, run_id, call })
         })
     }
 
@@ -109,13 +116,10 @@ impl Store<'_> {
         let decode = |row: &mut super::Row| {
             Ok(FeedRange { position: row.take()?, job: row.take()?, after: row.take()?, through: row.take()? })
         };
-        match job {
-            Some(job) => self.all(
-                &format!("{select} AND job_id = ?3 ORDER BY position LIMIT ?2"),
-                params![from, limit, job],
-                decode,
-            ),
-            None => self.all(&format!("{select} ORDER BY position LIMIT ?2"), params![from, limit], decode),
-        }
+        let (of_job, (reached, params)) = match job {
+            Some(job) => (" AND job_id = ?3", self.and_reached("feed.job_id", params![from, limit, job])),
+            None => ("", self.and_reached("feed.job_id", params![from, limit])),
+        };
+        self.all(&format!("{select}{of_job}{reached} ORDER BY position LIMIT ?2"), &params, decode)
     }
 }

@@ -39,6 +39,7 @@ impl Store<'_> {
 
     /// How many holds have that status, and when the oldest began.
     pub fn count_holds(&mut self, status: CallStatus) -> Result<(i64, Option<Time>)> {
-        self.count_and_oldest("SELECT count(*), min(since) FROM holds WHERE status = ?1", params![status])
+        let (reached, params) = self.and_reached("holds.job_id", params![status]);
+        self.count_and_oldest(&format!("SELECT count(*), min(since) FROM holds WHERE status = ?1{reached}"), &params)
     }
 }

@@ -1,9 +1,9 @@
 use super::format::JobStateRecord;
 use super::statement::{lookup, statements};
 use super::{JobFilter, Lookup, Order, Row, Statement, Store, Value, params};
-use ledger_core::Result;
 use ledger_core::model::*;
 use ledger_core::rules::wait::Topic;
+use ledger_core::{Code, Error, Result};
 
 macro_rules! select {
     ($rest:literal) => {
@@ -48,7 +48,12 @@ pub fn decode(row: &mut Row) -> Result<Job> {
 
 impl Store<'_> {
     fn job_where(&mut self, sql: &str, params: &[Value], lock: bool) -> Result<Option<Job>> {
-        if lock { self.one_locked(sql, params, decode) } else { self.one(sql, params, decode) }
+        let job = if lock { self.one_locked(sql, params, decode) } else { self.one(sql, params, decode) }?;
+        Ok(self.if_reached(job))
+    }
+
+    fn if_reached(&self, job: Option<Job>) -> Option<Job> {
+        job.filter(|job| self.reaches(&job.name))
     }
 
     pub fn job_named(&mut self, name: &str, lock: bool) -> Result<Option<Job>> {
@@ -57,9 +62,9 @@ impl Store<'_> {
 
     pub fn job_of_run(&mut self, run_id: &str, lock: bool) -> Result<Option<Job>> {
         if lock {
-            self.look_up(Lookup::locked_job_of_run(run_id), decode)
+            self.look_up(Lookup::locked_job_of_run(run_id), decode).map(|job| self.if_reached(job))
         } else {
-            self.one(OF_RUN, params![run_id], decode)
+            self.job_where(OF_RUN, params![run_id], false)
         }
     }
 
@@ -70,6 +75,7 @@ impl Store<'_> {
     /// Locks the job, unless another writer has it. For work on many jobs, which must not wait while it holds some.
     pub fn try_lock_job(&mut self, id: JobId) -> Result<Option<Job>> {
         super::last_row(decode, |each| self.sql.read_unless_locked(select!("WHERE id = ?1"), params![id], each))
+            .map(|job| self.if_reached(job))
     }
 
     /// Jobs in that order of creation, starting at `from`.
@@ -80,19 +86,26 @@ impl Store<'_> {
 
     /// The id and name of the next job, even if the rest of its row is unreadable.
     pub fn job_name_from(&mut self, from: JobId) -> Result<Option<(JobId, String)>> {
-        let sql = "SELECT id, job FROM job_headers WHERE id >= ?1 ORDER BY id LIMIT 1";
-        self.one(sql, params![from], |row| Ok((row.take()?, row.take()?)))
+        let (reached, params) = self.and_reached("job_headers.id", params![from]);
+        let sql = format!("SELECT id, job FROM job_headers WHERE id >= ?1{reached} ORDER BY id LIMIT 1");
+        self.one(&sql, &params, |row| Ok((row.take()?, row.take()?)))
     }
 
     /// The jobs that have runs but no row of their own.
     pub fn jobs_without_header(&mut self) -> Result<Vec<String>> {
         let sql = "SELECT DISTINCT job FROM runs WHERE NOT EXISTS (SELECT 1 FROM job_headers WHERE job_headers.id = runs.id >> 32)";
-        self.all(sql, &[], |row| row.take())
+        let jobs: Vec<String> = self.all(sql, &[], |row| row.take())?;
+        Ok(jobs.into_iter().filter(|job| self.reaches(job)).collect())
     }
 
     /// Adds an empty job unless one of that name exists, or is being added by another writer.
     /// It adds none under a key that is no longer the ledger's.
     pub fn add_job(&mut self, name: &str) -> Result<()> {
+        // Whether or not there is such a job.
+        if !self.reaches(name) {
+            return Err(Error::new(Code::Forbidden, "this token is tied to other jobs than that")
+                .hint("give the job a name that fits the token's `--jobs`"));
+        }
         // Looking first keeps a resume from using up an id.
         let sql = "INSERT INTO job_headers (job, status, updated_at, state)
                    SELECT CAST(?1 AS TEXT), 'running', 0, CAST(?2 AS TEXT) FROM ledger_state

@@ -16,6 +16,7 @@ mod migrate;
 mod notices;
 mod ofd_locks;
 mod origins;
+mod reach;
 mod recoveries;
 mod rekey;
 mod replies;
@@ -47,6 +48,7 @@ pub(crate) use {jobs::decode as decode_job, runs::decode as decode_run};
 use ledger_core::Result;
 use ledger_core::model::{JobId, Time};
 use ledger_core::rules::wait::Topic;
+use ledger_core::tenant::Principal;
 
 /// Takes one row, and says whether more are wanted.
 pub type EachRow<'a> = &'a mut dyn FnMut(&mut Row) -> Result<bool>;
@@ -102,16 +104,18 @@ pub trait Sql: Send {
 pub struct Store<'a> {
     sql: &'a mut dyn Sql,
     must_sync: &'a mut bool,
+    principal: &'a Principal,
 }
 
 impl<'a> Store<'a> {
     /// `must_sync` is set once something is saved that must be on disk before it is acknowledged.
+    /// It has no jobs until it is told for whom it acts.
     pub fn new(sql: &'a mut dyn Sql, must_sync: &'a mut bool) -> Self {
-        Self { sql, must_sync }
+        Self { sql, must_sync, principal: &Principal::Nobody }
     }
 
     pub fn reborrow(&mut self) -> Store<'_> {
-        Store { sql: self.sql, must_sync: self.must_sync }
+        Store { sql: self.sql, must_sync: self.must_sync, principal: self.principal }
     }
 
     pub fn require_sync(&mut self) {

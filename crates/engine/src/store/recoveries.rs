@@ -19,6 +19,8 @@ pub struct Recovery {
     pub claims: u32,
 }
 
+const JOB_ID: &str = "recoveries.id >> 32";
+
 macro_rules! select {
     ($rest:literal) => {
         concat!("SELECT id, cause, recovered_by, stopped_at, due_at, waits_for, claims FROM recoveries ", $rest)
@@ -61,24 +63,26 @@ impl Store<'_> {
     ) -> Result<Vec<Recovery>> {
         let sql = select!(
             "WHERE recovered_by = ?1 AND due_at <= ?2 AND due_at >= ?3 AND (due_at > ?3 OR id > ?4)
-             AND NOT EXISTS (SELECT 1 FROM tool_calls WHERE tool_calls.id = waits_for AND status IN ('running', 'in_doubt'))
-             ORDER BY due_at, id LIMIT ?5"
+             AND NOT EXISTS (SELECT 1 FROM tool_calls WHERE tool_calls.id = waits_for AND status IN ('running', 'in_doubt'))"
         );
-        self.all(sql, params![by, now, after.0, after.1, limit], decode)
+        let (reached, params) = self.and_reached(JOB_ID, params![by, now, after.0, after.1, limit]);
+        self.all(&format!("{sql}{reached} ORDER BY due_at, id LIMIT ?5"), &params, decode)
     }
 
     pub fn next_recovery_due(&mut self, by: RecoveredBy, now: Time) -> Result<Option<Time>> {
-        let sql = "SELECT due_at FROM recoveries WHERE recovered_by = ?1 AND due_at > ?2 ORDER BY due_at LIMIT 1";
-        self.one(sql, params![by, now], |row| row.take())
+        let sql = "SELECT due_at FROM recoveries WHERE recovered_by = ?1 AND due_at > ?2";
+        let (reached, params) = self.and_reached(JOB_ID, params![by, now]);
+        self.one(&format!("{sql}{reached} ORDER BY due_at LIMIT 1"), &params, |row| row.take())
     }
 
     /// How many turns have crashed since then and were not resumed, and when the first of them did.
     pub fn count_crashes(&mut self, by: Option<RecoveredBy>, since: Time) -> Result<(i64, Option<Time>)> {
         let all = "SELECT count(*), min(stopped_at) FROM recoveries WHERE cause = 'crashed' AND stopped_at >= ?1";
-        match by {
-            Some(by) => self.count_and_oldest(&format!("{all} AND recovered_by = ?2"), params![since, by]),
-            None => self.count_and_oldest(&format!("{all} AND recovered_by IS NULL"), params![since]),
-        }
+        let (test, (reached, params)) = match by {
+            Some(by) => ("= ?2", self.and_reached(JOB_ID, params![since, by])),
+            None => ("IS NULL", self.and_reached(JOB_ID, params![since])),
+        };
+        self.count_and_oldest(&format!("{all} AND recovered_by {test}{reached}"), &params)
     }
 
     pub fn save_recovery(&mut self, recovery: &Recovery) -> Result<()> {

@@ -69,9 +69,9 @@ impl Store<'_> {
     }
 
     pub fn job_of_answer(&mut self, request_id: &str) -> Result<Option<JobId>> {
-        let sql =
-            "SELECT job_id FROM requests WHERE job_id IN (SELECT id FROM job_headers) AND request_id = ?1 LIMIT 1";
-        self.one(sql, params![request_id], |row| row.take())
+        let (reached, params) = self.and_reached("requests.job_id", params![request_id]);
+        let sql = "SELECT job_id FROM requests WHERE job_id IN (SELECT id FROM job_headers) AND request_id = ?1";
+        self.one(&format!("{sql}{reached} LIMIT 1"), &params, |row| row.take())
     }
 
     pub fn add_answer(&mut self, job: JobId, request_id: &str, asked: &ShortDigest, answer: &str) -> Result<()> {

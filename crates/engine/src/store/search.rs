@@ -3,6 +3,7 @@
 
 use ledger_core::Result;
 use ledger_core::model::*;
+use ledger_core::tenant::Principal;
 
 use super::{CallFilter, Jobs, Order, Row, Store, Value, position, row_id};
 
@@ -84,7 +85,7 @@ impl<'a> Conditions<'a> {
     }
 
     /// Returns the tables, which name the job `j`, and the column by which the jobs come in order.
-    fn on_jobs(&mut self, filter: &JobFilter<'a>) -> (&'static str, &'static str) {
+    fn on_jobs(&mut self, principal: &Principal, filter: &JobFilter<'a>) -> (&'static str, &'static str) {
         let mut labels = filter.labels.into_iter().flatten();
         let mut from = ("job_headers j", "j.id");
         if let Some((name, value)) = labels.next() {
@@ -98,6 +99,7 @@ impl<'a> Conditions<'a> {
             let (name, value) = (self.bind(name), self.bind(Value::searchable(value)));
             self.require(&format!("(SELECT value FROM labels WHERE job_id = j.id AND name = {name}) = {value}"));
         }
+        self.on_job_name(principal, "j.job");
         match filter.which {
             Jobs::All => {}
             Jobs::Running => self.require("j.unsettled = 1 AND j.status = 'running'"),
@@ -115,19 +117,26 @@ impl<'a> Conditions<'a> {
     }
 
     /// Returns the tables, which name the event `e`.
-    pub(super) fn on_events(&mut self, jobs: Option<&JobFilter<'a>>, filter: &EventFilter<'a>) -> String {
+    pub(super) fn on_events(
+        &mut self,
+        principal: &Principal,
+        jobs: Option<&JobFilter<'a>>,
+        filter: &EventFilter<'a>,
+    ) -> String {
         let mut from = "events e".to_owned();
         if let Some(jobs) = jobs.filter(|_| filter.latest_asks) {
-            from = format!("{} CROSS JOIN tool_calls c CROSS JOIN {from}", self.on_jobs(jobs).0);
+            from = format!("{} CROSS JOIN tool_calls c CROSS JOIN {from}", self.on_jobs(principal, jobs).0);
             self.require(match filter.calls.is_some_and(|calls| calls.unfinished) {
                 true => "c.job_partition = j.id * 2 + 1",
                 false => "c.id > j.id << 32 AND c.id < (j.id + 1) << 32 AND c.id >> 32 = j.id",
             });
             self.require("e.id = ((c.id >> 32) << 32) + c.begin_event");
         } else if let Some(jobs) = jobs {
-            from = format!("{} CROSS JOIN {from}", self.on_jobs(jobs).0);
+            from = format!("{} CROSS JOIN {from}", self.on_jobs(principal, jobs).0);
             // The equality is for PostgreSQL, which could otherwise compare every job with every event.
             self.require("e.id > j.id << 32 AND e.id < (j.id + 1) << 32 AND e.id >> 32 = j.id");
+        } else {
+            self.on_job_id(principal, "e.id >> 32");
         }
         // Spelled out, because only a literal lets the planner use a partial index.
         let types: Vec<_> = filter.types.iter().map(|kind| format!("e.type = '{kind}'")).collect();
@@ -164,7 +173,7 @@ impl Store<'_> {
     /// Jobs in that order of creation.
     pub fn find_jobs(&mut self, filter: &JobFilter, order: Order, limit: usize) -> Result<Vec<Job>> {
         let mut all = Conditions::default();
-        let (from, id) = all.on_jobs(filter);
+        let (from, id) = all.on_jobs(self.principal, filter);
         self.select_jobs(from, all, &format!("{id} {}", order.direction()), limit)
     }
 
@@ -176,7 +185,7 @@ impl Store<'_> {
         limit: usize,
     ) -> Result<Vec<Job>> {
         let mut all = Conditions::default();
-        let (from, _) = all.on_jobs(filter);
+        let (from, _) = all.on_jobs(self.principal, filter);
         if let Some((at, id)) = first {
             let (at, id) = (all.bind(at), all.bind(id));
             all.require(&format!("(j.updated_at, j.id) <= ({at}, {id})"));
@@ -197,7 +206,7 @@ impl Store<'_> {
     /// The last of those jobs that had begun by that time.
     pub fn last_job_begun_by(&mut self, filter: &JobFilter, time: Time) -> Result<Option<JobId>> {
         let mut all = Conditions::default();
-        let (from, id) = all.on_jobs(filter);
+        let (from, id) = all.on_jobs(self.principal, filter);
         all.given("(SELECT at FROM events WHERE id = (j.id << 32) + 1) <= ?", time);
         self.one(&format!("SELECT j.id FROM {from} {} ORDER BY {id} DESC LIMIT 1", all.sql), &all.values, |row| {
             row.take()
@@ -207,7 +216,7 @@ impl Store<'_> {
     /// A time before `before` since which at least `count` more of those jobs were updated. `None` if there are fewer.
     pub fn update_time(&mut self, filter: &JobFilter, before: Time, count: usize) -> Result<Option<Time>> {
         let mut all = Conditions::default();
-        let (from, id) = all.on_jobs(filter);
+        let (from, id) = all.on_jobs(self.principal, filter);
         all.given("j.updated_at < ?", before);
         let count = all.bind(count);
         let sql = format!(
@@ -228,7 +237,7 @@ impl Store<'_> {
         limit: usize,
     ) -> Result<Vec<(Stamp, Option<CallNo>)>> {
         let mut all = Conditions::default();
-        let mut from = all.on_events(jobs, filter);
+        let mut from = all.on_events(self.principal, jobs, filter);
         if let Some(calls) = filter.calls {
             if !filter.latest_asks {
                 from += " CROSS JOIN tool_calls c";
@@ -259,7 +268,7 @@ impl Store<'_> {
         mut each: impl FnMut(CountedEvent) -> Result<()>,
     ) -> Result<()> {
         let mut of_call = Conditions::default();
-        let from = of_call.on_events(Some(jobs), filter);
+        let from = of_call.on_events(self.principal, Some(jobs), filter);
         let of_event = std::mem::take(&mut of_call.sql);
         of_call.require(CALL_OF_EVENT);
         if let Some(calls) = filter.calls {

@@ -1,10 +1,14 @@
 //! A service's tokens. Only their hashes are stored.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
-use super::{Row, Store, params};
+use super::statement::{lookup, statements};
+use super::{Lookup, Row, Statement, Store, json_text, params};
 use ledger_core::model::{Digest, Time};
 use ledger_core::protocol::Role;
+use ledger_core::tenant::{Principal, Tenancy, Tenants};
 use ledger_core::{Error, Result};
 
 #[derive(Debug, Clone, Serialize)]
@@ -13,12 +17,33 @@ pub struct Token {
     pub role: Role,
     pub created_at: Time,
     pub revoked_at: Option<Time>,
+    pub expires_at: Option<Time>,
+    /// Absent for one that reaches every job.
+    #[serde(flatten)]
+    pub tenancy: Option<Arc<Tenancy>>,
+}
+
+impl Token {
+    pub fn principal(&self) -> Principal {
+        self.tenancy.clone().map_or(Principal::Owner, Principal::Tenant)
+    }
 }
 
 macro_rules! select {
     ($rest:literal) => {
-        concat!("SELECT name, role, created_at, revoked_at FROM tokens ", $rest)
+        concat!("SELECT name, role, created_at, revoked_at, expires_at, tenant, jobs FROM tokens ", $rest)
     };
+}
+
+statements! {
+    // No job's lock keeps it current, and none need: a new token may as well count from the next request on.
+    TENANTS = Statement::select(select!("WHERE tenant IS NOT NULL AND role <> ?1 ORDER BY created_at, name"));
+}
+
+impl Lookup<'_> {
+    pub fn tenants() -> Self {
+        lookup!(TENANTS, <&str>::from(Role::Auditor))
+    }
 }
 
 fn decode(row: &mut Row) -> Result<Token> {
@@ -27,16 +52,23 @@ fn decode(row: &mut Row) -> Result<Token> {
         role: row.take::<String>()?.parse().map_err(|_| Error::damaged("a token has an unknown role"))?,
         created_at: row.take()?,
         revoked_at: row.take()?,
+        expires_at: row.take()?,
+        tenancy: match row.take()? {
+            Some(tenant) => Some(Arc::new(Tenancy { tenant, jobs: row.take_json()? })),
+            None => None,
+        },
     })
 }
 
 impl Store<'_> {
     /// `None` if the name is taken.
-    pub fn add_token(&mut self, sha256: &Digest, name: &str, role: Role) -> Result<Option<Token>> {
-        let sql = "INSERT INTO tokens (sha256, name, role, created_at) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-        let now = self.now()?;
+    pub fn add_token(&mut self, sha256: &Digest, token: &Token) -> Result<Option<Token>> {
+        let sql = "INSERT INTO tokens (sha256, name, role, created_at, expires_at, tenant, jobs)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
+        let Token { name, role, created_at, expires_at, tenancy, .. } = token;
+        let (tenant, jobs) = tenancy.as_ref().map(|it| (&it.tenant, json_text(&it.jobs))).unzip();
         self.require_sync();
-        self.sql.write(sql, params![sha256, name, <&str>::from(role), now])?;
+        self.sql.write(sql, params![sha256, name, <&str>::from(*role), *created_at, *expires_at, tenant, jobs])?;
         self.token(sha256)
     }
 
@@ -46,6 +78,12 @@ impl Store<'_> {
 
     pub fn tokens(&mut self) -> Result<Vec<Token>> {
         self.all(select!("ORDER BY created_at, name"), &[], decode)
+    }
+
+    /// Revoked and expired tokens count too: their jobs' keys outlast them.
+    pub fn tenants(&mut self) -> Result<Tenants> {
+        let tenancy = |token: Token| Some((Arc::unwrap_or_clone(token.tenancy?), token.role == Role::Agent));
+        Ok(Tenants(self.look_up_all(Lookup::tenants(), decode)?.into_iter().filter_map(tenancy).collect()))
     }
 
     /// The row stays, so that the name in old decisions never comes to mean someone else.

@@ -1,7 +1,8 @@
 //! Locks on keys that may have no row yet. They last until the transaction ends.
 //!
 //! No transaction can deadlock on them. A group only ever tries for a key, and leaves out a member whose key is
-//! taken. A request that runs alone may wait, but for one key only, and it takes no lock afterwards.
+//! taken. A request that runs alone may wait, but for one key only, and it takes no lock afterwards
+//! but on its tenant's forms of that key, which nobody asks for without holding the key itself.
 
 use std::sync::LazyLock;
 
