@@ -41,6 +41,8 @@ pub use own_secrets::mask_with_own_secrets;
 use parking_lot::Mutex;
 pub use policy_file::PolicyFile;
 pub use private_file::PrivateFile;
+#[cfg(feature = "remote")]
+pub use remote::agent_for;
 pub use settings::{Settings, Use};
 pub use sweeper::Sweeper;
 
