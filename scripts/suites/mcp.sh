@@ -8,13 +8,13 @@ cargo build --locked --quiet
 # Node finds its modules beside the tests, so those run from a copy.
 folder=$TOOLS/mcp-node
 mkdir -p "$folder"
-cp tests/mcp/sdk/*.{js,json,py} "$folder"
+cp tests/mcp/sdk/*.{cjs,js,json,py} "$folder"
 cd "$folder"
 npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 
 home=$(mktemp -d)
 trap 'rm -rf "$home"' EXIT
 cleared() { timeout 900 env -i PATH="$TARGET/debug:$PATH" HOME="$home" NODE_MODULES="$folder/node_modules" "$@"; }
-cleared python -m pytest --quiet -p no:cacheprovider test_python_client.py
+cleared python -m pytest --quiet -p no:cacheprovider test_python_client.py test_remote.py
 # Not through `--test`, which would wait five minutes for a reference server that lingers after a task.
 cleared node typescript_client.test.js

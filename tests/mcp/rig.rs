@@ -26,6 +26,12 @@ pub struct End<R, W> {
     to: Option<W>,
 }
 
+impl End<ChildStdout, ChildStdin> {
+    pub fn of(process: &mut Spawned) -> Self {
+        Self { from: BufReader::new(process.0.stdout.take().unwrap()), to: process.0.stdin.take() }
+    }
+}
+
 impl<R: Read + AsFd, W: Write> End<R, W> {
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
         self.to.as_mut().unwrap().write_all(bytes.as_ref()).unwrap();
@@ -134,7 +140,7 @@ impl Rig {
         assert!(space.program("mkfifo", &[&input, &output]).status().unwrap().success());
         let mut command = space.command(&[&["mcp"], options, &["--", "sh", "-c", SERVER], arguments].concat());
         let mut process = space.spawn(command.env("PIPES", pipes).stdin(Stdio::piped()).stdout(Stdio::piped()));
-        let client = End { from: BufReader::new(process.0.stdout.take().unwrap()), to: process.0.stdin.take() };
+        let client = End::of(&mut process);
         let to = Some(File::options().write(true).open(output).unwrap());
         Self { process, client, server: End { from: BufReader::new(File::open(input).unwrap()), to } }
     }

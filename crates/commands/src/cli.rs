@@ -79,7 +79,7 @@ pub enum Command {
     Token(ledger_service::TokenArgs),
     /// Record a coding agent's tool calls: Claude Code, Codex or Gemini CLI
     Hook(ledger_hooks::HookArgs),
-    /// Sit between an MCP client and a stdio server, and record its tool calls
+    /// Sit between an MCP client and a server, and record its tool calls
     Mcp(ledger_mcp::McpArgs),
     /// Print a JSON Schema
     Schema { name: schema::Name },

@@ -6,12 +6,14 @@ use ledger_core::json::tokens::{member, member_at};
 use ledger_core::model::Effect;
 
 use super::message::{given, items, text_at};
+use super::routing::{self, HeaderParameter};
 
 struct Listed {
     effect: Effect,
     /// It says that it reaches nothing beyond its own machine.
     local: bool,
     output_schema: Option<String>,
+    header_parameters: Vec<HeaderParameter>,
 }
 
 #[derive(Default)]
@@ -34,7 +36,8 @@ impl Catalog {
                 };
             let local = member_at(tool, "annotations.openWorldHint") == Some("false");
             let output_schema = given(tool, "outputSchema").map(str::to_owned);
-            self.tools.insert(name.into_owned(), Listed { effect, local, output_schema });
+            let header_parameters = routing::parameters(given(tool, "inputSchema").unwrap_or_default());
+            self.tools.insert(name.into_owned(), Listed { effect, local, output_schema, header_parameters });
         }
     }
 
@@ -48,6 +51,10 @@ impl Catalog {
 
     pub fn is_local(&self, tool: &str) -> bool {
         self.tools.get(tool).is_some_and(|listed| listed.local)
+    }
+
+    pub fn header_parameters(&self, tool: &str) -> &[HeaderParameter] {
+        self.tools.get(tool).map_or(&[], |listed| &listed.header_parameters)
     }
 
     pub fn output_schema(&self, tool: &str) -> Option<&str> {

@@ -48,7 +48,7 @@ impl Proxy {
                 let call = requests.remove(0);
                 let local = self.catalog.is_local(&call.tool);
                 let mut flight = Flight::new(call, &found, attempt, local, requests);
-                self.wire.send_to_server(flight.take_line());
+                self.wire.send(flight.take_request(&self.catalog));
                 self.flights.push(flight);
             }
             Disposition::Continue(index) => {
@@ -56,7 +56,7 @@ impl Proxy {
                 flight.call = requests.remove(0);
                 flight.stage = Stage::Sent;
                 flight.waiters.extend(requests);
-                self.wire.send_to_server(flight.take_line());
+                self.wire.send(flight.take_request(&self.catalog));
             }
             Disposition::Join(flight) => self.flights[flight].waiters.extend(requests),
             Disposition::Wait(identity) => match self.blocked.iter_mut().find(|(other, _)| *other == identity) {

@@ -85,6 +85,7 @@ impl Driver {
                 ticked_at = Instant::now();
                 self.feed(Event::Tick);
             } else {
+                // A signal does not wait for the next tick.
                 self.with(|_| ());
             }
         }

@@ -8,11 +8,13 @@ use ledger_core::protocol::{CallFinish, CallGet, CallRelease, Found};
 use ledger_core::render::messages::replay_notice;
 use ledger_core::{Code, Result};
 
+use super::catalog::Catalog;
 use super::message::{Id, Message, ToolCall, id_of, replace};
 use super::outcome::{self, CallResponse, Outcome};
 use super::proxy::{Proxy, Requests};
+use super::routing;
 use super::tasks::Task;
-use super::wire::INTERNAL_ERROR;
+use super::wire::{INTERNAL_ERROR, ToServer};
 use ledger_console::out;
 
 /// Equal calls this close together were sent as two. No client times out so soon.
@@ -116,13 +118,16 @@ impl Flight {
     }
 
     /// The request for the server. A read needs no key, and passes as it came.
-    pub fn take_line(&mut self) -> Vec<u8> {
-        self.call.take_line((self.effect != Effect::Read).then_some(self.attempt.downstream_key))
+    pub fn take_request(&mut self, catalog: &Catalog) -> ToServer {
+        let key = (self.effect != Effect::Read).then_some(self.attempt.downstream_key);
+        let mut headers = routing::of_arguments(catalog.header_parameters(&self.call.tool), self.call.args.text());
+        headers.extend(key.map(|key| ("idempotency-key".to_owned(), routing::encoded(&self.call.header_key(key)))));
+        ToServer { line: self.call.take_line(key), headers, may_write: key.is_some() }
     }
 
     fn finish(&self, outcome: &Outcome) -> CallFinish {
         let (Ok(value) | Err(value)) = &outcome.value;
-        let Some(seen) = outcome.observed.clone() else {
+        let Some(seen) = outcome.observed.as_deref().cloned() else {
             return CallFinish {
                 status: Some(Ending::Succeeded),
                 result: Some(value.clone()),

@@ -66,7 +66,9 @@ impl FormerJobs {
         };
         let mut jobs = Vec::new();
         for other in self.unclaimed.iter().filter(|other| other.tool == call.tool) {
-            if identity(other.args.clone())? == identity(mask::value(&call.args))? {
+            if mask::may_stand_for(other.args.text(), call.args.text())
+                || identity(other.args.clone())? == identity(mask::value(&call.args))?
+            {
                 jobs.push(other.job.clone());
             }
         }

@@ -8,7 +8,7 @@ use ledger_core::model::{Digest, Labels};
 use ledger_core::render::mask;
 
 /// A key for a provider's test mode opens another account than its live one.
-const TEST_KEY: &str = "_test_";
+pub const TEST_KEY: &str = "_test_";
 
 pub struct ServerIdentity {
     /// How the names of its jobs start.
@@ -79,7 +79,7 @@ mod tests {
             "srv|postgres://app:SECRET@db/shop",
             "srv|--header|Authorization: Bearer SECRET",
             "sh|-c|srv --password SECRET --db shop",
-            "--url|https://mcp.example/mcp?api_key=SECRET&project=1",
+            "https://mcp.example/mcp?api_key=SECRET&project=1",
         ] {
             let [old, new] = ["a1a1a1a1a1a1", "b2b2b2b2b2b2"].map(|secret| of(&line.replace("SECRET", secret)));
             assert_eq!(old.job(), new.job(), "{line}");

@@ -10,6 +10,7 @@ use ledger_core::model::{Digest, Key};
 use ledger_core::{Error, Json, Result};
 
 const PROTOCOL_META: &str = "io.modelcontextprotocol/";
+const VERSION_META: &str = "io.modelcontextprotocol/protocolVersion";
 /// Where Claude Code and Codex put the id that their hooks are given too.
 const CALL_ID_META: [&str; 2] = ["claudecode/toolUseId", "callId"];
 /// Where the server finds the key to pass on to its provider.
@@ -53,6 +54,15 @@ impl<'a> Message<'a> {
 
     pub fn key(&self) -> Option<Id> {
         self.id.and_then(id_of)
+    }
+
+    pub fn is_json_rpc(&self) -> bool {
+        member(self.text, "jsonrpc").is_some() || self.id.is_some()
+    }
+
+    /// In the stateless revision each request names it.
+    pub fn stateless_version(&self) -> Option<Cow<'a, str>> {
+        as_text(member(member(self.params, "_meta")?, VERSION_META)?)
     }
 }
 
@@ -106,6 +116,10 @@ pub struct ToolCall {
     /// It answers an `input_required` result.
     pub continues: bool,
     pub request_state: Option<String>,
+    /// The idempotency key that the client has set.
+    own_key: Option<String>,
+    /// Of all that this round adds to the call.
+    round: Option<Digest>,
 }
 
 impl ToolCall {
@@ -121,6 +135,8 @@ impl ToolCall {
         let protocol = members(meta).into_iter().flatten().filter(|(name, _)| name.starts_with(PROTOCOL_META));
         let protocol = protocol.fold("{}".to_owned(), |all, (name, value)| with_member(&all, &name, value));
         let request_state = text_at(params, "requestState").map(Cow::into_owned);
+        let added = ["requestState", "inputResponses"].map(|name| given(params, name).unwrap_or_default().as_bytes());
+        let continues = request_state.is_some() || given(params, "inputResponses").is_some();
         Ok(Self {
             id,
             id_text: id_text.to_owned(),
@@ -130,10 +146,12 @@ impl ToolCall {
             args,
             call_id: CALL_ID_META.iter().find_map(|name| text_at(meta, name)).map(Cow::into_owned),
             progress_token: given(meta, "progressToken").map(str::to_owned),
-            protocol_meta: member(&protocol, "io.modelcontextprotocol/protocolVersion").is_some().then_some(protocol),
+            protocol_meta: member(&protocol, VERSION_META).is_some().then_some(protocol),
             as_task: given(params, "task").is_some(),
-            continues: request_state.is_some() || given(params, "inputResponses").is_some(),
+            continues,
             request_state,
+            own_key: member(meta, KEY_META).and_then(as_text).map(Cow::into_owned),
+            round: continues.then(|| Digest::of_parts(&added)),
         })
     }
 
@@ -148,6 +166,12 @@ impl ToolCall {
         }
         let meta = with_member(meta, KEY_META, Json::plain(&key).text());
         replace(text, params, &with_member(params, "_meta", &meta)).into_bytes()
+    }
+
+    /// For `Idempotency-Key`. Under the first round's key, a gateway would only ask for the input again.
+    pub fn header_key(&self, downstream_key: Key) -> String {
+        let key = self.own_key.clone().unwrap_or_else(|| downstream_key.to_string());
+        self.round.map_or(key.clone(), |round| format!("{key}-{}", round.short()))
     }
 
     /// The client's name, where each request carries it.

@@ -16,15 +16,16 @@ pub enum CallResponse {
     Task(String),
 }
 
+#[derive(Clone)]
 pub struct Outcome {
     /// Absent for a success.
-    pub observed: Option<Observed>,
+    pub observed: Option<Box<Observed>>,
     /// A tool result, or else a JSON-RPC error.
     pub value: Result<Json, Json>,
 }
 
 /// Some servers write `NaN`. That must not keep an outcome from being recorded.
-fn kept(value: &str) -> Json {
+pub fn kept(value: &str) -> Json {
     Json::parse(value).unwrap_or_else(|_| Json::string(value))
 }
 
@@ -47,9 +48,9 @@ fn error_text(error: &str) -> String {
 }
 
 impl Outcome {
-    fn without_result(observed: Observed, why: &str) -> Self {
+    pub fn without_result(observed: Observed, why: &str) -> Self {
         let error = json!({ "code": super::wire::INTERNAL_ERROR, "message": why });
-        Self { observed: Some(Observed { text: why.to_owned(), ..observed }), value: Err(error.into()) }
+        Self { observed: Some(Observed { text: why.to_owned(), ..observed }.into()), value: Err(error.into()) }
     }
 
     pub fn cancelled(why: &str) -> Self {
@@ -65,16 +66,16 @@ impl Outcome {
         Self::without_result(Observed { no_effect: true, ..Observed::default() }, why)
     }
 
-    fn of(result: Option<&str>, error: Option<&str>) -> Self {
+    pub fn of(result: Option<&str>, error: Option<&str>) -> Self {
         match (result, error) {
             (_, Some(error)) => {
                 let rpc_code = member(error, "code").and_then(|code| code.parse().ok());
                 let observed = Observed { rpc_code, text: error_text(error), ..Observed::default() };
-                Self { observed: Some(observed), value: Err(kept(error)) }
+                Self { observed: Some(observed.into()), value: Err(kept(error)) }
             }
             (Some(result), None) => {
                 let observed = is_error(result).then(|| Observed { text: result_text(result), ..Observed::default() });
-                Self { observed, value: Ok(kept(result)) }
+                Self { observed: observed.map(Box::new), value: Ok(kept(result)) }
             }
             (None, None) => Self::unanswered("the server answered with neither result nor error"),
         }

@@ -15,7 +15,8 @@ use super::delivered::{Acknowledgement, RecentResults};
 use super::flight::Flight;
 use super::hooked::HookCalls;
 use super::jobs::Jobs;
-use super::message::{Id, Message, ToolCall, given, text_at, with_member};
+use super::message::{Id, Message, ToolCall, given, id_of, text_at, with_member};
+use super::outcome::Outcome;
 use super::own_tools;
 use super::tasks::{OwnTask, TaskRequest};
 use super::wire::{INTERNAL_ERROR, INVALID_PARAMS, Wire, error_response};
@@ -236,6 +237,25 @@ impl Proxy {
             None => {}
         }
         self.wire.send_to_client(Some(id), response.line);
+    }
+
+    /// The client gets the outcome's error in place of the server's response.
+    pub fn take_failure(&mut self, id_text: &str, outcome: &Outcome) {
+        let (Some(id), Err(error)) = (id_of(id_text), &outcome.value) else { return };
+        let text = format!(r#"{{"jsonrpc":"2.0","id":{id_text},"error":{}}}"#, error.text().replace(['\r', '\n'], " "));
+        let response = Message::read(&text, text.as_bytes());
+        if let Some(index) = self.flight_of(id) {
+            let abandoned = self.flights[index].abandoned;
+            let notice = self.complete(index, outcome);
+            if !abandoned {
+                self.forward_response(id, &response, notice.as_deref());
+            }
+            return;
+        }
+        let was_listing = matches!(self.awaited.get(&id), Some(PendingRequest::OwnList));
+        self.take_response(id, &response);
+        // The next call asks again, or every read would count as a write from now on.
+        self.catalog.complete &= !was_listing;
     }
 
     /// A tool that waits for a client which is gone would never finish.

@@ -20,6 +20,11 @@ pub enum Event {
         arrived: Instant,
     },
     FromServer(Vec<u8>),
+    /// The transport has no answer to the request with that id, only what it saw instead.
+    RequestFailed {
+        id: String,
+        outcome: Outcome,
+    },
     /// A line of either side was too long to be read.
     Unreadable(Error),
     ClientClosed {
@@ -69,6 +74,7 @@ impl Session {
         match event {
             Event::FromClient { line, arrived } => self.proxy.read_client_line(&line, arrived),
             Event::FromServer(line) => self.proxy.read_server_line(&line),
+            Event::RequestFailed { id, outcome } => self.proxy.take_failure(&id, &outcome),
             Event::Unreadable(error) => self.proxy.wire.refuse("null", INVALID_PARAMS, &error.message),
             Event::ClientClosed { client_died } => {
                 self.client_closed = true;

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use ledger_core::Json;
 
 use super::message::{Id, id_of, joined, with_member};
+use super::routing::Headers;
 
 pub const INVALID_PARAMS: i32 = -32602;
 pub const INTERNAL_ERROR: i32 = -32603;
@@ -15,9 +16,14 @@ struct Batch {
     answers: Vec<String>,
 }
 
+#[derive(Default)]
 pub struct ToServer {
     /// With its line break.
     pub line: Vec<u8>,
+    /// For a transport that has headers: those of a call.
+    pub headers: Headers,
+    /// It is a call, and no read, so a transport must never send it twice.
+    pub may_write: bool,
 }
 
 #[derive(Default)]
@@ -36,18 +42,26 @@ pub fn error_response(id: &str, code: i32, message: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":{}}}}}"#, Json::string(message).text())
 }
 
+/// An id that no client will use, as JSON.
+pub fn own_id() -> String {
+    format!("\"ledger-{}\"", uuid::Uuid::new_v4().simple())
+}
+
 impl Wire {
     pub fn send_to_server(&mut self, line: impl Into<Vec<u8>>) {
-        let mut line = line.into();
-        if !line.ends_with(b"\n") {
-            line.push(b'\n');
-        }
-        self.output.to_server.push(ToServer { line });
+        self.send(ToServer { line: line.into(), ..ToServer::default() });
     }
 
-    /// Sends a request of the proxy's own, under an id that no client will use.
+    pub fn send(&mut self, mut message: ToServer) {
+        if !message.line.ends_with(b"\n") {
+            message.line.push(b'\n');
+        }
+        self.output.to_server.push(message);
+    }
+
+    /// Sends a request of the proxy's own.
     pub fn request_from_server(&mut self, method: &str, params: &str, meta: Option<&str>) -> Id {
-        let id = format!("\"ledger-{}\"", uuid::Uuid::new_v4().simple());
+        let id = own_id();
         let params = meta.map_or(params.to_owned(), |meta| with_member(params, "_meta", meta));
         self.send_to_server(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#));
         id_of(&id).expect("a string is an id")

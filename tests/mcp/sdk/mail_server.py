@@ -1,11 +1,14 @@
-"""A server on the official Python SDK, which offers the stateless revision."""
+"""A server on the official Python SDK, which offers the stateless revision. With `PORT` set, it speaks HTTP."""
 
 import asyncio
+import os
 from pathlib import Path
+from typing import Annotated
 
 from mcp.server.mcpserver import Context, MCPServer
-from mcp.types import InputRequiredResult
-from pydantic import BaseModel
+from mcp.server.streamable_http import EventCallback, EventMessage, EventStore
+from mcp.types import InputRequiredResult, JSONRPCMessage
+from pydantic import BaseModel, Field
 
 server = MCPServer("mail")
 
@@ -44,4 +47,44 @@ async def send_and_fail(to: str, ctx: Context) -> Sent:
     raise KeyError("id")
 
 
-server.run()
+@server.tool()
+async def send_to_all(team: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Team"})], ctx: Context) -> None:
+    """Sends 40 mails, unless it is cancelled. The SDK checks that `team` comes as a header too."""
+    Path("key").write_text(ctx.request_context.request.headers["idempotency-key"])
+    try:
+        for number in range(40):
+            deliver(f"{team} {number}")
+            await asyncio.sleep(0.25)
+    finally:
+        Path("stopped").touch()
+
+
+@server.tool()
+async def send_and_hang_up(to: str, ctx: Context) -> Sent:
+    """Closes its stream before it answers."""
+    sent = deliver(to)
+    await ctx.close_sse_stream()
+    await asyncio.sleep(0.3)
+    return sent
+
+
+class Events(EventStore):
+    def __init__(self) -> None:
+        self.all: list[tuple[str, JSONRPCMessage | None]] = []
+
+    async def store_event(self, stream_id: str, message: JSONRPCMessage | None) -> str:
+        self.all.append((stream_id, message))
+        return str(len(self.all) - 1)
+
+    async def replay_events_after(self, last_event_id: str, send_callback: EventCallback) -> str | None:
+        last = int(last_event_id)
+        for number, (stream, message) in enumerate(self.all[last + 1 :], last + 1):
+            if message and stream == self.all[last][0]:
+                await send_callback(EventMessage(message, str(number)))
+        return self.all[last][0]
+
+
+if port := os.environ.get("PORT"):
+    server.run("streamable-http", host="127.0.0.1", port=int(port), event_store=Events(), retry_interval=50)
+else:
+    server.run()
