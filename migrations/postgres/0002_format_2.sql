@@ -32,6 +32,14 @@ CREATE TABLE origins (
     PRIMARY KEY (job_id, origin, call)
 );
 
+CREATE TABLE call_lists (
+    job_id BIGINT NOT NULL,
+    kind   TEXT NOT NULL,
+    name   BYTEA NOT NULL,
+    call   BIGINT NOT NULL,
+    PRIMARY KEY (job_id, kind, name, call)
+);
+
 CREATE TABLE replies (
     id      BIGINT PRIMARY KEY,
     turn    BIGINT NOT NULL,

@@ -38,6 +38,15 @@ CREATE TABLE origins (
     PRIMARY KEY (job_id, origin, call)
 ) WITHOUT ROWID;
 
+-- Calls that a begin must find without walking their job. `name` is a digest, and `call` the id of a call.
+CREATE TABLE call_lists (
+    job_id BIGINT NOT NULL,
+    kind   TEXT NOT NULL,
+    name   BLOB NOT NULL,
+    call   BIGINT NOT NULL,
+    PRIMARY KEY (job_id, kind, name, call)
+) WITHOUT ROWID;
+
 -- The model replies that a resume can be given. Each reply is the payload of the event with the same id.
 CREATE TABLE replies (
     id      INTEGER PRIMARY KEY,

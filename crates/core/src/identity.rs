@@ -1,9 +1,10 @@
 //! Which call a request means, and the key under which it is known for ever.
 
+use crate::Json;
 use crate::json::canonical::{self, within};
 use crate::json::tokens::member_at;
 use crate::model::{Digest, Key, ShortDigest};
-use crate::policy::Terms;
+use crate::policy::{Subject, Terms, programs};
 
 /// What a call is known by within its tool.
 #[derive(Clone, Copy)]
@@ -57,6 +58,13 @@ pub fn unignored_differences(old: &str, new: &str, terms: &Terms) -> Vec<String>
     let mut fields = canonical::differences(old, new);
     fields.retain(|field| !terms.ignore_fields.iter().any(|ignored| within(field, ignored)));
     fields
+}
+
+/// What the store knows the programs inside a call's shell line by.
+pub fn inner_programs(lineage: &str, subject: &Subject, exec: bool) -> Vec<ShortDigest> {
+    let digest = |program| Identity::Arguments(canonical::digest(Json::string(program).text()));
+    let programs = programs::inner_programs(subject, exec).into_iter();
+    programs.map(|program| digest(program).fingerprint(lineage, subject.tool).shortened()).collect()
 }
 
 /// What the store knows a request's `origin` by.

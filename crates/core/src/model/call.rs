@@ -95,6 +95,10 @@ pub struct Call {
     pub caller_key: Option<String>,
     /// For a shell command, the program that it runs.
     pub program: Option<String>,
+    /// Where that is a shell, the programs that it is told to run. Empty if they could be any.
+    pub inner_programs: Vec<ShortDigest>,
+    /// Its caller runs it anew each time, so its receipt is never asked for.
+    pub always: bool,
     /// Run by `ledger exec`, so its result is a command's output.
     pub exec: bool,
     /// The call inside which it was made.
@@ -177,6 +181,11 @@ impl Call {
     /// Whether the same request always means this call, however often it comes.
     pub fn is_unique(&self) -> bool {
         self.effect == Effect::Once || self.caller_key.is_some()
+    }
+
+    /// Whether it only repeats an `always` call, which says nothing of how far the job has got.
+    pub fn is_routine(&self) -> bool {
+        self.always && self.occurrence > 0
     }
 
     pub fn is_running_in(&self, run: RunNo) -> bool {

@@ -65,7 +65,10 @@ pub struct Lineage {
     pub succeeded_turns: RunSet,
     /// No call up to this one can replay for a new turn, or draw a warning.
     pub closed_through: CallNo,
-    /// The calls that have loose fields.
+    /// Some call has loose fields.
+    pub has_loose: bool,
+    pub has_denials: bool,
+    /// Such calls that are not on the store's lists yet, as they come from format 1 or from a bundle.
     pub loose_calls: Vec<CallNo>,
     pub denied_calls: Vec<CallNo>,
     /// For each tool and program, a write whose stored arguments are too little for today's policy to know it by.

@@ -4,6 +4,7 @@ mod approval;
 mod file;
 mod harmless;
 mod notify;
+pub mod programs;
 pub mod reach;
 mod rule;
 pub mod shell;

@@ -38,6 +38,9 @@ pub struct CallBegin {
     /// Who asks for this call, if not the run's usual caller: `continue` for a model inside a script.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub style: Option<Style>,
+    /// It never replays, as suits a build. Its effect defaults to `idempotent`, and it can be neither `once` nor keyed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub always: bool,
     /// Paths of files that the call will write.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<String>,

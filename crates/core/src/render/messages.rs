@@ -10,6 +10,8 @@ use crate::model::{Call, CallState, CallStatus, CallView, FailureKind, Style, Ti
 pub const LISTED_CALLS: usize = 20;
 /// How many calls a warning spells out.
 pub const WARNED_CALLS: usize = 5;
+/// How many it counts.
+pub const COUNTED_CALLS: usize = 100;
 const CALL_CHARS: usize = 400;
 
 fn named(call: &CallView) -> String {
@@ -175,7 +177,8 @@ impl Audience {
             };
         }
         if let Some(first) = calls.first().filter(|_| total > calls.len()) {
-            message += &format!("\n- and {} more", total - calls.len());
+            let at_least = if total >= COUNTED_CALLS { "at least " } else { "" };
+            message += &format!("\n- and {at_least}{} more", total - calls.len());
             message.extend(self.list_calls(&first.job, None).map(|how| format!(": {how}")));
         }
         message + "\nIf yours is a different action, make the same call again and it will run."

@@ -1,30 +1,68 @@
 //! Whether a write that matches nothing may be an old one in new words.
 
 use super::verdict::is_seen;
-use crate::model::{Call, CallStatus, Digest, Effect, Mark, Memory, Retry, RunNo};
+use crate::json::tokens::Tokens;
+use crate::model::{Call, CallStatus, Digest, Effect, Mark, Memory, Retry, RunNo, ShortDigest};
+use crate::policy::programs::is_shell;
+
+/// How much of their start is compared to guess which large values are alike.
+const START_BYTES: usize = 512;
 
 /// The calls with which a new write is compared.
 pub struct Family<'a> {
     pub tool: &'a str,
     pub program: Option<&'a str>,
+    /// Two shell lines are compared if they share one of these, or if those of either are unknown.
+    pub inner_programs: &'a [ShortDigest],
 }
 
 impl<'a> Family<'a> {
     pub fn of(call: &'a Call) -> Self {
-        Self { tool: &call.tool, program: call.program.as_deref() }
+        Self { tool: &call.tool, program: call.program.as_deref(), inner_programs: &call.inner_programs }
     }
 
     pub fn digest(&self) -> Digest {
-        Digest::of_parts(&[self.tool.as_bytes(), self.program.unwrap_or("").as_bytes()])
+        self.digest_with(self.inner_programs.iter().map(|program| &program.0[..]))
+    }
+
+    fn digest_with<'p>(&'p self, more: impl IntoIterator<Item = &'p [u8]>) -> Digest {
+        let names = [self.tool.as_bytes(), self.program.unwrap_or("").as_bytes()];
+        Digest::of_parts(&Vec::from_iter(names.into_iter().chain(more)))
+    }
+
+    /// The names under which its calls are listed. Those of any call that it includes meet [`Family::sought_under`].
+    pub fn listed_under(&self) -> Vec<Digest> {
+        self.by_program(if self.inner_programs.is_empty() { self.digest() } else { self.any_known_line() })
+    }
+
+    pub fn sought_under(&self) -> Vec<Digest> {
+        let mut names = self.by_program(self.digest_with([]));
+        if self.inner_programs.is_empty() && self.program.is_some_and(is_shell) {
+            names.push(self.any_known_line());
+        }
+        names
+    }
+
+    fn any_known_line(&self) -> Digest {
+        self.digest_with([&b"any"[..]])
+    }
+
+    fn by_program(&self, first: Digest) -> Vec<Digest> {
+        let others = self.inner_programs.iter().map(|program| self.digest_with([&program.0[..]]));
+        [first].into_iter().chain(others).collect()
     }
 
     fn includes(&self, call: &Call) -> bool {
-        call.tool == self.tool && call.effect.is_write() && call.program.as_deref() == self.program
+        let (mine, theirs) = (self.inner_programs, &call.inner_programs);
+        call.tool == self.tool
+            && call.effect.is_write()
+            && call.program.as_deref() == self.program
+            && (mine.is_empty() || theirs.is_empty() || mine.iter().any(|program| theirs.contains(program)))
     }
 
     /// A call with a key is known by that, so no other write can be it in new words.
     pub fn compares(&self, call: &Call) -> bool {
-        self.includes(call) && call.caller_key.is_none()
+        self.includes(call) && call.caller_key.is_none() && !call.always
     }
 
     /// While such a call stands, no other write of the family executes.
@@ -41,7 +79,7 @@ pub fn is_unclaimed(call: &Call, memory: &Memory) -> bool {
     let claimed = call.marks.made_in(Mark::Asked, memory.now.run)
         || is_seen(call, memory)
         || !may_have_acted && call.marks.has(Mark::Asked, memory);
-    call.attempt > 0 && memory.turn.contains(call.run) && !was_corrected && !claimed && !is_gone(call)
+    call.attempt > 0 && memory.turn.contains(call.run) && !was_corrected && !claimed && !is_gone(call) && !call.always
 }
 
 /// The decision `gone` holds until the code asks for the call after all.
@@ -56,8 +94,19 @@ pub fn may_have_ignored_its_input(call: &Call) -> bool {
 
 /// The candidate that differs in the fewest fields; of equals, the earliest.
 pub fn nearest(candidates: Vec<(Call, Vec<String>)>) -> Option<(Call, Vec<String>)> {
-    let distance = |fields: &[String]| fields.iter().map(|field| if is_leaf(field) { 1 } else { 8 }).sum::<usize>();
     candidates.into_iter().min_by_key(|(call, fields)| (distance(fields), call.seq))
+}
+
+/// At least 1 between calls that differ at all.
+pub fn distance(fields: &[String]) -> usize {
+    fields.iter().map(|field| if is_leaf(field) { 1 } else { 8 }).sum()
+}
+
+/// A guess at that, for stored arguments of which only the start and the size are at hand. Less is nearer.
+pub fn rough_distance((start, bytes): (&str, u64), args: &str) -> (usize, u64) {
+    let tokens = Tokens::new(&start[..start.floor_char_boundary(START_BYTES)]);
+    let others = Tokens::new(&args[..args.floor_char_boundary(START_BYTES)]);
+    (tokens.zip(others).filter(|(one, other)| one.text != other.text).count(), bytes.abs_diff(args.len() as u64))
 }
 
 /// A command of another length, or a value of another shape, differs in more than one field.
@@ -69,6 +118,21 @@ fn is_leaf(field: &str) -> bool {
 mod tests {
     use super::*;
     use crate::model::{CallState, FailureKind, Position, RunSet, Settled};
+
+    #[test]
+    fn a_family_finds_every_call_that_it_includes_and_no_other() {
+        let [git, curl] = ["git", "curl"].map(|program| Digest::of(program).shortened());
+        let calls = [vec![], vec![git], vec![curl], vec![git, curl]].map(|inner_programs| Call {
+            program: Some("sh".to_owned()),
+            inner_programs,
+            ..Call::default()
+        });
+        for (new, old) in calls.iter().flat_map(|new| calls.iter().map(move |old| (Family::of(new), old))) {
+            let is_found = new.sought_under().iter().any(|name| Family::of(old).listed_under().contains(name));
+            assert_eq!(is_found, new.compares(old));
+        }
+        assert!(!Family::of(&calls[1]).compares(&calls[2]));
+    }
 
     #[test]
     fn neither_a_checkpoint_nor_a_due_retry_excuses_what_may_have_acted() {

@@ -1,6 +1,7 @@
 //! The rules, as pure functions. They are given facts and the time, and touch nothing.
 
 pub mod cancellation;
+pub mod concern;
 pub mod divergence;
 pub mod end;
 pub mod finish;

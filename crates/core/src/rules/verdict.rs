@@ -26,6 +26,15 @@ pub fn matching(keyed: bool, effect: Effect, style: Style) -> Matching {
     }
 }
 
+/// The effect of a call that is never to replay, given the one that its rules and its caller name.
+pub fn effect_of_always(named: Option<Effect>, keyed: bool) -> crate::Result<Effect> {
+    if keyed || named == Some(Effect::Once) {
+        let why = if keyed { "has a key" } else { "is `once`, by its caller or by a rule" };
+        return Err(Error::invalid(format!("`always` would run a call again that {why}")).hint("leave out `always`"));
+    }
+    Ok(named.unwrap_or(Effect::Idempotent))
+}
+
 pub fn is_seen(call: &Call, memory: &Memory) -> bool {
     call.status().is_finished() && call.marks.has(Mark::Seen, memory)
 }

@@ -45,6 +45,7 @@ impl OpenJob<'_> {
             fingerprint: ask.fingerprint.shortened(),
             caller_key: ask.begin.key.clone(),
             program: ask.program.clone(),
+            inner_programs: ask.inner_programs.clone(),
             exec: ask.begin.exec,
             parent: ask.parent,
             ..Call::default()
@@ -251,6 +252,7 @@ impl OpenJob<'_> {
         call.args_event = self.next_event();
         call.begin_event = self.next_event();
         call.effect = ask.terms.effect();
+        call.always = ask.begin.always;
         call.call_id.clone_from(&ask.begin.call_id);
         call.marks.add(Mark::Asked, self.run.position());
         if call.fingerprint != ask.fingerprint.shortened() {

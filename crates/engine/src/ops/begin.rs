@@ -26,6 +26,9 @@ pub(super) struct Ask<'a> {
     /// As they are stored: with each secret field replaced by its digest.
     pub args: Cow<'a, Json>,
     pub program: Option<String>,
+    pub inner_programs: Vec<ShortDigest>,
+    /// The job has no call of its tool.
+    pub is_new_tool: bool,
     pub fingerprint: Digest,
     /// Absent when no call has that fingerprint.
     pub last_occurrence: Option<u32>,
@@ -45,12 +48,16 @@ impl<'a> Ask<'a> {
         if begin.exec && subject.command.is_none() {
             return Err(Error::invalid("with `exec`, `args` must hold `argv`, a list of strings"));
         }
-        let terms = Terms::of(&subject, &open.context.policies(), begin.effect);
+        let mut terms = Terms::of(&subject, &open.context.policies(), begin.effect);
+        if begin.always {
+            terms.effect = Some(verdict::effect_of_always(terms.effect, begin.key.is_some())?);
+        }
         let args = match &terms.secret_fields[..] {
             [] => Cow::Borrowed(&begin.args),
             secrets => Cow::Owned(canonical::conceal(&begin.args, secrets)),
         };
-        open.follow_policy(&begin.tool)?;
+        let is_new_tool = !open.follow_policy(&begin.tool)?;
+        open.list_standing_calls()?;
         let shared_key = shared_key(begin, &terms);
         let fingerprint = fingerprint(begin, &terms, &open.lineage().id);
         // A job that runs inside another job's call inherits a parent that is not its own.
@@ -60,6 +67,8 @@ impl<'a> Ask<'a> {
             begin,
             style: begin.style.unwrap_or(open.run.style),
             args,
+            inner_programs: identity::inner_programs(&open.lineage().id, &subject, begin.exec),
+            is_new_tool,
             program: subject.command.map(|command| command.program().to_owned()),
             last_occurrence: open.store.last_occurrence(open.job.id, &fingerprint.shortened())?,
             memory: open.memory(),
@@ -77,7 +86,7 @@ impl<'a> Ask<'a> {
     }
 
     pub fn family(&self) -> Family<'_> {
-        Family { tool: &self.begin.tool, program: self.program.as_deref() }
+        Family { tool: &self.begin.tool, program: self.program.as_deref(), inner_programs: &self.inner_programs }
     }
 
     pub fn is_approved(&self, call: &Call) -> bool {
@@ -142,7 +151,10 @@ fn answer(op: &CallBegin, open: &mut OpenJob) -> Result<Begun> {
     open.require_live(&op.run_id)?;
     let ask = Ask::new(open, op)?;
     let answer = match open.find_match(&ask)? {
-        Some(matched) => open.answer_match(&ask, matched)?,
+        Some(matched) => {
+            open.survey_behind(&ask, matched.call.seq)?;
+            open.answer_match(&ask, matched)?
+        }
         None => open.answer_new(&ask)?,
     };
     open.note_verdict(&answer)?;

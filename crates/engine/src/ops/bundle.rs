@@ -82,8 +82,9 @@ pub fn export(mut store: Store, name: &str, to: &mut dyn Write) -> Result<ChainH
     let context = Context::default();
     let evidence = EvidenceLookup::new(&context);
     let mut tx = Transaction { store: store.reborrow(), context: &context, evidence: &evidence };
-    let job = tx.find_job(Target::Job(name), false)?;
+    let mut job = tx.find_job(Target::Job(name), false)?;
     let (store, id) = (&mut tx.store, job.id);
+    super::standing::unlist_into(&mut job, store)?;
     let mut out = Writer { to, hasher: Sha256::new() };
     out.put(Record::Bundle { version: FORMAT_VERSION, notice: NOTICE.to_owned(), job: Box::new(job.clone().into()) })?;
     store

@@ -9,13 +9,12 @@ use crate::store::{CallFilter, Store};
 use ledger_core::Result;
 use ledger_core::model::{Call, CallNo, Digest, Divergence, Effect, Ruling, Style};
 use ledger_core::protocol::{Hold, HoldReason};
+use ledger_core::rules::concern::Concern;
 use ledger_core::rules::divergence::{self, Family};
 use ledger_core::rules::retry;
 
 /// Among how many earlier writes the nearest is sought.
-pub(super) const CANDIDATES: usize = 200;
-/// The name of the search for the earlier runs' writes that this run has not asked for.
-pub(super) const UNCLAIMED: &str = "unclaimed";
+const CANDIDATES: usize = 200;
 /// More fields than this are not worth naming one by one.
 const MAX_FIELDS: usize = 64;
 
@@ -33,7 +32,7 @@ impl OpenJob<'_> {
         if let Some(hold) = self.blocking_hold(ask)? {
             return Ok(Finding::Hold(hold));
         }
-        if ask.begin.key.is_some() || !ask.is_write() {
+        if ask.begin.key.is_some() || ask.begin.always || !ask.is_write() {
             return Ok(Finding::New);
         }
         if let Some(from) = self.opaque_relative(&ask.family())? {
@@ -57,34 +56,31 @@ impl OpenJob<'_> {
 
     /// The hold that a `once` call in doubt puts on the other writes of its family.
     pub(super) fn blocking_hold(&mut self, ask: &Ask) -> Result<Option<Hold>> {
-        if !ask.is_write() || self.lineage().counts.in_doubt == 0 && !self.run.waits {
+        if !ask.is_write() {
             return Ok(None);
         }
-        let (family, run) = (ask.family(), self.run.no);
-        let filter = CallFilter { effect: Some(Effect::Once), ..Self::unfinished_of(&family) };
-        for mut call in self.calls(filter, usize::MAX)? {
-            if family.is_blocked_by(&call, run) {
-                self.reconsider(&mut call)?;
-            }
-            if family.is_blocked_by(&call, run) {
-                let view = self.call_view(&call, Showing::BRIEF)?;
-                return Ok(Some(Hold::new(&call, HoldReason::InDoubt, self.audience().of_hold().tool_held(&view))));
-            }
-        }
-        Ok(None)
-    }
-
-    pub(super) fn unfinished_of<'f>(family: &Family<'f>) -> CallFilter<'f> {
-        CallFilter { unfinished: true, tool: Some(family.tool), ..CallFilter::default() }
+        let still_blocks = |open: &mut Self, call: &mut Call| {
+            open.reconsider(call)?;
+            Ok(ask.family().is_blocked_by(call, open.run.no))
+        };
+        let Some(call) = self.concerning(Concern::Blocking, ask, 1, still_blocks)?.pop() else { return Ok(None) };
+        let view = self.call_view(&call, Showing::BRIEF)?;
+        Ok(Some(Hold::new(&call, HoldReason::InDoubt, self.audience().of_hold().tool_held(&view))))
     }
 
     /// Notes that any new write of the call's family may be that call, since they can no longer be compared.
     pub(super) fn note_opaque(&mut self, call: &Call) -> Result<()> {
         let family = Family::of(call);
-        if family.compares(call) && call.attempt > 0 && self.opaque_relative(&family)?.is_none() {
-            self.job.state.lineage.opaque_calls.push(call.seq);
-            self.header_changed = true;
+        if !family.compares(call) || call.attempt == 0 {
+            return Ok(());
         }
+        for seq in self.lineage().opaque_calls.clone() {
+            if Family::of(&self.call(seq)?).digest() == family.digest() {
+                return Ok(());
+            }
+        }
+        self.job.state.lineage.opaque_calls.push(call.seq);
+        self.header_changed = true;
         Ok(())
     }
 
@@ -98,13 +94,17 @@ impl OpenJob<'_> {
     }
 
     fn nearest_unclaimed(&mut self, ask: &Ask) -> Result<Option<Divergence>> {
-        if self.run.opens_turn() {
-            return Ok(None);
+        let mut nearest = None;
+        // Code mostly comes back to its writes in their order, and then the earliest is enough.
+        for limit in [1, CANDIDATES] {
+            let calls = self.concerning(Concern::Unclaimed, ask, limit, |_, _| Ok(true))?;
+            let are_all = calls.len() < limit;
+            nearest = self.nearest(ask, calls)?;
+            if are_all || nearest.as_ref().is_some_and(|(_, fields)| ask.is_nearest(fields)) {
+                break;
+            }
         }
-        let unclaimed = |call: &Call| divergence::is_unclaimed(call, &ask.memory);
-        let calls =
-            self.relatives((UNCLAIMED, ask.style), &ask.family(), self.run.calls_before, CANDIDATES, unclaimed)?;
-        Ok(self.nearest(ask, calls)?.map(|(call, fields)| {
+        Ok(nearest.map(|(call, fields)| {
             let fields = if fields.len() > MAX_FIELDS { vec!["*".to_owned()] } else { fields };
             Divergence { from: call.seq, fields, is_lasting: false }
         }))
@@ -135,15 +135,5 @@ impl OpenJob<'_> {
             Ok(false)
         })?;
         Ok(found)
-    }
-
-    /// Of those calls, the one most like the begin, with the fields in which they differ.
-    pub(super) fn nearest(&mut self, ask: &Ask, calls: Vec<Call>) -> Result<Option<(Call, Vec<String>)>> {
-        let mut candidates = Vec::new();
-        for call in calls {
-            let fields = self.differing_fields(ask, &call)?;
-            candidates.push((call, fields));
-        }
-        Ok(divergence::nearest(candidates))
     }
 }

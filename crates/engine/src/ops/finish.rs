@@ -70,7 +70,9 @@ fn note_delivery(open: &mut OpenJob, call: &mut Call, delivered: bool) -> Result
     call.marks.erase(Mark::Seen);
     open.store.require_sync();
     open.store.save_working_state(open.job.id, call)?;
-    open.note_unseen(call)
+    open.reopen(call)?;
+    open.list_concerns(call)?;
+    open.note_unseen()
 }
 
 fn find_call(op: &CallFinish, open: &mut OpenJob, run: RunNo) -> Result<Call> {
@@ -80,7 +82,11 @@ fn find_call(op: &CallFinish, open: &mut OpenJob, run: RunNo) -> Result<Call> {
         (None, None) => return Err(Error::invalid("call.finish needs `idempotency_key` or `call_id`")),
     };
     let filter = CallFilter { call_id: Some(&call_id), order: Order::NewestFirst, ..CallFilter::default() };
-    let mut calls = open.calls(CallFilter { unfinished: true, ..filter.clone() }, usize::MAX)?;
+    let mut calls = running_among_latest(open)?.unwrap_or_default();
+    calls.retain(|call| call.is_running_in(run) && call.call_id.as_deref() == filter.call_id);
+    if calls.is_empty() {
+        calls = open.calls(CallFilter { unfinished: true, ..filter.clone() }, usize::MAX)?;
+    }
     calls.retain(|call| call.marks.made_in(Mark::Executed, run));
     if calls.iter().any(|call| call.is_running_in(run)) {
         calls.retain(|call| call.is_running_in(run));
@@ -96,6 +102,18 @@ fn find_call(op: &CallFinish, open: &mut OpenJob, run: RunNo) -> Result<Call> {
     }
     let latest = calls.into_iter().max_by_key(|call| call.begin_event);
     latest.ok_or_else(|| Error::new(Code::NotFound, format!("run {} began no call with call_id {call_id}", op.run_id)))
+}
+
+/// All the running calls, if they are among the job's latest, and that is fewer to look at than its unfinished ones.
+fn running_among_latest(open: &mut OpenJob) -> Result<Option<Vec<Call>>> {
+    const LATEST: u32 = 64;
+    let counts = open.lineage().counts;
+    if counts.unfinished() <= LATEST {
+        return Ok(None);
+    }
+    let after = CallNo(open.job.state.calls.0.saturating_sub(LATEST));
+    let filter = CallFilter { after, status: Some(CallStatus::Running), ..CallFilter::default() };
+    Ok(Some(open.calls(filter, usize::MAX)?).filter(|calls| calls.len() == counts.running as usize))
 }
 
 /// The attempt that this finish speaks for, and what that attempt has reported so far.

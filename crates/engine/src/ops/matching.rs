@@ -3,6 +3,7 @@
 use super::OpenJob;
 use super::begin::Ask;
 use super::scan::{self, SCANS, Scan};
+use super::standing;
 use crate::store::{CallFilter, Origin, Store};
 use ledger_core::Result;
 use ledger_core::identity::{self, Identity};
@@ -12,7 +13,7 @@ use ledger_core::limits::PAGE_ROWS;
 use ledger_core::model::*;
 use ledger_core::policy::{self, Subject, Terms};
 use ledger_core::rules::scope;
-use ledger_core::rules::verdict::{self, Matching, is_seen};
+use ledger_core::rules::verdict::{self, Matching};
 
 /// The field that stands for a command's input when two calls are compared.
 pub(super) const STDIN: &str = "stdin";
@@ -33,15 +34,16 @@ impl OpenJob<'_> {
     }
 
     /// When the policy narrows a tool's arguments in a new way, fingerprints its calls again.
-    pub(super) fn follow_policy(&mut self, tool: &str) -> Result<()> {
+    /// Returns whether the job has used the tool before.
+    pub(super) fn follow_policy(&mut self, tool: &str) -> Result<bool> {
         let policies = self.context.policies();
         let (today, stored) = (policy::narrowing(tool, &policies), self.store.narrowing(self.job.id, tool)?);
         if stored == Some(today) {
-            return Ok(());
+            return Ok(true);
         }
         self.store.save_narrowing(self.job.id, tool, today)?;
         if stored.is_none() {
-            return Ok(());
+            return Ok(false);
         }
         let mut filter = CallFilter { tool: Some(tool), ..CallFilter::default() };
         while let calls @ [.., last] = &self.calls(filter.clone(), PAGE_ROWS)?[..] {
@@ -53,7 +55,9 @@ impl OpenJob<'_> {
                 }
             }
         }
-        self.store.remove_bookmarks(self.job.id, SCANS)
+        // Denials are listed by fingerprint.
+        standing::unlist_into(&mut self.job, &mut self.store)?;
+        self.store.remove_bookmarks(self.job.id, SCANS).map(|()| true)
     }
 
     /// Under today's policy. Absent if the stored arguments no longer show it.
@@ -105,6 +109,7 @@ impl OpenJob<'_> {
     fn match_by_identity(&mut self, ask: &Ask) -> Result<Option<Call>> {
         if ask.last_occurrence.is_some() {
             let exact = match verdict::matching(ask.begin.key.is_some(), ask.terms.effect(), ask.style) {
+                _ if ask.begin.always => self.unfinished_match(ask)?,
                 Matching::Unique => self.unique_match(ask)?,
                 Matching::EarliestUnseen => {
                     let unfinished = self.unfinished_match(ask)?;
@@ -123,22 +128,18 @@ impl OpenJob<'_> {
                 return Ok(Some(call));
             }
         }
-        if ask.begin.key.is_some() { Ok(None) } else { self.loose_match(ask) }
+        if ask.begin.key.is_some() || ask.begin.always { Ok(None) } else { self.loose_match(ask) }
     }
 
     /// Asking again gets round neither a denial nor a failure that may have acted.
     fn standing_failure(&mut self, ask: &Ask) -> Result<Option<Call>> {
-        let fingerprint = ask.fingerprint.shortened();
-        for seq in self.lineage().denied_calls.clone() {
-            let call = self.store.call(self.job.id, seq)?;
-            if let Some(call) = call.filter(|call| call.state.is_denied() && call.fingerprint == fingerprint) {
-                return Ok(Some(call));
-            }
+        if let Some(denied) = self.denied_twin(ask)? {
+            return Ok(Some(denied));
         }
         if !(self.lineage().has_unproven && ask.is_write()) {
             return Ok(None);
         }
-        let unproven = self.store.unproven_twins(self.job.id, &fingerprint)?;
+        let unproven = self.store.unproven_twins(self.job.id, &ask.fingerprint.shortened())?;
         Ok(unproven.into_iter().filter(|call| self.has_same_input(call)).min_by_key(|call| call.seq))
     }
 
@@ -218,29 +219,6 @@ impl OpenJob<'_> {
     pub(super) fn belongs_to_another(&mut self, ask: &Ask, call: &Call) -> Result<bool> {
         let Some(parent) = call.parent.filter(|_| call.parent != ask.parent) else { return Ok(false) };
         Ok(self.store.call(self.job.id, parent)?.is_some_and(|parent| verdict::keeps_its_children(&parent)))
-    }
-
-    /// A call that the decision `same` has freed in just the fields that differ.
-    fn loose_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
-        for seq in self.lineage().loose_calls.clone() {
-            let mut call = self.call(seq)?;
-            // Asked for again in the very words that have just matched it, a `once` call is still that call.
-            if call.effect == Effect::Once
-                && call.loosely_asked_as == Some(ask.fingerprint.shortened())
-                && self.has_same_input(&call)
-            {
-                return Ok(Some(call));
-            }
-            if call.tool != ask.begin.tool || is_seen(&call, &ask.memory) || call.is_running_in(self.run.no) {
-                continue;
-            }
-            let is_loose = |field: &String| call.loose_fields.iter().any(|loose| within(field, loose));
-            if self.differing_fields(ask, &call)?.iter().all(is_loose) {
-                call.loosely_asked_as = Some(ask.fingerprint.shortened());
-                return Ok(Some(call));
-            }
-        }
-        Ok(None)
     }
 
     /// A call that is owed takes whatever input it is given.

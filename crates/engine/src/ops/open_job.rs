@@ -314,19 +314,20 @@ impl OpenJob<'_> {
         }
         self.count(call, (row.status, call.effect), 1);
         self.track_hold(call, before)?;
+        self.list_concerns(call)?;
         if before.map(|(status, _)| status) == Some(row.status) {
             return Ok(());
         }
-        self.reopen(call);
+        self.reopen(call)?;
         if is_hold(row.status, call.effect) && self.live && self.run.turn.runs.contains(call.run) {
             self.note_hold(Some(call.key))?;
         } else if before.is_some_and(|(status, effect)| is_hold(status, effect)) {
             self.freed_runs.insert(call.run);
         }
         if row.status.is_finished() && !call.marks.made_in(Mark::Seen, self.run.no) {
-            self.note_unseen(call)?;
+            self.note_unseen()?;
         }
-        if row.status == CallStatus::Succeeded && !self.run.progressed {
+        if row.status == CallStatus::Succeeded && !self.run.progressed && !call.is_routine() {
             self.run.progressed = true;
             self.save_run()?;
         }

@@ -55,6 +55,12 @@ fn foresee(open: &mut OpenJob, preview: &mut Preview) -> Result<()> {
             if is_past || call.state.diverged().is_some() {
                 continue;
             }
+            if call.always && call.status().is_finished() && !call.state.is_unproven() && !call.state.is_denied() {
+                if !call.is_routine() {
+                    add(&mut preview.execute, open, call, SAMPLE)?;
+                }
+                continue;
+            }
             // A retry loop has its earlier failures before the call's last outcome.
             call.history = Default::default();
             let doubt = match verdict::step(call, &caller) {

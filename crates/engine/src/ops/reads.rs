@@ -3,16 +3,17 @@
 //! A mistake here cannot change an answer. A prefetched row is used only for the very lookup that fetched it,
 //! and any other read goes to the server. tests/postgres/round_trips.rs counts what that costs.
 
-use super::divergence::UNCLAIMED;
+use super::concerns::{self, SURVEYS};
 use super::open_job::answer_id;
 use super::scan::{self, FIRST_BATCH, SCANS};
-use super::warnings::UNSEEN;
 use super::{begin, check_name};
-use crate::store::Lookup;
+use crate::store::{CallList, ListKind, Lookup};
 use ledger_core::identity;
 use ledger_core::model::*;
 use ledger_core::policy::{Subject, Terms};
 use ledger_core::protocol::{CallBegin, CallFinish, Context, Envelope, Request};
+use ledger_core::render::messages::COUNTED_CALLS;
+use ledger_core::rules::concern::Concern;
 use ledger_core::rules::divergence::Family;
 use ledger_core::rules::judge;
 use ledger_core::rules::verdict::{self, Matching};
@@ -100,9 +101,17 @@ fn of_begin(op: &CallBegin, context: &Context, scope: &RunScope, reads: &mut Rea
         reads.add(Lookup::finished_twins(job, &fingerprint, scan_start, FIRST_BATCH));
     }
     if is_write && op.key.is_none() {
-        let family = Family { tool: &op.tool, program: subject.command.as_ref().map(|command| command.program()) };
-        let purpose = if style == Style::Replay && !scope.opens_turn { UNCLAIMED } else { UNSEEN };
-        reads.add(Lookup::bookmark(job, SCANS, &scan::name_for_relatives(purpose, &family, style)));
+        let program = subject.command.as_ref().map(|command| command.program());
+        let inner_programs = &identity::inner_programs(&scope.lineage, &subject, op.exec);
+        let (concern, limit) = match style {
+            Style::Replay if !scope.opens_turn => (Concern::Unclaimed, 1),
+            _ => (Concern::Unseen(style), COUNTED_CALLS),
+        };
+        reads.add(Lookup::bookmark(job, SURVEYS, &concern.name()));
+        for name in concern.lists_for(&Family { tool: &op.tool, program, inner_programs }, None) {
+            let list = CallList { job, kind: ListKind::Concerns, name };
+            reads.add(Lookup::listed_calls(&list, concerns::order_of(concern), None, limit));
+        }
     }
 }
 

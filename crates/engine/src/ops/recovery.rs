@@ -36,14 +36,27 @@ impl OpenJob<'_> {
         Ok(call.state.approval_expires_at().or(decision.and_then(|decision| decision.evidence.settles_at)))
     }
 
-    /// Says when the turn of `run`, which is its last, is to be recovered. `was_decided` says that it has just lost a hold.
-    pub(super) fn plan_recovery(&mut self, run: &Run, was_decided: bool) -> Result<()> {
-        let mut holds = Vec::new();
-        for call in self.unfinished_in_turn(&run.turn.runs)? {
-            if recovery::is_hold(call.status(), call.effect) {
-                holds.push(self.lifts_at(&call)?);
+    /// When each hold of the run's turn may lift, up to the first that only a decision lifts.
+    fn holds_of_turn(&mut self, run: &Run) -> Result<Vec<Option<Time>>> {
+        let (mut holds, mut before) = (Vec::new(), EventNo::MAX);
+        let counts = self.lineage().counts;
+        while counts.in_doubt + counts.awaiting_approval > 0
+            && let Some((event, key)) = self.store.hold_before(self.job.id, before)?
+        {
+            before = event;
+            let call = self.store.call_by_key(self.job.id, &key)?;
+            let Some(call) = call.filter(|call| run.turn.runs.contains(call.run)) else { continue };
+            holds.push(self.lifts_at(&call)?);
+            if holds.last() == Some(&None) {
+                break;
             }
         }
+        Ok(holds)
+    }
+
+    /// Says when the turn of `run`, which is its last, is to be recovered. `was_decided` says that it has just lost a hold.
+    pub(super) fn plan_recovery(&mut self, run: &Run, was_decided: bool) -> Result<()> {
+        let holds = if run.status == RunStatus::Succeeded { Vec::new() } else { self.holds_of_turn(run)? };
         let Some(cause) = recovery::cause(run, was_decided || !holds.is_empty() || run.last_hold.is_some()) else {
             return Ok(());
         };
@@ -83,7 +96,7 @@ impl OpenJob<'_> {
         if !recovery::has_expired(call, self.now) {
             return Ok(None);
         }
-        self.note_denial(call);
+        self.note_denial(call)?;
         self.decide(call, recovery::expiry(), Settlement::Plain).map(Some)
     }
 

@@ -66,7 +66,7 @@ fn decide(op: &CallResolve, tx: &mut Transaction) -> Result<Decision> {
         let is_about_input =
             call.state.diverged().is_some_and(|diverged| diverged.fields.iter().any(|field| field == STDIN));
         if op.action == Action::Deny && !is_about_input {
-            open.note_denial(&call);
+            open.note_denial(&call)?;
         }
         if op.action != Action::Invalidate {
             open.freed_runs.insert(call.run);
@@ -120,13 +120,6 @@ impl OpenJob<'_> {
         fields.dedup();
         Ok(fields)
     }
-
-    pub(super) fn note_denial(&mut self, call: &Call) {
-        let denied = &mut self.job.state.lineage.denied_calls;
-        if !denied.contains(&call.seq) {
-            denied.push(call.seq);
-        }
-    }
 }
 
 /// `same` and `gone` remove their call's row, so a resend finds its job only through the first answer.
@@ -167,10 +160,7 @@ fn needs_stdout() -> Error {
 fn loosen(open: &mut OpenJob, mut older: Call, divergence: Divergence) -> Result<()> {
     let detail = json!({ "loose_fields": divergence.fields });
     older.loose_fields.extend(divergence.fields);
-    let loose_calls = &mut open.job.state.lineage.loose_calls;
-    if let Err(index) = loose_calls.binary_search(&older.seq) {
-        loose_calls.insert(index, older.seq);
-    }
+    open.note_loose(&older)?;
     open.record(&mut older, Event::new(EventType::CallLoosen).with(&detail), None)
 }
 

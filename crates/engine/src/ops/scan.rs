@@ -1,11 +1,10 @@
 //! Searches through a job's calls that remember how far they need not look again.
 
 use super::OpenJob;
-use crate::store::{CallFilter, Store};
+use crate::store::Store;
 use ledger_core::Result;
 use ledger_core::limits::PAGE_ROWS;
 use ledger_core::model::{Call, CallNo, Digest, Lineage, Run, ShortDigest, Style};
-use ledger_core::rules::divergence::Family;
 
 /// The bookmarks that assume that no finished call turns up unseen behind them.
 pub(super) const SCANS: &str = "scan";
@@ -26,14 +25,13 @@ pub(super) fn name_for_twins(fingerprint: &ShortDigest, is_write: bool, style: S
     Digest::of_parts(&[&fingerprint.0, &[is_write.into(), style as u8]]).shortened()
 }
 
-pub(super) fn name_for_relatives(purpose: &str, family: &Family, style: Style) -> ShortDigest {
-    Digest::of_parts(&[purpose.as_bytes(), &family.digest().0, &[style as u8]]).shortened()
+/// Closed calls can be passed over, except by a turn that may get its own outcomes back from among them.
+pub(super) fn passes_closed(lineage: &Lineage, run: &Run, style: Style) -> bool {
+    run.opens_turn() || style == Style::Continue && !lineage.succeeded_turns.contains(run.turn.runs.first())
 }
 
-/// Closed calls can be passed over, except by a turn that may get its own outcomes back from among them.
 pub(super) fn start(lineage: &Lineage, run: &Run, style: Style) -> CallNo {
-    let has_succeeded = lineage.succeeded_turns.contains(run.turn.runs.first());
-    if run.opens_turn() || style == Style::Continue && !has_succeeded {
+    if passes_closed(lineage, run, style) {
         lineage.closed_through.max(lineage.calls_before)
     } else {
         lineage.calls_before
@@ -77,47 +75,12 @@ impl OpenJob<'_> {
         Ok(())
     }
 
-    /// Up to `limit` of the family's calls, through position `end`, for which `wanted` holds.
-    /// `purpose` tells apart the searches whose `wanted` differs.
-    pub(super) fn relatives(
-        &mut self,
-        (purpose, style): (&str, Style),
-        family: &Family,
-        end: CallNo,
-        limit: usize,
-        wanted: impl Fn(&Call) -> bool,
-    ) -> Result<Vec<Call>> {
-        let (job, mut found) = (self.job.id, Vec::new());
-        let filter = CallFilter { tool: Some(family.tool), writes: true, through: Some(end), ..CallFilter::default() };
-        let scan = Scan {
-            name: name_for_relatives(purpose, family, style),
-            style,
-            fetch: |store: &mut Store, after, limit| store.calls(job, &CallFilter { after, ..filter.clone() }, limit),
-            settled: |call: &Call| !(family.compares(call) && wanted(call)),
-            end,
-        };
-        self.scan(scan, |_, call| {
-            found.push(call);
-            Ok(found.len() < limit)
-        })?;
-        Ok(found)
-    }
-
     /// A finished call has turned up that this run has not seen, so what the searches remember no longer holds.
-    pub(super) fn note_unseen(&mut self, call: &Call) -> Result<()> {
-        self.reopen(call);
+    pub(super) fn note_unseen(&mut self) -> Result<()> {
         if self.run.sees_all {
             self.run.sees_all = false;
             self.save_run()?;
         }
         self.store.remove_bookmarks(self.job.id, SCANS)
-    }
-
-    pub(super) fn reopen(&mut self, call: &Call) {
-        let lineage = &mut self.job.state.lineage;
-        if call.seq <= lineage.closed_through && call.seq > lineage.calls_before {
-            lineage.closed_through = call.seq.previous();
-            self.header_changed = true;
-        }
     }
 }

@@ -18,7 +18,6 @@ use ledger_core::protocol::*;
 use ledger_core::rules::retry::Review;
 use ledger_core::rules::start::{self, Admission, Beginning, DEFAULT_MAX_RETRIES, LastRun, Obstacles, Wish};
 use ledger_core::rules::transition::Change;
-use ledger_core::rules::verdict;
 use ledger_core::{Code, Error, Json, Result};
 
 const DEFAULT_LEASE_S: f64 = 60.0;
@@ -247,7 +246,7 @@ fn open_run(
             interrupt.ok().flatten().flatten().map_or(previous.last_event, |(_, checkpoint)| checkpoint.event);
         event = Event { caused_by: Some(stopped_by), ..Event::new(EventType::RunResume) };
     } else {
-        run.sees_all = pass_closed_calls(open)?;
+        run.sees_all = open.pass_closed_calls()?;
     }
     if let Some((checkpoint, _)) = &course.checkpoint {
         event.caused_by = Some(checkpoint.event);
@@ -294,6 +293,9 @@ fn open_run(
     if resumed.is_none() || wish.style == Style::Continue {
         open.store.remove_bookmarks(open.job.id, WARNINGS)?;
     }
+    if open.run.no > RunNo::FIRST {
+        open.forget_concerns()?;
+    }
     open.store.remove_bookmarks(open.job.id, SCANS)
 }
 
@@ -308,22 +310,6 @@ fn add_labels(open: &mut OpenJob, labels: &Labels) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Moves the lineage's mark past the calls that no new turn need look at. Returns whether those are all.
-fn pass_closed_calls(open: &mut OpenJob) -> Result<bool> {
-    let mut batch = 16;
-    while open.lineage().closed_through.max(open.lineage().calls_before) < open.job.state.calls {
-        let calls = open.calls(CallFilter { after: open.lineage().closed_through, ..CallFilter::default() }, batch)?;
-        let lineage = &mut open.job.state.lineage;
-        if let Some(call) = calls.iter().find(|call| !verdict::is_closed(call, &lineage.succeeded_turns)) {
-            lineage.closed_through = call.seq.previous();
-            return Ok(false);
-        }
-        lineage.closed_through = calls.last().map_or(open.job.state.calls, |last| last.seq);
-        batch = (batch * 4).min(PAGE_ROWS);
-    }
-    Ok(true)
 }
 
 fn review_failures(op: &RunStart, open: &mut OpenJob, resumed: Option<&Run>) -> Result<()> {

@@ -2,20 +2,19 @@
 
 use super::OpenJob;
 use super::begin::Ask;
-use super::divergence::{CANDIDATES, Finding};
+use super::divergence::Finding;
 use super::reconcile::Settlement;
 use super::views::Showing;
 use ledger_core::Result;
 use ledger_core::model::*;
 use ledger_core::protocol::{Hold, HoldReason};
-use ledger_core::render::messages::WARNED_CALLS;
+use ledger_core::render::messages::{COUNTED_CALLS, WARNED_CALLS};
+use ledger_core::rules::concern::Concern;
 use ledger_core::rules::transition::Change;
 use ledger_core::rules::warning::{self, Told};
 
 /// The bookmarks that say what a caller has been told.
 pub(super) const WARNINGS: &str = "warning";
-/// The name of the search for the writes whose outcomes the caller has not seen.
-pub(super) const UNSEEN: &str = "unseen";
 
 /// Among how many replies before a call its own is sought. Agents that work in parallel put theirs in between.
 const RECENT_REPLIES: usize = 64;
@@ -83,14 +82,15 @@ impl OpenJob<'_> {
         }
         let may_follow_replay = ask.style == Style::Continue && ask.last_occurrence.is_some();
         let replayed = if may_follow_replay { self.told(ask, Topic::Replayed)? } else { 0 };
-        let mut calls = self.unfinished_relatives(ask)?;
         // The notice of a replay promises that the same call runs when it is made once more.
-        if replayed == 0 {
-            calls.extend(self.unseen_relatives(ask)?);
-        }
-        let mut calls = self.without_siblings(ask, calls)?;
+        let concerns = [Concern::CutOff(ask.style), Concern::Owed(ask.style), Concern::Unseen(ask.style)];
+        let concerns = &concerns[..if replayed == 0 { 3 } else { 2 }];
+        let mut calls = self.due_calls(ask, concerns, COUNTED_CALLS)?;
         if let Some(hold) = self.first_warning(ask, &calls)? {
             return Ok(Finding::Hold(hold));
+        }
+        if calls.len() >= COUNTED_CALLS {
+            calls = self.due_calls(ask, concerns, usize::MAX)?;
         }
         if replayed > 0 {
             self.tell(ask, &[Topic::Replayed], 0)?;
@@ -104,22 +104,40 @@ impl OpenJob<'_> {
         Ok(Finding::Proceed(ruling))
     }
 
+    /// The calls that the begin is warned of, up to `limit` for each of those concerns.
+    fn due_calls(&mut self, ask: &Ask, concerns: &[Concern], limit: usize) -> Result<Vec<Call>> {
+        let (mut calls, mut reply_is_recorded) = (Vec::new(), None);
+        for &concern in concerns {
+            // Going ahead does not end a model's warning of what is owed, so it would read them all each time.
+            let limit = if concern == Concern::Owed(Style::Continue) { COUNTED_CALLS } else { limit };
+            calls.extend(self.concerning(concern, ask, limit, |open, call| {
+                // Its command may have ended since the run began.
+                if call.status() == CallStatus::Running {
+                    open.reconsider(call)?;
+                }
+                Ok(concern.applies_to(call, &ask.memory)
+                    && warning::is_due(call, ask.style, ask.parent, &ask.memory)
+                    && !open.is_sibling(ask, call, &mut reply_is_recorded)?)
+            })?);
+        }
+        Ok(calls)
+    }
+
     /// A model that asked for two calls in one reply meant both, so neither can be the other in other words.
     ///
     /// Only a recorded reply counts. Any other is named after its conversation, which a reworded reply shares.
-    fn without_siblings(&mut self, ask: &Ask, calls: Vec<Call>) -> Result<Vec<Call>> {
+    fn is_sibling(&mut self, ask: &Ask, call: &Call, reply_is_recorded: &mut Option<bool>) -> Result<bool> {
         let Some(origin) = ask.begin.origin.as_deref().filter(|_| self.lineage().model.calls > 0) else {
-            return Ok(calls);
+            return Ok(false);
         };
-        let mut others = Vec::new();
-        for call in calls {
-            let asked: AskDetail = self.event(call.begin_event)?.detail()?;
-            match asked.origin.and_then(|other| warning::common_reply(origin, &other)) {
-                Some(reply) if self.is_recorded_reply(reply, call.begin_event)? => {}
-                _ => others.push(call),
-            }
+        let asked: AskDetail = self.event(call.begin_event)?.detail()?;
+        let Some(reply) = asked.origin.and_then(|other| warning::common_reply(origin, &other)) else {
+            return Ok(false);
+        };
+        match *reply_is_recorded {
+            Some(known) => Ok(known),
+            None => Ok(*reply_is_recorded.insert(self.is_recorded_reply(reply, call.begin_event)?)),
         }
-        Ok(others)
     }
 
     fn is_recorded_reply(&mut self, reply_key: &str, before: EventNo) -> Result<bool> {
@@ -129,36 +147,6 @@ impl OpenJob<'_> {
             }
         }
         Ok(false)
-    }
-
-    fn unfinished_relatives(&mut self, ask: &Ask) -> Result<Vec<Call>> {
-        let counts = self.lineage().counts;
-        if counts.in_doubt == 0 && counts.pending == 0 && !self.run.waits {
-            return Ok(Vec::new());
-        }
-        let family = ask.family();
-        let mut calls = self.calls(Self::unfinished_of(&family), usize::MAX)?;
-        calls.retain(|call| family.compares(call));
-        for call in &mut calls {
-            // Its command may have ended since the run began.
-            if call.status() == CallStatus::Running && call.is_cut_off(self.live_run()) {
-                self.reconsider(call)?;
-            }
-        }
-        calls.retain(|call| !call.status().is_finished() && warning::is_due(call, ask.style, ask.parent, &ask.memory));
-        Ok(calls)
-    }
-
-    fn unseen_relatives(&mut self, ask: &Ask) -> Result<Vec<Call>> {
-        if self.run.sees_all {
-            return Ok(Vec::new());
-        }
-        let is_due = |call: &Call, parent| warning::is_due(call, ask.style, parent, &ask.memory);
-        let unseen = |call: &Call| call.status().is_finished() && is_due(call, None);
-        let mut calls = self.relatives((UNSEEN, ask.style), &ask.family(), self.job.state.calls, usize::MAX, unseen)?;
-        calls.retain(|call| is_due(call, ask.parent));
-        calls.reverse();
-        Ok(calls)
     }
 
     /// The warning of those calls, unless the caller has read it.
@@ -184,7 +172,6 @@ impl OpenJob<'_> {
             self.mark(call, &[Mark::Warned])?;
         }
         calls.retain(|call| call.status() == CallStatus::Pending && ask.style == Style::Continue);
-        calls.truncate(CANDIDATES);
         if let Some((mut owed, _)) = self.nearest(ask, calls)? {
             self.decide(&mut owed, warning::reworded(), Settlement::By(Change::SetAside))?;
         }

@@ -16,6 +16,8 @@ macro_rules! select {
     };
 }
 
+pub(super) use select;
+
 /// In the order of `save_call`'s values: the id, then what an update writes, then what only an insert does.
 const COLUMNS: [&str; 23] = [
     "id",
@@ -80,7 +82,7 @@ impl<'a> Lookup<'a> {
     }
 }
 
-fn decode(row: &mut Row) -> Result<Call> {
+pub(super) fn decode(row: &mut Row) -> Result<Call> {
     decode_record(row).map(Call::from)
 }
 
@@ -313,10 +315,11 @@ impl Store<'_> {
         Ok(self.one(sql, values, |row| row.take::<i64>())?.is_some())
     }
 
-    /// The latest event that began a call which is neither a read nor a proven failure.
+    /// The latest event that began a call which is neither a read, a proven failure, nor [routine](Call::is_routine).
     pub fn last_begin_with_effect(&mut self, job: JobId, after: CallNo) -> Result<Option<EventNo>> {
-        let sql = "SELECT max(begin_event) FROM tool_calls WHERE id > ?1 AND id <= ?2 
-                   AND effect <> 'read' AND (status <> 'failed' OR unproven = 1)";
+        let sql = r#"SELECT max(begin_event) FROM tool_calls WHERE id > ?1 AND id <= ?2
+                   AND effect <> 'read' AND (status <> 'failed' OR unproven = 1)
+                   AND (occurrence = 0 OR facts NOT LIKE '%"always":true%')"#;
         Ok(self.one(sql, params![row_id(job, after), last_id(job)], |row| row.take())?.flatten())
     }
 

@@ -37,6 +37,13 @@ impl Store<'_> {
         self.one(sql, params![job, event], |row| row.take())
     }
 
+    /// The latest hold that began before that event, with its own.
+    pub fn hold_before(&mut self, job: JobId, before: EventNo) -> Result<Option<(EventNo, Key)>> {
+        let sql = "SELECT event, idempotency_key FROM holds WHERE job_id = ?1 AND event < ?2 AND status IS NOT NULL
+                   ORDER BY event DESC LIMIT 1";
+        self.one(sql, params![job, before], |row| Ok((row.take()?, row.take()?)))
+    }
+
     /// How many holds have that status, and when the oldest began.
     pub fn count_holds(&mut self, status: CallStatus) -> Result<(i64, Option<Time>)> {
         let (reached, params) = self.and_reached("holds.job_id", params![status]);

@@ -1,6 +1,7 @@
 //! Locks, loads and saves. The statements are written once, in SQL that every driver speaks.
 
 mod blobs;
+mod call_lists;
 mod calls;
 mod checkpoints;
 pub mod cipher;
@@ -29,6 +30,7 @@ mod statement;
 pub mod tokens;
 mod value;
 
+pub use call_lists::{CallList, ListKind};
 pub use calls::{CallFilter, Order};
 pub use erasures::Erasure;
 pub use feed::{FeedEvent, FeedRange};

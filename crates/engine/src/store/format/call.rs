@@ -94,6 +94,10 @@ pub struct SealedCallFields {
     gone_since: Option<RunNo>,
     #[serde(skip_serializing_if = "is_default")]
     caller_require: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    inner_programs: Vec<ShortDigest>,
+    #[serde(skip_serializing_if = "is_default")]
+    always: bool,
 }
 
 /// The column `notes`: working state, which changes without an event.
@@ -191,6 +195,8 @@ impl From<CallRecord> for Call {
             occurrence: record.occurrence,
             caller_key: facts.caller_key,
             program: facts.program,
+            inner_programs: facts.inner_programs,
+            always: facts.always,
             exec: facts.exec,
             parent: record.parent,
             state,
@@ -274,6 +280,8 @@ impl From<&Call> for CallRecord {
             expires_at: state.approval_expires_at(),
             disclosure: call.disclosure,
             gone_since: call.gone_since,
+            inner_programs: call.inner_programs.clone(),
+            always: call.always,
         };
         Self {
             seq: call.seq,

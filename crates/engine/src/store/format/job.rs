@@ -58,6 +58,10 @@ struct LineageRecord {
     #[serde(skip_serializing_if = "is_default")]
     closed_through: CallNo,
     #[serde(skip_serializing_if = "is_default")]
+    has_loose: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    has_denials: bool,
+    #[serde(skip_serializing_if = "is_default")]
     loose_calls: Vec<CallNo>,
     #[serde(skip_serializing_if = "is_default")]
     denied_calls: Vec<CallNo>,
@@ -75,7 +79,7 @@ same_fields!(JobStateRecord, JobState: runs, calls, events, head, workspace, eff
 same_fields!(
     LineageRecord, Lineage: id, first_run, calls_before, events_before, config_hash, counts, writes_done, has_writes,
     has_outputs, has_unproven, has_children, void_through, succeeded_turns, closed_through, loose_calls, denied_calls,
-    opaque_calls, cost_micros, model, elapsed_ms
+    has_loose, has_denials, opaque_calls, cost_micros, model, elapsed_ms
 );
 
 impl JobRecord {
