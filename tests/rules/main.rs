@@ -23,6 +23,7 @@ mod recovery;
 mod replies;
 mod reports;
 mod scopes;
+mod scripts;
 mod searches;
 mod secrets;
 mod settling;

@@ -83,3 +83,43 @@ fn a_job_without_writes_answers_drift_by_doing_everything_again() {
     assert!(second.started["notices"][0].as_str().unwrap().contains("every call executes again"));
     assert_eq!(second.execute(&build)["idempotency_key"], begun["idempotency_key"]);
 }
+
+const SITE: &str =
+    "ledger exec --output dist -- sh -c 'mkdir -p dist/js dist/empty dist/.git; cd dist; date +%N > .git/HEAD
+    head -c 2500000 /dev/urandom > js/app.js; : > \"no text\"; ln -s js/app.js latest; chmod 750 js js/app.js
+    for page in $(seq 100); do echo $page > $page.html; done'";
+
+fn listing(space: &Space) -> String {
+    space.sh("cd dist; find . -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort").exits(0).stdout
+}
+
+#[test]
+fn an_output_folder_gets_back_whatever_it_has_lost() {
+    let space = Space::new();
+    attempt(&space, SITE, &[]).exits(1);
+    let built = listing(&space);
+    for loss in ["rm -r dist", "rm -r dist/*", "rm dist/js/app.js dist/7.html"] {
+        space.sh(loss).exits(0);
+        attempt(&space, SITE, &[]).exits(1).says("restored what was missing of the output folder dist");
+        assert_eq!(listing(&space), built, "{loss}");
+    }
+    space.ledger(&["verify", &space.job]).exits(0);
+    space.sh("rm dist/1.html; echo edited > dist/2.html").exits(0);
+    attempt(&space, SITE, &[]).exits(75).says("inconsistent").says("dist");
+    assert!(space.read("dist/2.html") == "edited\n" && !space.path("dist/1.html").exists());
+}
+
+#[test]
+fn a_folder_comes_back_on_another_machine_as_the_last_step_left_it() {
+    let (space, mut other) = (Space::sqlite(), Space::sqlite());
+    let steps =
+        format!("{SITE}\nledger exec --output dist/js/map -- cp job.sh dist/js/map\nledger exec -- rm dist/7.html");
+    attempt(&space, &steps, &[]).exits(1);
+    let bundle = space.path("bundle");
+    space.ledger(&["export", &space.job, "-o", bundle.to_str().unwrap()]).exits(0);
+    other.job.clone_from(&space.job);
+    other.ledger(&["import", bundle.to_str().unwrap()]).exits(0);
+    other.write("go", "");
+    attempt(&other, &steps, &[]).exits(0);
+    assert_eq!(listing(&other), listing(&space));
+}

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
+use std::io::{self, BufReader, Cursor, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest as _, Sha256};
 
-use super::Client;
 use super::content::{Stamp, digest_chunks, digest_path, regular_file};
+use super::{Client, folders};
 use ledger_core::error::Doing;
 use ledger_core::limits::OUTPUT_FILE_BYTES;
 use ledger_core::model::{Bytes, Content, Digest, OutputFile};
@@ -50,6 +50,12 @@ impl Client {
         let metadata = fs::metadata(path).ok()?;
         let mut content = Content { mode: metadata.mode() & 0o777, ..Content::default() };
         let Ok(file) = regular_file(path) else {
+            content.is_folder = metadata.is_dir();
+            match store_for {
+                _ if !content.is_folder => {}
+                Some(run_id) => content.chunks = folders::pack(path, |chunk| self.put_chunk(run_id, chunk).ok()),
+                None => content.entries = folders::entries(path).unwrap_or_default(),
+            }
             return Some(Content { sha256: digest_path(path).unwrap_or_default(), ..content });
         };
         let mut chunks = store_for.filter(|_| metadata.len() <= OUTPUT_FILE_BYTES).map(|run_id| (run_id, Vec::new()));
@@ -100,7 +106,7 @@ impl Client {
         changed.map(|(name, digest, ..)| (name.clone(), *digest)).collect()
     }
 
-    /// Writes a missing file back, whole or not at all, and never over one that has appeared.
+    /// Writes a missing file back, whole or not at all, and never over one that has appeared. So too in a folder.
     pub(crate) fn restore(&self, started: &Started, file: &OutputFile) -> Result<()> {
         let workspace = Path::new(started.workspace.as_deref().unwrap_or("."));
         let path = workspace.join(&file.path);
@@ -109,13 +115,21 @@ impl Client {
             Error::new(Code::Inconsistent, format!("cannot restore {}: {why}", path.display()))
                 .hint("put the file back by hand")
         };
-        let reached = folder.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
+        // What is left of a folder may itself be a link.
+        let inmost = if file.content.is_folder { &path } else { folder };
+        let reached = inmost.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
         if Path::new(&file.path).is_relative()
             && !reached.starts_with(workspace.canonicalize().doing("finding", workspace)?)
         {
             return Err(refuse("its path leads out of the workspace"));
         }
         fs::create_dir_all(folder).doing("creating", folder)?;
+        if file.content.is_folder {
+            let mut chunks = file.content.chunks.iter().flatten().skip(1);
+            let next = || chunks.next().map(|&chunk| self.get_chunk(&started.run_id, chunk));
+            folders::unpack(&path, BufReader::new(Chunks(Cursor::default(), next))).doing("restoring", &path)?;
+            return sync_folder(folder);
+        }
         let mut draft = tempfile::NamedTempFile::new_in(folder).doing("creating a file in", folder)?;
         let mut hasher = Sha256::new();
         for &chunk in file.content.chunks.iter().flatten() {
@@ -134,5 +148,18 @@ impl Client {
             .doing("restoring", &path)?;
         draft.persist_noclobber(&path).map_err(|failed| failed.error).doing("restoring", &path)?;
         sync_folder(folder)
+    }
+}
+
+/// Reads the chunk at hand, and then those that the function fetches.
+struct Chunks<F>(Cursor<Vec<u8>>, F);
+
+impl<F: FnMut() -> Option<Result<Vec<u8>>>> Read for Chunks<F> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while self.0.position() == self.0.get_ref().len() as u64 {
+            let Some(chunk) = self.1() else { break };
+            self.0 = Cursor::new(chunk.map_err(|error| io::Error::other(error.message))?);
+        }
+        self.0.read(into)
     }
 }

@@ -7,6 +7,7 @@ pub mod content;
 pub mod drill;
 mod erased_reports;
 mod files;
+mod folders;
 mod git_guard;
 mod home;
 pub mod key_file;
@@ -418,7 +419,12 @@ impl Client {
                 self.call(ledger_core::protocol::RunInterrupt { run_id: started.run_id.clone(), reason, state: None })?;
                 return Err(error);
             }
-            started.notices.push(format!("restored the missing output file {}", file.path));
+            let what = if file.content.is_folder {
+                "what was missing of the output folder"
+            } else {
+                "the missing output file"
+            };
+            started.notices.push(format!("restored {what} {}", file.path));
         }
         if envelope.context.client.owner.as_ref().is_some_and(|owner| Some(owner) == self.me.get()) {
             let lease = started

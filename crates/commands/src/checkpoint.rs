@@ -6,7 +6,7 @@ use ledger_core::render::text::{counted, one_line};
 use ledger_core::{Json, Result};
 
 use ledger_console::args::{Format, Options, json};
-use ledger_console::connect::{current_folder, current_run};
+use ledger_console::connect::{current_folder, current_run, is_off};
 use ledger_console::out::{self, JsonList};
 use ledger_console::table::{self, local};
 
@@ -19,8 +19,8 @@ pub enum CheckpointCommand {
         state: Json,
         #[arg(long)]
         label: Option<String>,
-        /// A file to store, and to check or restore on a resume
-        #[arg(long, value_name = "FILE")]
+        /// A file or folder to store, and to check or restore on a resume
+        #[arg(long, value_name = "PATH")]
         output: Vec<String>,
     },
     /// List a job's checkpoints, oldest first
@@ -49,6 +49,9 @@ pub enum CheckpointCommand {
 
 impl CheckpointCommand {
     pub fn run(self, options: &Options) -> Result<u8> {
+        if matches!(self, Self::Save { .. }) && is_off() {
+            return Ok(0);
+        }
         let client = options.open(Use::Maintaining)?;
         match self {
             Self::Save { state, label, output } => {

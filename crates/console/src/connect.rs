@@ -17,11 +17,16 @@ pub fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
 }
 
+/// Whether a script is to run as if it did not use the ledger. Inside a run it never is, so that no write escapes it.
+pub fn is_off() -> bool {
+    variable("LEDGER_RUN_ID").is_none() && std::env::var_os("LEDGER_OFF").is_some_and(|value| value == "1")
+}
+
 /// The run that `ledger run` handed on to this process.
 pub fn current_run(command: &str) -> Result<String> {
     variable("LEDGER_RUN_ID").map(|id| id.to_string_lossy().into_owned()).ok_or_else(|| {
         Error::invalid(format!("`ledger {command}` works only inside a run, and LEDGER_RUN_ID is not set"))
-            .hint("start the script with `ledger run JOB -- sh script.sh`")
+            .hint("start the script with `ledger run JOB -- sh script.sh`, or set LEDGER_OFF=1 to run it unrecorded")
     })
 }
 

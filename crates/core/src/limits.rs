@@ -19,8 +19,10 @@ pub const LABELS: usize = 64;
 pub const TEXT_BYTES: usize = 256 * KIB;
 /// What is stored of a command's stdout and stderr together.
 pub const COMMAND_OUTPUT_BYTES: u64 = 1024 * MIB as u64;
-/// An output file up to this size is stored; a larger one only has its digest recorded.
+/// An output file or folder up to this size is stored; a larger one only has its digest recorded.
 pub const OUTPUT_FILE_BYTES: u64 = 256 * MIB as u64;
+/// The same for the files, links and folders in an output folder. Their digests must fit in one chunk.
+pub const OUTPUT_FOLDER_ENTRIES: usize = 50_000;
 /// One piece of a stored file or stream.
 pub const CHUNK_BYTES: usize = MIB;
 /// A larger value is stored once, by digest, however often it recurs.

@@ -17,8 +17,10 @@ use ledger_core::protocol::{Context, JobPacket, Reconciled, RunEnd, RunInterrupt
 use ledger_core::{Code, Json, Result};
 use serde_json::json;
 
+use crate::exec::launch_failure;
 use crate::hold::{HoldWatch, Stop};
 use crate::plan::Plan;
+use crate::replay_notices::ReplayNotices;
 use crate::run::{Launch, Resuming, say_done};
 use crate::unnamed_file::UnnamedFile;
 use crate::witness::Witness;
@@ -109,6 +111,10 @@ impl Job {
         })
     }
 
+    pub fn replay_notices(&self) -> ReplayNotices {
+        ReplayNotices::of(&self.home, &self.started.run_id)
+    }
+
     pub fn parallelism(&self) -> usize {
         self.launch.jobs.unwrap_or(1).clamp(1, 256).into()
     }
@@ -161,11 +167,18 @@ impl Job {
         }
         self.started.notices.iter().for_each(out::say);
         self.started.decisions.iter().for_each(announce);
+        if self.started.previous_run_id.is_some() && self.started.style == Style::Replay {
+            // If this fails, each replay is announced.
+            _ = ReplayNotices::start_counting(&self.home, &self.started.run_id);
+        }
         let ending = self.listen().and_then(|()| match (self.clear_the_way()?, plan) {
             (Some(ending), _) => Ok(ending),
             (None, Some(plan)) => plan.carry_out(self),
             (None, None) => self.run_command(),
         });
+        if let unlisted @ 1.. = self.replay_notices().unlisted() {
+            out::say(self.client.audience.unlisted_replays(&self.started.job, unlisted));
+        }
         _ = std::fs::remove_dir_all(self.home.path().join("run").join(&self.started.run_id));
         let was_held = matches!(ending, Ok(Ending::Held(_)));
         let result = match ending.and_then(|ending| self.conclude(ending)) {
@@ -291,8 +304,8 @@ impl Job {
         let mut child = match command.args(&self.launch.command[1..]).spawn() {
             Ok(child) => child,
             Err(cause) => {
-                let code = if cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 };
-                return Ok(failed(code, FailureClass::Execution, format!("cannot run {program}: {cause}")));
+                let (code, message) = launch_failure(program, &cause);
+                return Ok(failed(code, FailureClass::Execution, message));
             }
         };
         signals::adopt(rustix::process::Pid::from_child(&child));

@@ -7,6 +7,7 @@ mod job;
 mod period;
 mod plan;
 mod preview;
+mod replay_notices;
 mod rescue;
 mod run;
 mod unnamed_file;

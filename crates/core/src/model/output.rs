@@ -1,9 +1,11 @@
 //! Files that calls produce, and what commands read and print.
 
+use std::collections::HashSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, CallNo, Digest, EventNo, is_default};
+use super::{Bytes, CallNo, Digest, EventNo, ShortDigest, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FileDigest {
@@ -11,7 +13,7 @@ pub struct FileDigest {
     pub sha256: Digest,
 }
 
-/// A file's content at one moment.
+/// The content of a file or a folder at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Content {
@@ -20,6 +22,21 @@ pub struct Content {
     pub mode: u32,
     /// The stored pieces; absent when the file is too large to store or was pruned.
     pub chunks: Option<Vec<Digest>>,
+    /// Its first chunk then holds the digests of its entries, end to end, and the others hold an archive.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_folder: bool,
+    /// Those digests, for a folder that is looked at and not stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<ShortDigest>,
+}
+
+impl Content {
+    /// Whether this folder has only lost entries, since `listing` was stored as its first chunk.
+    pub fn has_only_lost_entries(&self, listing: &[u8]) -> bool {
+        let stored: HashSet<&[u8]> = listing.chunks(size_of::<ShortDigest>()).collect();
+        (1..stored.len()).contains(&self.entries.len())
+            && self.entries.iter().all(|entry| stored.contains(&entry.0[..]))
+    }
 }
 
 /// One row of `outputs`: the state in which the job last left a file.
@@ -61,6 +78,9 @@ pub struct CommandResult {
     /// The output files that it declared, as it left them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<FileDigest>,
+    /// The files that its line names and that it left alone: a digest of each one's name, and of its content.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub named_files: Vec<(ShortDigest, ShortDigest)>,
 }
 
 /// What a command printed on one stream.

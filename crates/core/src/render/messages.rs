@@ -3,8 +3,9 @@
 pub use super::audience::Audience;
 use super::audience::Reader;
 use super::describe;
-use super::text::{code, listed};
+use super::text::{code, counted, listed};
 use crate::model::{Call, CallState, CallStatus, CallView, FailureKind, Style, Time};
+use crate::protocol::Replay;
 
 /// How many calls one message spells out.
 pub const LISTED_CALLS: usize = 20;
@@ -23,6 +24,9 @@ pub fn replay_notice(status: CallStatus, at: Time) -> String {
     let ended = if status == CallStatus::Skipped { "was skipped by a decision".to_owned() } else { status.to_string() };
     format!("replay: this call {ended} at {} and was not run again", at.brief())
 }
+
+/// What a replay's notice adds when those that follow it get none.
+pub const MORE_REPLAYS: &str = ". Further replays in a row are only counted";
 
 /// The notice of a failure that replays.
 pub fn replayed_failure(at: Time, unproven: bool) -> String {
@@ -182,6 +186,21 @@ impl Audience {
             message.extend(self.list_calls(&first.job, None).map(|how| format!(": {how}")));
         }
         message + "\nIf yours is a different action, make the same call again and it will run."
+    }
+
+    /// The notice of a command's replay, where files that its line names have changed since it ran.
+    pub fn replayed_despite(&self, replay: &Replay, changed: &[String]) -> String {
+        format!(
+            "{}, although {} changed since; to redo it: {}",
+            replay_notice(replay.status, replay.finished_at),
+            listed(changed),
+            self.resolve(&replay.idempotency_key, "invalidate")
+        )
+    }
+
+    pub fn unlisted_replays(&self, job: &str, count: u64) -> String {
+        let list = self.about("query --job", job);
+        format!("{} replayed and not run again; to list the calls: {list}", counted(count, "more step"))
     }
 
     pub fn replayed(&self, call: &Call, style: Style) -> String {

@@ -1,10 +1,11 @@
 //! Output files: recording how the job left them, and comparing that with the disk on a resume.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::payloads::chunks_are_sound;
 use super::{OpenJob, check_size};
-use ledger_core::model::{Call, CallNo, Digest, FileDigest, OutputFile};
+use ledger_core::model::{Call, CallNo, Content, Digest, FileDigest, OutputFile};
 use ledger_core::protocol::Watch;
 use ledger_core::{Error, Result};
 
@@ -50,10 +51,21 @@ impl OpenJob<'_> {
                 }
                 (None, Some(chunks)) if chunks_are_sound(&mut self.store, chunks)? => survey.restorable.push(file),
                 _ if rewriter.is_some() => {}
+                (Some(found), _) if self.has_only_lost_entries(found, &file.content)? => survey.restorable.push(file),
                 _ => survey.drifted.push(file.path),
             }
         }
+        // A folder's archive fills only gaps, so what was recorded by itself inside it comes first.
+        survey.restorable.sort_by_key(|file| (file.content.is_folder, Reverse(file.path.len())));
         Ok(survey)
+    }
+
+    fn has_only_lost_entries(&mut self, found: &Content, stored: &Content) -> Result<bool> {
+        let Some(chunks @ [listing, ..]) = stored.chunks.as_deref().filter(|_| stored.is_folder) else {
+            return Ok(false);
+        };
+        Ok(self.store.blob(listing)?.is_some_and(|listing| found.has_only_lost_entries(&listing))
+            && chunks_are_sound(&mut self.store, chunks)?)
     }
 
     /// Forgets the records that an admitted start has outdated. Returns the files to restore.
@@ -115,7 +127,7 @@ impl OpenJob<'_> {
                 self.store.remove_output(self.job.id, &path)?;
                 continue;
             };
-            let event = self.next_event();
+            let (event, content) = (self.next_event(), Content { entries: Vec::new(), ..content });
             self.claim(event, content.chunks.as_deref().unwrap_or_default())?;
             digests.push(FileDigest { path: path.clone(), sha256: content.sha256 });
             self.store.save_output(self.job.id, &OutputFile { path, content, event, rewriter: None })?;

@@ -13,6 +13,7 @@ use ledger_core::{Error, Json, Result};
 use serde_json::json;
 
 use super::launch::{Ended, launch};
+use super::named_files::NamedFiles;
 use super::record::{Recorder, Sink};
 use super::stdin::Stdin;
 use ledger_console::{out, signals};
@@ -28,8 +29,19 @@ pub struct CommandCall {
 }
 
 pub enum Ran {
-    Executed { code: u8, signal: Option<i32>, finished: Finished, printed: CommandResult },
-    Replayed { replay: Replay, printed: CommandResult, code: u8 },
+    Executed {
+        code: u8,
+        signal: Option<i32>,
+        finished: Finished,
+        printed: CommandResult,
+    },
+    /// `changed` are the files that its line names, and that have changed since it ran.
+    Replayed {
+        replay: Replay,
+        printed: CommandResult,
+        code: u8,
+        changed: Vec<String>,
+    },
     Held(Hold),
 }
 
@@ -58,7 +70,8 @@ impl CommandCall {
                     (CallStatus::Failed, None | Some(0)) => 1,
                     (_, code) => code.unwrap_or(0) as u8,
                 };
-                Ok(Ran::Replayed { replay, printed, code })
+                let changed = NamedFiles::of(&self.command).changed_since(&printed.named_files);
+                Ok(Ran::Replayed { replay, printed, code, changed })
             }
         }
     }
@@ -90,6 +103,7 @@ impl CommandCall {
         self.command.env("LEDGER_DOWNSTREAM_KEY", execution.downstream_key.to_string());
         let _lease = client.keep_call_alive(run_id, idempotency_key);
         let mut recorder = Recorder::new(client, run_id, sink);
+        let named_files = NamedFiles::of(&self.command);
         let ended = launch(self.command, stdin, &mut recorder, &attach);
         let mut seen =
             Observed { text: recorder.end_of_stderr(), exit_is_answer: self.is_guard, ..Observed::default() };
@@ -111,14 +125,17 @@ impl CommandCall {
                 (signals::exit_code(status), status.signal(), failure_message(&seen))
             }
             Err(cause) => {
-                let message = format!("cannot run {program}: {cause}");
+                let (code, message) = launch_failure(&program, &cause);
                 out::say(&message);
                 printed.stderr = Stream::Text(format!("ledger: {message}\n"));
                 seen.never_started = true;
-                (if cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }, None, Some(message))
+                (code, None, Some(message))
             }
         };
         printed.exit_code = Some(code.into());
+        if !self.begin.always {
+            printed.named_files = named_files.left_alone();
+        }
         for path in self.begin.outputs.iter().filter(|_| judge::is_success(&seen)) {
             match digest_path(path.as_ref()) {
                 Ok(sha256) => printed.files.push(FileDigest { path: path.clone(), sha256 }),
@@ -133,6 +150,11 @@ impl CommandCall {
         let finished = client.call(finish).map_err(unrecorded)?;
         Ok(Ran::Executed { code, signal, finished, printed })
     }
+}
+
+/// The exit status that a shell gives for it, and the message.
+pub fn launch_failure(program: &str, cause: &std::io::Error) -> (u8, String) {
+    (if cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }, format!("cannot run {program}: {cause}"))
 }
 
 fn failure_message(seen: &Observed) -> Option<String> {

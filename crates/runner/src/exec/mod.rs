@@ -3,16 +3,18 @@
 mod call;
 pub mod environment;
 mod launch;
+mod named_files;
 mod record;
 mod stdin;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-pub use call::{CommandCall, Ran};
+pub use call::{CommandCall, Ran, launch_failure};
 use ledger_client::content::digest_path;
-use ledger_client::{Client, Use};
+use ledger_client::{Client, Use, mask_with_own_secrets};
 use ledger_core::model::{Digest, Effect, output_path};
 use ledger_core::policy::shell;
 use ledger_core::protocol::{CallBegin, JobCharter, RunInterrupt};
@@ -22,8 +24,9 @@ pub use record::{Channel, Sink, Terminal, play};
 use serde::Serialize;
 use stdin::Stdin;
 
+use crate::replay_notices::ReplayNotices;
 use ledger_console::args::{Options, word};
-use ledger_console::connect::{current_folder, current_run, variable};
+use ledger_console::connect::{current_folder, current_run, is_off, variable};
 use ledger_console::{EXIT_HELD, out, signals};
 
 /// How long a diverged command waits for commands beside it to claim the older calls.
@@ -34,7 +37,10 @@ const LAPSE_WAIT_MS: u32 = 1500;
 Examples:
   ledger exec -- git push origin v1.4
   ledger exec --effect idempotent --input src --output app.tgz -- make package
-  ledger exec --effect once --key announce -- ./send-mail.sh < notes.txt")]
+  ledger exec --always -- make
+  ledger exec --effect once --key announce -- ./send-mail.sh < notes.txt
+
+Outside a run, LEDGER_OFF=1 makes it simply run the command.")]
 pub struct ExecArgs {
     /// What repeating it would do [default: read for a known harmless command, else write]
     #[arg(long, value_parser = word::<Effect>())]
@@ -42,6 +48,9 @@ pub struct ExecArgs {
     /// Know the call by this name alone, whatever its command line
     #[arg(long)]
     key: Option<String>,
+    /// Never replay it: run it on every resume, as suits a build. The effect defaults to idempotent
+    #[arg(long, conflicts_with = "key")]
+    always: bool,
     /// The tool's name [default: the program's]
     #[arg(long)]
     tool: Option<String>,
@@ -51,8 +60,8 @@ pub struct ExecArgs {
     /// A variable whose value is part of the call's identity, beside those that its shell line names
     #[arg(long, value_name = "NAME")]
     env: Vec<String>,
-    /// A file that it writes: stored, and checked or restored on a resume
-    #[arg(long, value_name = "FILE")]
+    /// A file or folder that it writes: stored, and checked or restored on a resume
+    #[arg(long, value_name = "PATH")]
     output: Vec<String>,
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -81,12 +90,19 @@ pub struct CommandArgs {
 
 impl ExecArgs {
     pub fn run(self, options: &Options) -> Result<u8> {
-        let run_id = current_run("exec")?;
-        let client = options.open(Use::Maintaining)?;
+        if is_off() {
+            let (code, message) = launch_failure(&self.command[0].to_string_lossy(), &self.command().exec());
+            out::say(message);
+            return Ok(code);
+        }
+        let (run_id, settings) = (current_run("exec")?, options.settings()?);
+        let client = options.open_with(&settings, Use::Maintaining)?;
+        let notices = ReplayNotices::of(&settings.home, &run_id);
         let mut stdin = Stdin::inherit(&self.command).map_err(|cause| Error::io("reading stdin", cause))?;
         let ran = self.call(&run_id).and_then(|call| call.run(&client, &mut stdin, &mut Terminal));
         match ran {
             Ok(Ran::Executed { code, signal, finished, .. }) => {
+                notices.note_execution();
                 if let Some(notice) = finished.notice.filter(|_| signal.or(signals::received()).is_none()) {
                     out::say(format!("it exited with {code}, and {notice}"));
                 }
@@ -95,13 +111,11 @@ impl ExecArgs {
                 }
                 Ok(code)
             }
-            Ok(Ran::Replayed { replay, printed, code }) => {
-                let line = shell::join(&self.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
-                out::say(format!(
-                    "{}: {}",
-                    text::one_line(&ledger_client::mask_with_own_secrets(&line), 100),
-                    replay.notice.unwrap_or_default()
-                ));
+            Ok(Ran::Replayed { replay, printed, code, changed }) => {
+                if let Some(notice) = notices.notice(&replay, changed, &client.audience) {
+                    let line = shell::join(&self.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
+                    out::say(format!("{}: {notice}", text::one_line(&mask_with_own_secrets(&line), 100)));
+                }
                 play(&client, &run_id, &printed, &mut Terminal)
                     .inspect_err(|error| _ = stop_run(&client, &run_id, &error.message))?;
                 if let Some(input) = &replay.input {
@@ -156,15 +170,20 @@ impl ExecArgs {
             args: Json::plain(&args),
             effect: self.effect,
             key: self.key.clone(),
+            always: self.always,
             outputs: self.output.iter().map(|path| here.join(path).to_string_lossy().into_owned()).collect(),
             // Set by the `ledger exec` inside which this one runs.
             parent: std::env::var("LEDGER_IDEMPOTENCY_KEY").ok().and_then(|key| key.parse().ok()),
             wait_ms: LAPSE_WAIT_MS,
             ..CallBegin::default()
         };
+        Ok(CommandCall { owns_signals: true, ..CommandCall::new(begin, self.command()) })
+    }
+
+    fn command(&self) -> std::process::Command {
         let mut command = std::process::Command::new(&self.command[0]);
         command.args(&self.command[1..]);
-        Ok(CommandCall { owns_signals: true, ..CommandCall::new(begin, command) })
+        command
     }
 }
 

@@ -267,11 +267,16 @@ impl Runner<'_> {
                 self.say(name, &format!("held: {}", hold.message));
                 return Err(Ending::Held(format!("step {name} waits for a decision")));
             }
-            Ran::Replayed { replay, printed, code } => {
-                self.say(name, &replay.notice.unwrap_or_default());
+            Ran::Replayed { replay, printed, code, changed } => {
+                if let Some(notice) = self.job.replay_notices().notice(&replay, changed, &self.job.client.audience) {
+                    self.say(name, &notice);
+                }
                 (replay.status, code, printed)
             }
-            Ran::Executed { code, finished, printed, .. } => (finished.status, code, printed),
+            Ran::Executed { code, finished, printed, .. } => {
+                self.job.replay_notices().note_execution();
+                (finished.status, code, printed)
+            }
         };
         if matches!(status, CallStatus::Succeeded | CallStatus::Skipped) {
             return Ok(printed);
