@@ -3,6 +3,8 @@
 mod api;
 #[path = "../support/format_1.rs"]
 mod format_1;
+mod growth;
+mod meter;
 mod nonblocking;
 mod parsers;
 mod released;

@@ -1,6 +1,6 @@
 //! The searches that would otherwise walk a whole job use their indexes, on both stores.
 
-use ledger_engine::store::{EachRow, Sql, Store, Value};
+use ledger_engine::store::{CallList, EachRow, ListKind, Order, Sql, Store, Value};
 use tool_ledger::model::{CallNo, EventNo, Job, JobId, RunNo, ShortDigest, Time};
 use tool_ledger::{Ledger, Result};
 
@@ -32,10 +32,20 @@ fn statement_of<T>(search: impl FnOnce(&mut Store) -> Result<T>) -> Recorder {
 }
 
 /// Each search, with what its plan must say on SQLite and on PostgreSQL.
-fn searches() -> [(Recorder, &'static str, &'static str); 7] {
+fn searches() -> [(Recorder, &'static str, &'static str); 8] {
     let (job, digest) = (JobId(1), ShortDigest::default());
+    let list = CallList { job, kind: ListKind::Concerns, name: digest };
     [
-        (statement_of(|store| store.decisions_after(job, EventNo::NONE, 1)), "events_deciding (id>", "events_deciding"),
+        (
+            statement_of(|store| store.decisions_between(job, EventNo::NONE, EventNo::MAX, 1)),
+            "events_deciding (id>",
+            "events_deciding",
+        ),
+        (
+            statement_of(|store| store.listed_calls(&list, Order::NewestFirst, None, 1)),
+            "PRIMARY KEY (job_id=? AND kind=? AND name=? AND call<?)",
+            "call_lists_pkey",
+        ),
         (statement_of(|store| store.erasures(job)), "events_erasing (id>", "events_erasing"),
         (statement_of(|store| store.origins(job, &digest)), "PRIMARY KEY (job_id=? AND origin=?)", "origins_pkey"),
         (statement_of(|store| store.children(job, CallNo(1))), "calls_by_parent (parent=?)", "calls_by_parent"),

@@ -190,3 +190,28 @@ fn gone_sets_an_owed_call_aside_but_settles_no_doubt_and_approves_nothing() {
     second.resolve(&lost, "adopt", none()).unwrap();
     second.end("succeeded").unwrap();
 }
+
+#[test]
+fn same_and_deny_still_hold_after_a_change_of_policy_or_key_and_in_a_bundle() {
+    let (mut space, mut other) = (Space::sqlite(), Space::sqlite());
+    let (mut run, _, held) = diverged(&space, "write");
+    run.resolve(&held, "same", none()).unwrap();
+    let held = run.begin(&pay(2, "x"));
+    run.resolve(&held, "deny", none()).unwrap();
+    run.crash();
+    let bundle = space.path("bundle");
+    space.ledger(&["export", &space.job, "-o", bundle.to_str().unwrap()]).exits(0);
+    other.job.clone_from(&space.job);
+    other.ledger(&["import", bundle.to_str().unwrap()]).exits(0);
+    space.ledger(&["key", "create", "key"]).exits(0);
+    space.env.push(("LEDGER_KEY_FILE".into(), "key".into()));
+    space.ledger(&["key", "encrypt"]).exits(0);
+    for space in [space, other] {
+        let mut run = space.start(none());
+        assert_eq!(run.receipt(&pay(1, "z")), "paid");
+        for rule in ["", "[[rule]]\ntool = 'pay'\nignore_fields = ['meta']"] {
+            space.write("ledger.toml", rule);
+            (0..2).for_each(|_| assert_eq!(run.begin(&pay(2, "x"))["status"], "failed"));
+        }
+    }
+}

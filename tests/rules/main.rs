@@ -21,6 +21,7 @@ mod programs;
 mod protocol;
 mod recovery;
 mod replies;
+mod report_files;
 mod reports;
 mod scopes;
 mod scripts;

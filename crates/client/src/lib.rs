@@ -398,7 +398,7 @@ impl Client {
             (_, Reply::RunEnd(run)) => {
                 self.runs.lock().remove(&run.run_id);
                 if run.status != RunStatus::Crashed {
-                    reports::or_warn(self.write_summary(&run.job, &run.run_id));
+                    reports::or_warn(self.write_summary(&run.run_id));
                 }
                 if let Err(error) = self.apply_retention() {
                     tracing::warn!("old jobs were not pruned: {}", error.message);

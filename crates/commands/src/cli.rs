@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 use ledger_console::args::Options;
 
-use crate::{audit, checkpoint, decisions, events, query, resolve, schema, status};
+use crate::{audit, checkpoint, decisions, events, query, reports, resolve, schema, status};
 
 /// A ledger of tool calls: a killed job resumes, repeats no write, and accounts for every cut-off call.
 #[derive(Parser)]
@@ -44,7 +44,9 @@ pub enum Command {
     /// List the jobs, or show where one stands
     Status(status::StatusArgs),
     /// Print the resume packet that tells a model where a job stands
-    Packet(status::PacketArgs),
+    Packet(reports::PacketArgs),
+    /// Print the completion summary: the runs, the decisions and each write's receipt
+    Summary(reports::SummaryArgs),
     /// Search or count the calls, or show one call's whole history
     Query(query::QueryArgs),
     /// List who decided what, and why

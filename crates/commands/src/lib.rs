@@ -8,6 +8,7 @@ mod events;
 mod filter;
 mod listing;
 mod query;
+mod reports;
 mod resolve;
 mod resolve_many;
 mod rpc;
@@ -50,6 +51,7 @@ fn dispatch(Cli { options, command }: Cli) -> Result<u8> {
         Command::Resolve(args) => args.run(&options),
         Command::Status(args) => args.run(&options),
         Command::Packet(args) => args.run(&options),
+        Command::Summary(args) => args.run(&options),
         Command::Query(args) => args.run(&options),
         Command::Decisions(args) => args.run(&options),
         Command::Events(args) => args.run(&options),

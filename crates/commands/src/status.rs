@@ -1,4 +1,4 @@
-//! `ledger status` and `ledger packet`.
+//! `ledger status`.
 
 use ledger_client::{Client, Use};
 use ledger_core::Result;
@@ -16,6 +16,8 @@ use ledger_console::table::{self, local};
 use crate::filter::JobOptions;
 
 const RECENT: usize = 20;
+/// A packet of this size has that many unfinished calls, and wastes little on the writes that are not shown.
+const PACKET_CHARS: u32 = 1200;
 const RECENT_JOBS: u32 = 50;
 
 #[derive(clap::Args)]
@@ -149,7 +151,8 @@ impl StatusArgs {
             });
             table::print(["CALL", "TOOL", "DECISION", "AT", "REASON"], 4, rows);
         }
-        let packet = client.call(JobPacket { job: info.job.clone(), max_chars: None, reveal: self.reveal })?.packet;
+        let packet = JobPacket { job: info.job.clone(), max_chars: Some(PACKET_CHARS), reveal: self.reveal };
+        let packet = client.call(packet)?.packet;
         if !packet.files.is_empty() {
             out::line("");
             table::print(
@@ -195,42 +198,4 @@ pub fn describe_unfinished(client: &Client, call: &CallView) {
         .choices(call)
         .iter()
         .for_each(|(case, words)| out::line(format!("  {:<18}{words}", format!("{case}: "))));
-}
-
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum PacketFormat {
-    #[default]
-    Md,
-    Json,
-}
-
-#[derive(clap::Args)]
-pub struct PacketArgs {
-    job: String,
-    /// json prints the Markdown and the structured form together
-    #[arg(long, value_enum, default_value_t)]
-    format: PacketFormat,
-    /// The longest that the Markdown may be [default: 8000]
-    #[arg(long, value_name = "N")]
-    max_chars: Option<u32>,
-    /// Show secrets
-    #[arg(long)]
-    reveal: bool,
-}
-
-impl PacketArgs {
-    pub fn run(self, options: &Options) -> Result<u8> {
-        let client = options.open(Use::Looking)?;
-        let rendered = client.call(JobPacket {
-            job: job_meant(&client, &self.job)?,
-            max_chars: self.max_chars,
-            reveal: self.reveal,
-        })?;
-        if self.format == PacketFormat::Json {
-            out::json(&rendered)
-        } else {
-            out::put(&rendered.markdown)
-        }
-        Ok(0)
-    }
 }

@@ -331,7 +331,7 @@ impl Job {
     fn interrupt(&self, reason: &str) -> Result<()> {
         let run_id = self.started.run_id.clone();
         self.client.call(RunInterrupt { run_id, reason: Some(reason.to_owned()), state: None })?;
-        self.client.write_summary(&self.started.job, &self.started.run_id)
+        self.client.write_summary(&self.started.run_id)
     }
 
     fn end(&self, status: RunStatus, failure: Option<Failure>) -> Result<()> {

@@ -45,7 +45,6 @@ fn is_period_of(name: &str, job: &str) -> bool {
 
 /// The job that a person means by `name`: its latest period, unless a job of just that name is newer.
 pub fn job_meant(client: &Client, name: &str) -> Result<String> {
-    // The search walks the jobs, so it is spared where the name cannot be that of a recurring job.
     if split(name).is_some() {
         return Ok(name.to_owned());
     }
@@ -54,7 +53,11 @@ pub fn job_meant(client: &Client, name: &str) -> Result<String> {
         Err(error) if error.code != Code::NothingToResume => return Ok(name.to_owned()),
         _ => {}
     }
-    for page in client.pages(JobList { text: Some(name.to_owned()), limit: Some(8), ..JobList::default() }) {
+    let starting_with = |prefix, limit| JobList { prefix: Some(prefix), limit: Some(limit), ..JobList::default() };
+    if client.call(starting_with(format!("{name}@"), 1))?.jobs.is_empty() {
+        return Ok(name.to_owned());
+    }
+    for page in client.pages(starting_with(name.to_owned(), 8)) {
         if let Some(found) = page?.jobs.into_iter().find(|line| line.job == name || is_period_of(name, &line.job)) {
             return Ok(found.job);
         }
@@ -68,7 +71,7 @@ pub fn report_open_periods(client: &Client, job: &str) -> Result<()> {
     let Some((name, _)) = split(job) else { return Ok(()) };
     let mut open: Vec<JobLine> = Vec::new();
     let mut has_succeeded_since = false;
-    for page in client.pages(JobList { text: Some(format!("{name}@")), ..JobList::default() }) {
+    for page in client.pages(JobList { prefix: Some(format!("{name}@")), ..JobList::default() }) {
         for line in page?.jobs.into_iter().filter(|line| is_period_of(name, &line.job)) {
             has_succeeded_since |= line.status == RunStatus::Succeeded;
             if line.job != job && (!has_succeeded_since || line.counts.unfinished() > 0) {

@@ -101,6 +101,12 @@ impl Marks {
         self.0.retain(|&(_, _, set)| set != 0);
     }
 
+    /// Keeps the latest `count` entries, of those up to that run.
+    pub fn keep_latest(&mut self, count: usize, through: RunNo) {
+        self.0.retain(|&(run, ..)| run <= through);
+        self.0.drain(..self.0.len().saturating_sub(count));
+    }
+
     pub fn has(&self, mark: Mark, memory: &Memory) -> bool {
         self.positions(mark).any(|at| memory.includes(at))
     }

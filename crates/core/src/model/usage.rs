@@ -31,6 +31,18 @@ impl ModelTotals {
     }
 }
 
+impl std::ops::Sub for ModelTotals {
+    type Output = Self;
+
+    fn sub(self, later: Self) -> Self {
+        Self {
+            calls: self.calls.saturating_sub(later.calls),
+            input_tokens: self.input_tokens.saturating_sub(later.input_tokens),
+            output_tokens: self.output_tokens.saturating_sub(later.output_tokens),
+        }
+    }
+}
+
 impl std::fmt::Display for ModelTotals {
     fn fmt(&self, to: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(to, "{}, {} tokens in and {} out", counted(self.calls, "call"), self.input_tokens, self.output_tokens)

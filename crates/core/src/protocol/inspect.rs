@@ -13,6 +13,9 @@ pub struct JobList {
     pub status: Option<RunStatus>,
     /// Sought, in any case, in the job's name.
     pub text: Option<String>,
+    /// Only jobs whose name starts with exactly this. Unlike `text`, it looks at no others.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prefix: Option<String>,
     /// Only jobs that have all of these labels.
     #[serde(skip_serializing_if = "is_default")]
     pub labels: Labels,
@@ -242,6 +245,7 @@ pub struct CallPage {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobPacket {
+    /// The job's name; or the id of a run, for the packet as it was at that run's start.
     pub job: String,
     /// The Markdown fits this. The default is 8000, the least 400.
     pub max_chars: Option<u32>,
@@ -255,9 +259,33 @@ pub struct RenderedPacket {
     pub packet: Packet,
 }
 
-/// The completion summary but for its receipts, which `call.query` lists page by page.
+/// The completion summary but for its receipts, which `job.receipts` lists page by page.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobSummary {
+    /// The job's name; or the id of a run, for the summary of its turn as it was at that run's end.
     pub job: String,
+}
+
+/// The writes that belong to a summary.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobReceipts {
+    /// As for `job.summary`.
+    pub job: String,
+    pub cursor: Option<String>,
+}
+
+/// The runs of the same job that came before one.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunEarlier {
+    pub run_id: String,
+    pub limit: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct EarlierRuns {
+    /// Newest first.
+    pub run_ids: Vec<String>,
 }

@@ -1,8 +1,8 @@
 //! Operations whose answer comes in pages.
 
 use super::{
-    CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, JobRecoverable, LedgerErase, LedgerSweep,
-    LedgerVerify, Op,
+    CallQuery, CheckpointList, DecisionQuery, JobEvents, JobList, JobReceipts, JobRecoverable, LedgerErase,
+    LedgerSweep, LedgerVerify, Op,
 };
 use crate::Result;
 
@@ -35,6 +35,7 @@ paged!(
     DecisionQuery,
     JobEvents,
     JobList,
+    JobReceipts,
     JobRecoverable,
     LedgerErase,
     LedgerSweep,

@@ -67,6 +67,7 @@ impl Method {
                 | RunInterrupt
                 | RunReconcile
                 | RunEnd
+                | RunEarlier
                 | CallBegin
                 | CallFind
                 | CallAttach
@@ -90,6 +91,7 @@ impl Method {
                 | JobEvents
                 | JobPacket
                 | JobSummary
+                | JobReceipts
                 | JobCharter
                 | JobRecoverable
                 | JobOutlook

@@ -121,6 +121,7 @@ operations! {
     "run.interrupt" RunInterrupt -> Checkpointed, Write, RunJobs;
     "run.reconcile" RunReconcile -> Reconciled, Write, RunJobs;
     "run.end" RunEnd -> RunView, Write, RunJobs;
+    "run.earlier" RunEarlier -> EarlierRuns, Read, Inspect;
     "call.begin" CallBegin -> Begun, Write, RunJobs;
     "call.find" CallFind -> Found, ReadExact, RunJobs;
     "call.attach" CallAttach -> Finished, WriteLightly, RunJobs;
@@ -144,6 +145,7 @@ operations! {
     "job.events" JobEvents -> EventPage, Read, Inspect;
     "job.packet" JobPacket -> RenderedPacket, Read, Inspect;
     "job.summary" JobSummary -> Summary, Read, Inspect;
+    "job.receipts" JobReceipts -> CallPage, Read, Inspect;
     "job.charter" JobCharter -> Relaunch, ReadExact, RunJobs;
     "job.recoverable" JobRecoverable -> RecoverablePage, Read, Inspect;
     "job.outlook" JobOutlook -> Outlook, Read, Inspect;

@@ -13,6 +13,12 @@ pub struct Summary {
     pub job: String,
     pub status: RunStatus,
     pub goal: Option<String>,
+    /// The job has other turns. The runs, decisions and calls here are this one's, and the totals the whole job's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turn_only: bool,
+    /// It is of a turn in which nothing happened.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_empty_turn: bool,
     pub runs: Vec<RunView>,
     pub counts: Counts,
     pub decisions: Vec<Decided>,
@@ -56,12 +62,12 @@ pub fn render(summary: &Summary) -> String {
     if let Some(goal) = &summary.goal {
         text += &format!("Goal: {}\n\n", code(goal, 2000));
     }
-    text += &format!(
-        "- Calls: {}\n- Time: {:.1} s in {}\n",
-        summary.counts,
-        summary.elapsed_s,
-        counted(summary.runs.len() as u64, "run")
-    );
+    let mut runs = format!(" in {}", counted(summary.runs.len() as u64, "run"));
+    if summary.turn_only {
+        text += "The totals are the whole job's. The runs, decisions and writes below are those of one turn.\n\n";
+        runs.clear();
+    }
+    text += &format!("- Calls: {}\n- Time: {:.1} s{runs}\n", summary.counts, summary.elapsed_s);
     if summary.model.calls > 0 {
         text += &format!("- Model: {}\n", summary.model);
     }

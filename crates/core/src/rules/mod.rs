@@ -16,6 +16,7 @@ pub mod reconcile;
 pub mod recovery;
 pub mod resolve;
 pub mod retry;
+pub mod rewind;
 pub mod scope;
 pub mod start;
 

@@ -152,8 +152,8 @@ fn answer(op: &CallBegin, open: &mut OpenJob) -> Result<Begun> {
     let ask = Ask::new(open, op)?;
     let answer = match open.find_match(&ask)? {
         Some(matched) => {
-            open.survey_behind(&ask, matched.call.seq)?;
-            open.answer_match(&ask, matched)?
+            let (seq, answer) = (matched.call.seq, open.answer_match(&ask, matched)?);
+            open.survey_behind(&ask, seq).map(|()| answer)?
         }
         None => open.answer_new(&ask)?,
     };

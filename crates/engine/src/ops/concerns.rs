@@ -49,6 +49,12 @@ impl OpenJob<'_> {
         Ok(())
     }
 
+    /// Takes a call that has just been marked off the lists of that concern, unless it still applies.
+    pub(super) fn unlist_if_settled(&mut self, concern: Concern, call: &Call, memory: &Memory) -> Result<()> {
+        let names = if concern.applies_to(call, memory) { Vec::new() } else { concern.lists_of(call) };
+        names.into_iter().try_for_each(|name| self.store.unlist_call(&self.concern_list(name), call.seq))
+    }
+
     fn list_under(&mut self, concern: Concern, call: &Call) -> Result<Vec<ShortDigest>> {
         let names = concern.lists_of(call);
         for &name in &names {

@@ -70,9 +70,7 @@ fn note_delivery(open: &mut OpenJob, call: &mut Call, delivered: bool) -> Result
     call.marks.erase(Mark::Seen);
     open.store.require_sync();
     open.store.save_working_state(open.job.id, call)?;
-    open.reopen(call)?;
-    open.list_concerns(call)?;
-    open.note_unseen()
+    open.note_no_longer_seen(call)
 }
 
 fn find_call(op: &CallFinish, open: &mut OpenJob, run: RunNo) -> Result<Call> {

@@ -58,19 +58,10 @@ impl OpenJob<'_> {
         if reveal { Ok(labels) } else { self.masker().value(&ledger_core::Json::plain(&labels)).read() }
     }
 
-    pub(super) fn run_views(&mut self, first: RunNo, reveal: bool) -> Result<Vec<RunView>> {
-        Ok(self
-            .store
-            .runs_between(self.job.id, first, self.run.no)?
-            .iter()
-            .map(|run| self.run_view(run, reveal))
-            .collect())
-    }
-
     /// The latest `limit` decisions after that event, oldest first, each with its call's position.
     pub(super) fn decisions(&mut self, after: EventNo, limit: usize, reveal: bool) -> Result<Vec<(CallNo, Decision)>> {
         let showing = Showing { reveal, max_chars: None, abridged: false };
-        let events = self.store.decisions_after(self.job.id, after, limit)?;
+        let events = self.store.decisions_between(self.job.id, after, self.job.state.events, limit)?;
         events
             .iter()
             .map(|event| {

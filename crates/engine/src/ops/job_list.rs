@@ -20,7 +20,8 @@ pub(super) fn job_list(op: &JobList, tx: &mut Transaction) -> Result<JobPage> {
         _ if op.needs_person => Jobs::Unsettled,
         _ => Jobs::All,
     };
-    let filter = JobFilter { which, ..tx.job_filter(&op.labels, window)? };
+    let prefix = op.prefix.as_deref().map(super::sought);
+    let filter = JobFilter { which, name_prefix: prefix.as_deref(), ..tx.job_filter(&op.labels, window)? };
     let (mut from, mut wanted) = (read_cursor(op)?, limit.max(64) + 1);
     loop {
         let jobs = match op.by_update {

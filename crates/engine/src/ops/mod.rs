@@ -30,6 +30,7 @@ mod open_job;
 mod outlook;
 mod outputs;
 mod paging;
+mod past;
 mod payloads;
 mod preview;
 mod prune;
@@ -48,6 +49,7 @@ mod secrets;
 mod shared_keys;
 mod standing;
 mod start;
+mod summary;
 mod text_search;
 mod totals;
 mod transcript;
@@ -121,7 +123,9 @@ fn dispatch(request: &Request, tx: &mut Transaction) -> Result<Reply> {
         Request::JobGet(op) => Reply::JobGet(inspect::job_get(op, tx)?.into()),
         Request::JobEvents(op) => Reply::JobEvents(inspect::job_events(op, tx)?.into()),
         Request::JobPacket(op) => Reply::JobPacket(reports::job_packet(op, tx)?.into()),
-        Request::JobSummary(op) => Reply::JobSummary(reports::job_summary(op, tx)?.into()),
+        Request::JobSummary(op) => Reply::JobSummary(summary::job_summary(op, tx)?.into()),
+        Request::JobReceipts(op) => Reply::JobReceipts(summary::job_receipts(op, tx)?.into()),
+        Request::RunEarlier(op) => Reply::RunEarlier(past::run_earlier(op, tx)?.into()),
         Request::JobCharter(op) => Reply::JobCharter(inspect::job_charter(op, tx)?.into()),
         Request::JobPrune(op) => Reply::JobPrune(prune::job_prune(op, tx)?.into()),
         Request::TranscriptRepair(op) => Reply::TranscriptRepair(transcript::transcript_repair(op, tx)?.into()),

@@ -48,7 +48,7 @@ pub(super) fn call_forget(op: &CallForget, tx: &mut Transaction) -> Result<Forgo
                 call.marks.add(Mark::Warned, open.run.position());
                 open.store.require_sync();
                 open.store.save_working_state(open.job.id, &call)?;
-                open.note_unseen(&call)?;
+                open.note_no_longer_seen(&call)?;
                 forgotten.calls += 1;
             }
         }

@@ -75,6 +75,13 @@ impl OpenJob<'_> {
         Ok(())
     }
 
+    /// For a call whose mark has been erased without an event.
+    pub(super) fn note_no_longer_seen(&mut self, call: &Call) -> Result<()> {
+        self.reopen(call)?;
+        self.list_concerns(call)?;
+        self.note_unseen()
+    }
+
     /// A finished call has turned up that this run has not seen, so what the searches remember no longer holds.
     pub(super) fn note_unseen(&mut self) -> Result<()> {
         if self.run.sees_all {

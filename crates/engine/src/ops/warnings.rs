@@ -170,6 +170,12 @@ impl OpenJob<'_> {
     fn heed(&mut self, ask: &Ask, mut calls: Vec<Call>) -> Result<()> {
         for call in &mut calls {
             self.mark(call, &[Mark::Warned])?;
+            let concern = match call.status() {
+                CallStatus::Pending => Concern::Owed,
+                status if status.is_finished() => Concern::Unseen,
+                _ => Concern::CutOff,
+            };
+            self.unlist_if_settled(concern(ask.style), call, &ask.memory)?;
         }
         calls.retain(|call| call.status() == CallStatus::Pending && ask.style == Style::Continue);
         if let Some((mut owed, _)) = self.nearest(ask, calls)? {

@@ -288,6 +288,15 @@ impl Store<'_> {
         self.all(&sql, &all.values, decode)
     }
 
+    /// The position, tool and effect of the latest writes that succeeded, newest first.
+    pub fn latest_writes(&mut self, job: JobId, after: CallNo, limit: usize) -> Result<Vec<(CallNo, String, Effect)>> {
+        let sql = "SELECT id, tool, effect FROM tool_calls WHERE id > ?1 AND id <= ?2
+                   AND status = 'succeeded' AND effect IN ('write', 'once') ORDER BY id DESC LIMIT ?3";
+        self.all(sql, params![row_id(job, after), last_id(job), limit], |row| {
+            Ok((position(row.take()?), row.take()?, row.take()?))
+        })
+    }
+
     /// The positions that hold a call, even an unreadable one, with its key as stored.
     pub fn call_keys_between(&mut self, job: JobId, after: CallNo, through: CallNo) -> Result<Vec<(CallNo, String)>> {
         let sql = "SELECT id, idempotency_key FROM tool_calls WHERE id > ?1 AND id <= ?2 ORDER BY id";
@@ -317,10 +326,21 @@ impl Store<'_> {
 
     /// The latest event that began a call which is neither a read, a proven failure, nor [routine](Call::is_routine).
     pub fn last_begin_with_effect(&mut self, job: JobId, after: CallNo) -> Result<Option<EventNo>> {
-        let sql = r#"SELECT max(begin_event) FROM tool_calls WHERE id > ?1 AND id <= ?2
-                   AND effect <> 'read' AND (status <> 'failed' OR unproven = 1)
-                   AND (occurrence = 0 OR facts NOT LIKE '%"always":true%')"#;
-        Ok(self.one(sql, params![row_id(job, after), last_id(job)], |row| row.take())?.flatten())
+        let sql = "SELECT max(begin_event) FROM tool_calls WHERE id > ?1 AND id <= ?2
+                   AND effect <> 'read' AND (status <> 'failed' OR unproven = 1) AND occurrence = 0";
+        let mut last: Option<EventNo> =
+            self.one(sql, params![row_id(job, after), last_id(job)], |row| row.take())?.flatten();
+        // Only a repeat can be routine, and only its private columns show whether it is.
+        let sql = select!(
+            "WHERE id > ?1 AND id <= ?2 AND effect <> 'read' AND (status <> 'failed' OR unproven = 1)
+             AND begin_event > ?3 ORDER BY begin_event DESC"
+        );
+        self.sql.read(sql, params![row_id(job, after), last_id(job), last.unwrap_or_default()], &mut |row| {
+            let call = decode(row)?;
+            last = if call.is_routine() { last } else { Some(call.begin_event) };
+            Ok(call.is_routine())
+        })?;
+        Ok(last)
     }
 
     pub fn save_call(&mut self, job: JobId, call: &CallRecord, is_new: bool) -> Result<()> {

@@ -106,10 +106,16 @@ impl Store<'_> {
         self.one(sql, params![row_id(job, after), last_id(job)], |row| row.take().map(position))
     }
 
-    /// The latest `limit` decisions after that event, oldest first.
-    pub fn decisions_after(&mut self, job: JobId, after: EventNo, limit: usize) -> Result<Vec<Event>> {
+    /// The latest `limit` decisions after the one event and through the other, oldest first.
+    pub fn decisions_between(
+        &mut self,
+        job: JobId,
+        after: EventNo,
+        through: EventNo,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
         let sql = select!("WHERE id > ?1 AND id <= ?2 AND type = 'call.decision' ORDER BY id DESC LIMIT ?3");
-        let mut events = self.all(sql, params![row_id(job, after), last_id(job), limit], decode)?;
+        let mut events = self.all(sql, params![row_id(job, after), row_id(job, through), limit], decode)?;
         events.reverse();
         Ok(events)
     }

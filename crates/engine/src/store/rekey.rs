@@ -60,6 +60,7 @@ const TABLES: &[Table] = {
         ]),
         table("blob_uses", &["event_id", "sha256"], NO_JOB, &[("sha256", Digest)]),
         table("bookmarks", &["job_id", "kind", "name"], NO_JOB, &[("name", Digest)]),
+        table("call_lists", &["job_id", "kind", "name", "call"], NO_JOB, &[("name", Digest)]),
         table("requests", &["job_id", "request_id"], "job_id", &[("params", Digest), ("answer", Encrypted)]),
         table("tokens", &["sha256"], NO_JOB, &[("sha256", Digest)]),
         table("origins", &["job_id", "origin", "call"], NO_JOB, &[("origin", Digest)]),

@@ -13,6 +13,7 @@ pub struct JobFilter<'a> {
     pub which: Jobs,
     pub first: Option<JobId>,
     pub last: Option<JobId>,
+    pub name_prefix: Option<&'a str>,
     pub labels: Option<&'a Labels>,
     pub updated_since: Option<Time>,
     /// Only jobs with an event whose detail may hold this text.
@@ -100,6 +101,10 @@ impl<'a> Conditions<'a> {
             self.require(&format!("(SELECT value FROM labels WHERE job_id = j.id AND name = {name}) = {value}"));
         }
         self.on_job_name(principal, "j.job");
+        if let Some(prefix) = filter.name_prefix {
+            let (first, last) = (self.bind(prefix), self.bind(format!("{prefix}{}", char::MAX)));
+            self.require(&format!("j.id IN (SELECT id FROM job_headers WHERE job BETWEEN {first} AND {last})"));
+        }
         match filter.which {
             Jobs::All => {}
             Jobs::Running => self.require("j.unsettled = 1 AND j.status = 'running'"),
