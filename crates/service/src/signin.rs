@@ -92,9 +92,9 @@ async fn sign_out(State(service): Shared, headers: HeaderMap) -> HttpResult {
 
 async fn session(caller: Caller) -> Response {
     let (signer, Caller(token)) = (caller.signer(), caller);
-    let (role, jobs) = (token.role, token.tenancy.as_ref().map(|tenancy| &tenancy.jobs));
+    let role = token.role;
     let may_decide: Vec<_> = Action::VARIANTS.iter().filter(|&&action| role.may_decide(action)).collect();
     problem::json(
-        &json!({ "name": token.name, "signer": signer, "role": role, "may_decide": may_decide, "may_reveal": role.may_reveal(), "jobs": jobs }),
+        &json!({ "name": token.name, "signer": signer, "role": role, "may_decide": may_decide, "may_reveal": role.may_reveal() }),
     )
 }

@@ -13,10 +13,12 @@ enum Takes {
     Joined(&'static str),
     /// As `user:password`, with that separator, in one of these options.
     Login(&'static str, char),
+    /// The same, as its first operand.
+    LoginOperand(char),
     /// As its nth operand.
     Operand(u8),
 }
-use Takes::{Joined, Login, Operand};
+use Takes::{Joined, Login, LoginOperand, Operand};
 
 /// The word after which it holds, if there is one, and how the secret is given.
 type Way = (&'static str, Takes);
@@ -28,9 +30,10 @@ const fn option(after: &'static str, options: &'static str) -> Way {
 /// Options that are named for what they are, such as `--password`, need no entry.
 fn ways_of(program: &[u8]) -> Option<&'static [Way]> {
     Some(match program.strip_suffix(b".exe").unwrap_or(program) {
-        b"mysql" | b"mysqldump" | b"mysqladmin" | b"mysqlimport" | b"mysqlcheck" | b"mysqlshow" | b"mysqlpump"
-        | b"mysqlbinlog" | b"mysqlsh" | b"mariadb" | b"mariadb-dump" | b"mariadb-admin" | b"7z" | b"7za" | b"7zz"
-        | b"rar" | b"unrar" => &[("", Joined("-p"))],
+        b"mysql" | b"mysqldump" | b"mysqlimport" | b"mysqlcheck" | b"mysqlshow" | b"mysqlpump" | b"mysqlbinlog"
+        | b"mysqlsh" | b"mariadb" | b"mariadb-dump" | b"mariadb-admin" | b"7z" | b"7za" | b"7zz" | b"rar"
+        | b"unrar" => &[("", Joined("-p"))],
+        b"mysqladmin" => &[("", Joined("-p")), ("password", Operand(1))],
         b"docker" | b"podman" | b"buildah" | b"nerdctl" | b"skopeo" | b"helm" | b"oras" | b"crane" | b"oc" | b"az"
         | b"cf" | b"argocd" | b"fly" => const { &[option("login", "-p"), option("auth", "-p")] },
         b"sshpass" | b"mongo" | b"mongosh" | b"mongodump" | b"mongorestore" | b"mongoexport" | b"mongoimport"
@@ -43,10 +46,17 @@ fn ways_of(program: &[u8]) -> Option<&'static [Way]> {
             const { &[option("", "-w")] }
         }
         b"curl" => {
-            const { &[("", Login("-u --user -U --proxy-user -E --cert", ':')), option("", "-b --oauth2-bearer")] }
+            const {
+                &[
+                    ("", Login("-u --user -U --proxy-user -E --cert", ':')),
+                    ("", Login("-b", '=')),
+                    option("", "--oauth2-bearer"),
+                ]
+            }
         }
         b"http" | b"https" | b"xh" => &[("", Login("-a", ':'))],
         b"ab" => &[("", Login("-A -P", ':'))],
+        b"sqlplus" | b"sqlldr" | b"expdp" | b"impdp" => &[("", LoginOperand('/'))],
         b"lftp" => &[("", Login("-u", ','))],
         b"smbclient" | b"rpcclient" => &[("", Login("-U --user", '%'))],
         b"openssl" => const { &[option("", "-k -K -passin -passout -hmac")] },
@@ -97,6 +107,8 @@ impl Command {
     fn secret_in(&mut self, word: &str) -> Option<usize> {
         let is_option = word.starts_with('-');
         match self.announced.take().filter(|_| !word.starts_with("--") && (!is_option || word.len() > 4)) {
+            // As in "set password to …".
+            Some(Announced::Value(_)) if word == "to" => return None,
             Some(Announced::Value(kind)) => return kind.hides(b"", word.as_bytes()).then_some(0),
             Some(Announced::Login(separator)) => return word.find(separator).map(|at| at + 1),
             None => {}
@@ -126,7 +138,8 @@ impl Command {
             *operands = operands.saturating_add((!word.starts_with('-')).into());
             match *takes {
                 Operand(nth) if *operands == nth && !word.starts_with('-') && !word.contains('=') => return Some(0),
-                Operand(_) => {}
+                LoginOperand(separator) if *operands == 1 => return word.find(separator).map(|at| at + 1),
+                Operand(_) | LoginOperand(_) => {}
                 _ if !word.starts_with('-') && !word.eq_ignore_ascii_case("auth") => {}
                 // `-p3306:3306` is meant for the `docker run` around it.
                 Joined(_) if word.contains(':') && word.bytes().skip(2).all(|byte| b"0123456789:.".contains(&byte)) => {

@@ -47,7 +47,7 @@ impl<'a> Walk<'a> {
         while let Some(token) = tokens.next() {
             match token.first() {
                 b':' | b',' => {}
-                b'"' if tokens.at_colon() => walk.name(token),
+                b'"' if tokens.at_colon() => walk.name(token, &tokens),
                 b']' | b'}' => (walk.command, walk.item, walk.member) = (Command::default(), None, None),
                 _ => walk.value(token, &mut tokens, previous == b'['),
             }
@@ -56,12 +56,16 @@ impl<'a> Walk<'a> {
         if walk.copied == 0 { all.into() } else { (walk.masked + &all[walk.copied..]).into() }
     }
 
-    fn name(&mut self, token: Token<'a>) {
+    fn name(&mut self, token: Token<'a>, rest: &Tokens) {
         let name = Unescaped::new(token.text);
         self.masker.find(&name.text, &mut self.found);
         self.replace_parts(token, &name);
-        let is_value = || name.text.ends_with("Value") || name.text.eq_ignore_ascii_case("value");
-        let kind = self.named.take_if(|_| is_value()).or_else(|| names::kind(name.text.as_bytes()));
+        let kind = if name.text.ends_with("Value") || name.text.eq_ignore_ascii_case("value") {
+            self.named.take().or_else(|| named_next(rest.clone()))
+        } else {
+            None
+        };
+        let kind = kind.or_else(|| names::kind(name.text.as_bytes()));
         self.member = Some((name.text, kind));
     }
 
@@ -119,4 +123,12 @@ impl<'a> Walk<'a> {
         self.masked += by;
         self.copied = part.end;
     }
+}
+
+/// What the name in `{"value": "…", "name": "API_TOKEN"}` says. The tokens follow `"value"`.
+fn named_next(mut tokens: Tokens) -> Option<Kind> {
+    let mut string =
+        || tokens.next_item().filter(|token| token.first() == b'"').map(|token| token.text.trim_matches('"'));
+    let (_, label, name) = (string()?, string()?, string()?);
+    matches!(label, "name" | "Name" | "key" | "Key").then(|| names::kind(name.as_bytes()))?
 }

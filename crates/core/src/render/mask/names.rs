@@ -19,7 +19,7 @@ pub enum Kind {
 const LONGEST_NAME: usize = 40;
 
 /// These also count inside a word, as in `PGPASSWORD`.
-const ENDINGS: [(&str, Kind); 14] = [
+const ENDINGS: [(&str, Kind); 20] = [
     ("password", Kind::Password),
     ("passwords", Kind::Password),
     ("passwd", Kind::Password),
@@ -31,6 +31,12 @@ const ENDINGS: [(&str, Kind); 14] = [
     ("credential", Kind::Credential),
     ("credentials", Kind::Credential),
     ("cardnumber", Kind::Credential),
+    ("amzsignature", Kind::Credential),
+    ("googsignature", Kind::Credential),
+    ("githubpat", Kind::Credential),
+    ("secretid", Kind::Doubtful),
+    ("webhook", Kind::Doubtful),
+    ("webhookurl", Kind::Doubtful),
     ("authorization", Kind::Authorization),
     ("cookie", Kind::Cookie),
     ("cookies", Kind::Cookie),
@@ -85,7 +91,7 @@ impl Words {
 
 /// Every secret name holds one of these runs of three letters, or `pw`. Nearly all other names are done with here.
 fn has_clue(name: &[u8]) -> bool {
-    const CLUES: List = list!("pas cre key tok aut coo car sig ses bea pin otp jwt psk cvv cvc pat mne sal");
+    const CLUES: List = list!("pas cre key tok aut coo car sig ses bea pin otp jwt psk cvv cvc pat mne sal hoo");
     /// By the low five bits of two letters, those of the letters that complete a clue.
     static THIRD_LETTERS: [u32; 1024] = {
         let (mut table, mut at) = ([0; 1024], 0);
@@ -134,7 +140,7 @@ pub fn kind(name: &[u8]) -> Option<Kind> {
             b"auth" | b"pin" | b"otp" | b"totp" | b"jwt" | b"psk" | b"cvv" | b"cvc" | b"creds" => {
                 return Some(Kind::Credential);
             }
-            b"sig" | b"signature" | b"pat" | b"bearer" | b"salt" | b"phpsessid" | b"jsessionid" => {
+            b"sig" | b"signature" | b"pat" | b"bearer" | b"salt" | b"phpsessid" | b"jsessionid" | b"sessionid" => {
                 return Some(Kind::Doubtful);
             }
             _ if last.len() < end && is_among(last, FORMS) => end -= last.len(),
@@ -167,9 +173,8 @@ pub fn is_reference(value: &[u8]) -> bool {
         | [b'%', b'(', .., b')', b's']
         | [b'f', b'i', b'l', b'e', b':', b'/', b'/', ..]
         | [b'{', b'{', ..] => true,
-        [b'$', name @ ..] | [b'%', name @ .., b'%'] | [b'<', name @ .., b'>'] | [b'{', name @ .., b'}'] => {
-            is_variable(name)
-        }
+        [b'$', name @ ..] => !name.iter().any(u8::is_ascii_lowercase) && is_variable(name),
+        [b'%', name @ .., b'%'] | [b'<', name @ .., b'>'] | [b'{', name @ .., b'}'] => is_variable(name),
         _ => value.starts_with(super::MASK.as_bytes()) && value.len() <= super::MASK.len() + 1,
     }
 }

@@ -39,8 +39,9 @@ impl Pair<'_> {
             [b'=' | b':', ..] => 1,
             [b'%', b'3', b'D' | b'd', ..] => 3,
             [b'>', ..] if self.before() == Some(b'<') => {
-                let length = text[sign + 1..].iter().position(|&byte| byte == b'<' || byte == b'\n')?;
-                return text[sign + 1 + length..].starts_with(b"</").then(|| self.judged(sign + 1..sign + 1 + length));
+                let end = (sign..text.len()).find(|&at| matches!(text[at], b'<' | b'\n')).unwrap_or(text.len());
+                let is_element = text[end..].starts_with(b"</") || end == text.len() && !text[sign..].contains(&b' ');
+                return is_element.then(|| self.judged(sign + 1..end));
             }
             [b'(', ..] if self.kind == Kind::Password => {
                 return quoted(text, sign + 1).map(|(it, _)| self.if_random(it));
@@ -180,7 +181,10 @@ impl Pair<'_> {
             return default.map_or((word, false), |(value, _)| self.judged(value));
         }
         // Test runners print `PASS: name`, and `secret:name` is a part of an id.
-        let is_weak = after_colon && (self.name() == b"PASS" || matches!(self.before(), Some(b':' | b'/')));
+        let is_weak = after_colon
+            && (self.name() == b"PASS"
+                || self.name() == b"pass" && text[word.clone()].iter().all(u8::is_ascii_digit)
+                || matches!(self.before(), Some(b':' | b'/')));
         if is_weak || is_code(text, word.clone(), self.name()) {
             return (word.clone(), is_weak && self.if_random(word).1);
         }

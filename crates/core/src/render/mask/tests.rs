@@ -37,6 +37,8 @@ const TEXTS: &[&str] = &[
     "deploy --api-key § --now",
     "deploy --password=§ --now",
     "$p = ConvertTo-SecureString '§' -AsPlainText",
+    "sqlplus scott/§",
+    "SLACK_WEBHOOK_URL=§",
     "htpasswd -b users ana §",
     "Command '['curl', '-u', 'ana:§', 'https://a.example']' returned non-zero exit status 22.",
     "['tool', '--token', '§']",
@@ -92,6 +94,7 @@ fn no_part_of_an_awkward_secret_shows() {
         "use newco_hunter2AAAAbbbbCCCCddddEEEEffffGGGG",
         "-----BEGIN PGP PRIVATE KEY BLOCK-----\nhunter2\n-----END PGP PRIVATE KEY BLOCK-----",
         "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2",
+        &format!("<privateKey>{}hunter2</privateKey>", "a".repeat(5000)),
         &format!("token={}hunter2", "a".repeat(5000)),
     ] {
         assert!(!text(secret).contains("hunter2"), "{}", text(secret));
@@ -106,6 +109,8 @@ fn json_is_masked_by_names_pairs_and_command_lines() {
         r#"{"a": [{"X-Auth-Token": {"v": "hunter2"}}]}"#,
         r#"{"pass\u0077ord": "hunter2"}"#,
         r#"{"env": [{"name": "DB_PASSWORD", "value": "hunter2"}]}"#,
+        r#"{"Value": "hunter2", "Name": "DB_PASSWORD"}"#,
+        r#"{"password": "$hunter2"}"#,
         r#"[["X-Api-Key", "hunter2"]]"#,
         r#"["mysql", "--password", "hunter2"]"#,
         r#"{"argv": ["/usr/bin/mysql", "-u", "root", "-phunter2"]}"#,
@@ -131,6 +136,7 @@ fn all_else_keeps_its_exact_text() {
         "docker run -u 1000:1000 -p 80:80 nginx",
         "docker run --name mysql -p3306:3306 mysql",
         "mysql -u root -p shop; mkdir -pv x",
+        "curl -b cookies.txt x; set password to something; pass: 12",
         "psql -p 5432 --no-password shop",
         "docker login --password-stdin registry.example",
         "TOKEN=$GITHUB_TOKEN curl -H \"Authorization: Bearer $TOKEN\" https://a.example:8080/@ana",
