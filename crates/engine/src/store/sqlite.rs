@@ -82,6 +82,8 @@ impl Sqlite {
         if !migrate::is_current(version) {
             migrate::apply(&mut connection)?;
         }
+        // Every query has an index that it is meant to use. Across jobs, the planner would rather index all calls anew.
+        connection.execute_batch("PRAGMA automatic_index = OFF").map_err(translate)?;
         Ok(Self { _ofd_locks: ofd_locks, ..Self::new(connection) })
     }
 
