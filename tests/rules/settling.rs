@@ -170,3 +170,14 @@ fn a_job_waits_for_its_decisions_and_then_for_a_worker() {
     assert_eq!(next(&mut resumed), "done");
     assert_eq!(run.ask("job.outlook", json!({ "job": space.job, "run_id": "x" })).unwrap_err(), "not_found");
 }
+
+#[test]
+fn a_decision_is_no_sign_of_life_of_the_run() {
+    let space = Space::new();
+    let mut run = space.start(none());
+    let begun = doubt(&mut run, "pay", 1);
+    std::thread::sleep(std::time::Duration::from_millis(5));
+    let decision = run.resolve(&begun, "skip", none()).unwrap();
+    let heard_at = space.json(&["status", &space.job])["heard_at"].take();
+    assert!(heard_at.as_str().unwrap() < decision["decided_at"].as_str().unwrap());
+}

@@ -26,7 +26,7 @@ pub(super) fn job_get(op: &JobGet, tx: &mut Transaction) -> Result<JobInfo> {
         counts: open.counts()?,
         earlier_runs: open.lineage().first_run.0.saturating_sub(1),
         earlier_counts: open.job.state.earlier_counts,
-        heard_at: open.heard_at(),
+        heard_at: open.heard_at()?,
         decisions: open
             .decisions(EventNo::NONE, op.max_decisions.unwrap_or(u32::MAX) as usize, op.reveal)?
             .into_iter()
@@ -48,9 +48,18 @@ impl OpenJob<'_> {
         Ok(goal)
     }
 
-    pub(super) fn heard_at(&self) -> Option<Time> {
+    /// When the live run last did something. What others did to the job, such as a decision, is no sign of life.
+    pub(super) fn heard_at(&mut self) -> Result<Option<Time>> {
+        use EventType::*;
+        if self.live_run().is_none() {
+            return Ok(None);
+        }
+        let types =
+            &[RunStart, RunResume, RunUpdate, RunCheckpoint, CallBegin, CallHold, CallFinish, CallShared, ModelReply];
+        let own = EventFilter { types, ..EventFilter::default() };
+        let latest = self.store.find_events(self.job.id, &own, (Order::NewestFirst, None), 1)?;
         let renewed_at = self.run.lease.map(|lease| lease.until.plus_seconds(-lease.seconds));
-        self.live_run().map(|_| self.job.updated_at.max(renewed_at.unwrap_or_default()))
+        Ok(latest.first().map(|event| event.at).max(renewed_at))
     }
 
     pub(super) fn label_view(&mut self, reveal: bool) -> Result<Labels> {

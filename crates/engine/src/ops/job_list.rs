@@ -78,7 +78,7 @@ fn line_if_it_fits(op: &JobList, open: &mut OpenJob, window: Window) -> Result<O
         runs: open.job.state.runs.0,
         counts,
         updated_at: open.job.updated_at,
-        heard_at: open.heard_at(),
+        heard_at: open.heard_at()?,
         labels: open.label_view(op.reveal)?,
     }))
 }
