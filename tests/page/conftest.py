@@ -1,6 +1,6 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from rig import PATIENCE_S, Run, Service, launch_browser
+from rig import PATIENCE_S, TLS_PROXY, Run, Service, launch_browser
 
 expect.set_options(timeout=PATIENCE_S * 1000)
 
@@ -36,7 +36,9 @@ def start(service):
 @pytest.fixture
 def page(browser, service):
     """Signed in as an operator. Any script error, dialog, CSP violation or request elsewhere fails the test."""
-    context = browser.new_context(viewport={"width": 1280, "height": 900})
+    # In a zone other than UTC, a time that is read or shown in the wrong one is noticed.
+    options = {"viewport": {"width": 1280, "height": 900}, "timezone_id": "Asia/Kolkata"}
+    context = browser.new_context(**options, ignore_https_errors=bool(TLS_PROXY))
     context.set_default_timeout(PATIENCE_S * 1000)
     page, faults = context.new_page(), []
     page.on("pageerror", lambda error: faults.append(error))
@@ -66,3 +68,9 @@ def visit(page, service):
         page.wait_for_selector("main[aria-busy=false]")
 
     return visit
+
+
+@pytest.fixture
+def freeze(page):
+    """Stops the refreshes, as in a tab that is hidden, so that what is on screen falls behind the ledger."""
+    page.evaluate("void Object.defineProperty(document, 'hidden', { value: true })")

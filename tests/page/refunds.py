@@ -30,7 +30,9 @@ def first_steps(run, pace):
 
 def play(service, pace=0):
     """Returns the resumed run, still live, and the keys of the calls that were cut off or held."""
-    run, keys = Run(service, JOB, goal=GOAL), {}
+    run, keys = Run(service, JOB, goal=GOAL, labels={"team": "support"}), {}
+    time.sleep(0.6 * pace)
+    run.reply("planner", (1840, 212), 0.02)
     first_steps(run, pace)
     keys["refund"] = run.leave_open(*refund("A-4822", 12950), effect="once")
     time.sleep(0.5 * pace)
@@ -47,6 +49,8 @@ def play(service, pace=0):
     first_steps(run, pace)
     run.call(*refund("A-4822", 12950), "once")
     run.call("get_order", {"order": "A-4830"}, "read", 0.5 * pace, result={"total_cents": 2400})
+    time.sleep(0.5 * pace)
+    run.reply("planner", (3105, 148), 0.03)
     run.call(*email("A-4822"), "write", 0.8 * pace, result={"queued": True})
     run.call(*refund("A-4830", 2400), "once", 1.2 * pace, result={"id": "re_83"}, cost_usd=0.3)
     run.call(*email("A-4830"), "write", 0.6 * pace, result={"queued": True})

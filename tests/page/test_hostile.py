@@ -18,7 +18,8 @@ def hostile(field, controls=False):
 def test_hostile_text_in_every_field_stays_text(page, service, start, visit):
     job = hostile("job").replace("\u202e", "")
     ids = {"provider_session_id": hostile("session"), "trace_id": hostile("trace")}
-    run = start(job, goal=hostile("goal", True), **ids)
+    run = start(job, goal=hostile("goal", True), labels={"a": hostile("tag").replace("\u202e", "")}, **ids)
+    run.reply(hostile("model"))
     labels = {"key": hostile("key"), "call_id": hostile("call id")}
     done = run.leave_open(hostile("tool"), {hostile("member", True): hostile("argument", True)}, **labels)
     run.finish(done, result={"result": hostile("result", True), "half": "\ud83d"}, external_id=hostile("external"))
@@ -32,15 +33,16 @@ def test_hostile_text_in_every_field_stays_text(page, service, start, visit):
     service.run("resolve", failed, "invalidate", "--reason", hostile("reason"))
 
     views = [
-        ("jobs", {}, ["job"]),
+        ("jobs", {}, ["job", "tag"]),
         ("jobs", {"text": job}, ["job"]),
-        ("job", {"job": job}, ["job", "goal", "tool", "held"]),
+        ("job", {"job": job}, ["job", "goal", "tool", "held", "model", "tag"]),
         ("job", {"job": job, "tab": "runs"}, ["session", "trace", "failure", "summary"]),
         ("job", {"job": job, "tab": "decisions"}, ["reason", "doubted"]),
         ("job", {"job": job, "tab": "events"}, ["tool"]),
         ("job", {"job": job, "tab": "packet"}, ["job", "goal", "doubted"]),
         ("job", {"job": hostile("absent")}, ["absent"]),
         ("inbox", {"job": job}, ["job", "doubted", "held"]),
+        ("settle", {"job": job}, ["job", "doubted", "held"]),
         ("search", {"text": "<script>"}, ["job", "tool"]),
         ("search", {"text": hostile("query"), "since": hostile("since")}, ["since"]),
         ("call", {"key": done}, ["tool", "key", "call id", "external"]),
@@ -59,7 +61,7 @@ def test_hostile_text_in_every_field_stays_text(page, service, start, visit):
             assert page.get_by_role("heading", name="Heading", exact=True).count() == 0
             assert page.evaluate("document.documentElement.scrollWidth") <= width, (view, parameters)
     visit("jobs")
-    page.locator("td a").click()
+    page.locator("td a.row").click()
     expect(page.locator(".timeline")).to_be_visible()
 
 

@@ -1,10 +1,12 @@
 """Jobs, the timeline, search, the packet, and what is shown when there is nothing or something is wrong."""
 
 import re
+from pathlib import Path
 
 import pytest
 import refunds
 from playwright.sync_api import expect
+from rig import FIREFOX
 
 
 @pytest.fixture
@@ -16,6 +18,10 @@ def keys(service):
 
 def lane(page, key):
     return page.locator(f"a.lane[href$='{key}']")
+
+
+def bytes_read(process):
+    return int(re.search(r"rchar: (\d+)", Path(f"/proc/{process.pid}/io").read_text())[1])
 
 
 def edges(locator):
@@ -51,9 +57,7 @@ def test_jobs_are_listed_by_status_and_a_killed_one_shows_as_crashed(page, start
     expect(page.locator("#waiting")).to_have_text("1")
 
 
-def test_timeline_draws_the_crash_the_replays_and_the_decisions(page, keys, visit):
-    # A hidden page does not refresh, so nothing is replaced while it is being measured.
-    page.evaluate("void Object.defineProperty(document, 'hidden', { value: true })")
+def test_timeline_draws_the_crash_the_replays_and_the_decisions(page, freeze, keys, visit):
     visit("job", job=refunds.JOB)
     expect(page.locator(".run .state")).to_have_text(["crashed", "running"])
     expect(page.locator("a.lane")).to_have_count(14)
@@ -81,6 +85,8 @@ def test_history_decisions_and_packet(page, service, keys, visit):
     expect(page.locator("tr", has_text="adopt")).to_contain_text("shows refund re_82")
     page.get_by_role("link", name="Packet").click()
     expect(page.locator(".packet h4").first).to_have_text("1. Find out whether close_ticket took effect")
+    if FIREFOX:
+        pytest.skip("its driver cannot open the clipboard")
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.get_by_role("button", name="Copy as Markdown").click()
     expect(page.locator("#toast")).to_have_text("Copied")
@@ -98,7 +104,7 @@ def test_search_finds_text_keys_and_jobs_and_explains_a_bad_filter(page, keys, v
         page.keyboard.press("Enter")
         expect(page.locator(".calls .tool")).to_have_text(tools)
     visit("search", text="DS-2027")
-    expect(page.locator(".jobs td a")).to_have_text([refunds.JOB])
+    expect(page.locator(".jobs td a.row")).to_have_text([refunds.JOB])
     expect(page.locator("main")).to_contain_text("No calls match")
     visit("search", tool="get_*", status="failed")
     expect(page.locator(".calls .tool")).to_have_text(["get_label"])
@@ -109,7 +115,7 @@ def test_search_finds_text_keys_and_jobs_and_explains_a_bad_filter(page, keys, v
 
 def test_no_view_is_wider_than_a_phone_and_dark_is_dark(page, keys, visit):
     page.set_viewport_size({"width": 360, "height": 740})
-    views = [("jobs", {}), ("inbox", {}), ("inbox", {"key": keys["ticket"]}), ("search", {})]
+    views = [("jobs", {}), ("inbox", {}), ("inbox", {"key": keys["ticket"]}), ("settle", {}), ("search", {})]
     views += [
         ("job", {"job": refunds.JOB, "tab": tab}) for tab in ["timeline", "runs", "decisions", "events", "packet"]
     ]
@@ -118,13 +124,15 @@ def test_no_view_is_wider_than_a_phone_and_dark_is_dark(page, keys, visit):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, (view, parameters)
     brightness = "Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])"
     assert page.evaluate(brightness) > 200
+    if FIREFOX:
+        pytest.skip("its driver cannot change the theme")
     page.emulate_media(color_scheme="dark")
     assert page.evaluate(brightness) < 50
 
 
-def test_a_large_job_is_read_a_page_at_a_time(page, start, visit):
+def test_a_large_job_is_read_a_page_at_a_time(page, service, start, visit):
     run = start("large")
-    run.call("step", {"needle": True})
+    run.call("step", {"needle": True}, status="failed")
     run.call_many(50_100)
     run.crash()
     replies = []
@@ -144,11 +152,16 @@ def test_a_large_job_is_read_a_page_at_a_time(page, start, visit):
     # The only match lies beyond the 50,000 calls that one request searches.
     visit("search", text="needle")
     expect(page.locator(".calls .call-line")).to_have_text(["step needle: true"])
+    # A search by status goes by its index, and does not read the other calls.
+    before = bytes_read(service.process)
+    visit("search", status="failed")
+    expect(page.locator(".calls .call-line")).to_have_text(["step needle: true"])
+    assert bytes_read(service.process) - before < 3_000_000
 
 
 def test_a_service_that_stops_answering_is_reported(page, service, visit):
     service.stop()
-    expect(page.locator("#stale")).to_contain_text("the service did not answer")
+    expect(page.locator("#stale")).to_contain_text("Not updated since")
     visit("inbox")
     expect(page.get_by_role("button", name="Try again")).to_be_visible()
 
@@ -162,4 +175,4 @@ def test_signing_out_or_losing_the_cookie_shows_no_more_data(page, service, star
     page.goto(f"{service.url}/login?token={service.token}")
     page.get_by_role("button", name="Sign out").click()
     page.wait_for_url("**/login")
-    assert page.goto(f"{service.url}/session").status == 401
+    assert page.context.cookies() == []

@@ -5,6 +5,6 @@ const refused = document.querySelector("[role=alert]").textContent !== "";
 
 // The fragment names the call or job that the link was about, and outlives the form's redirect.
 document.querySelector("form").action += location.hash;
-if (!refused && location.search !== AGAIN && (await fetch("/session")).ok) {
+if (!refused && location.search !== AGAIN && (await fetch("/session").catch(() => null))?.ok) {
   location.replace(`/${AGAIN}${location.hash}`);
 }

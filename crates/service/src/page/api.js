@@ -19,8 +19,9 @@ function problemOf(response, text) {
   return new Problem({ code: "unreachable", message: `the answer was HTTP ${response.status}` });
 }
 
-async function request(path, { signal, ...options } = {}) {
+async function request(path, { signal, signer, ...options } = {}) {
   const headers = { "Content-Type": "application/json", "X-Ledger-Page": "1" };
+  if (signer) headers["X-Ledger-Signer"] = signer;
   const limits = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)].filter(Boolean));
   let response, text;
   try {
@@ -33,11 +34,14 @@ async function request(path, { signal, ...options } = {}) {
   return text;
 }
 
-/** Calls an operation. The members of `exact` are JSON text, sent as it is. */
-export async function call(method, members, { signal, exact } = {}) {
-  return parseReply(await request(`/v1/${method}`, { method: "POST", body: writeRequest(members, exact), signal }));
+/** Calls an operation. The members of `exact` are JSON text, sent as it is.
+ * With a session's `signer`, it is refused if another tab has signed in under another name since. */
+export async function call(method, members, { signal, exact, signer } = {}) {
+  return parseReply(
+    await request(`/v1/${method}`, { method: "POST", body: writeRequest(members, exact), signal, signer }),
+  );
 }
 
-export const session = async () => JSON.parse(await request("/session"));
+export const session = async (signal) => JSON.parse(await request("/session", { signal }));
 
 export const signOut = () => request("/logout", { method: "POST", body: "{}" });

@@ -1,17 +1,19 @@
 // One call: what it was asked to do, what came of it, its history, and the form that settles it.
 
-import { h, hasHidden } from "./dom.js";
-import { dollars, duration, hasExpired, shortKey } from "./format.js";
-import { historyList } from "./history.js";
+import { outlookOf } from "./actions.js";
+import { h, hasHidden, href, toast } from "./dom.js";
+import { capitalized, dollars, duration, hasExpired, lacksOnlyReceipt, shortKey } from "./format.js";
+import { decisionLine, historyList } from "./history.js";
 import { cutValue, oneLine } from "./json.js";
-import { callBadge, callHref, copyButton, facts, jobLink, moment, problemBox } from "./parts.js";
-import { settleForm } from "./settle.js";
-import { commandOutput, valueBlock } from "./value.js";
+import { callBadge, callHref, copyButton, facts, jobLink, moment, outlookNotice, withCode } from "./parts.js";
+import { turnTo } from "./place.js";
+import { receipt, settleForm } from "./settle.js";
+import { commandOutput, differenceList, valueBlock } from "./value.js";
 
-const FIRST_CHARS = 20_000;
+export const FIRST_CHARS = 20_000;
 /** The most of one value that the page will show. */
 const MOST_CHARS = 2_000_000;
-const MASK = "[masked]";
+export const MASK = "[masked]";
 
 const EFFECTS = {
   read: "read: changes nothing",
@@ -20,27 +22,18 @@ const EFFECTS = {
   once: "once: never twice",
 };
 
-/** Why a call is in doubt. One with no cause on record was cut off. */
-const DOUBTS = {
-  cut_off: "It was cut off, so it may or may not have happened.",
-  stopped: "It was stopped before its end, so it may or may not have happened.",
-  inconclusive: "It ended without a clear answer, so it may or may not have happened.",
-  unproven: "It failed with an error that proves nothing, and was about to run again.",
-  unusable_receipt: "It succeeded, but its receipt cannot be used. Running it again would repeat it.",
-  erased_receipt: "It succeeded, but its receipt was erased. Running it again would repeat it.",
-};
-
-function situation(call) {
+function situation({ call, known }) {
   if (call.unproven)
     return call.retry_due
-      ? "It failed, but may have acted. A retry is due, so look at what it acts on."
-      : "It failed, but may have acted. It is not run again until a probe, a rule or a decision settles that.";
+      ? `${known} A retry is due, so look at what it acts on.`
+      : `${known} It is not run again until a probe, a rule or a decision settles that.`;
+  if (lacksOnlyReceipt(call)) return `${known} The job needs a result to go on with.`;
   if (call.status === "in_doubt") {
     const isSafe = ["read", "idempotent"].includes(call.effect) && call.decision?.action !== "hold";
     const advice = isSafe
       ? "It is safe to repeat, so a resume can decide without you."
       : "Look at what it acts on before you decide.";
-    return `${DOUBTS[call.doubt ?? "cut_off"]} ${advice}`;
+    return `${known} ${advice}`;
   }
   if (call.status === "pending") return "It is cleared to run, and executes when the job next asks for it.";
   if (call.status !== "awaiting_approval")
@@ -55,10 +48,13 @@ function callFacts(call) {
   const id = (text) => text && h("code", text);
   return facts({
     Job: jobLink(call.job),
+    Run: h("a", { href: href("job", { job: call.job, run: call.run_id }) }, "In the timeline"),
+    "Made inside":
+      call.parent && h("a", { href: callHref({ idempotency_key: call.parent }) }, id(shortKey(call.parent))),
     Effect: EFFECTS[call.effect],
     Started: moment(call.started_at),
     Took: call.finished_at && !call.decision && duration(Date.parse(call.finished_at) - Date.parse(call.started_at)),
-    "Held because": call.approval_reason && h("bdi", call.approval_reason),
+    "Held because": call.approval_reason && h("bdi", withCode(call.approval_reason)),
     "Counts as denied from": call.expires_at && moment(call.expires_at),
     Attempts: call.attempt > 1 && call.attempt,
     Cost: call.cost_usd && dollars(call.cost_usd),
@@ -74,34 +70,59 @@ function callFacts(call) {
 
 const section = (title, ...content) => h("section.part", h("h2", title), content);
 
-function argumentsPart({ call, events }, older) {
+function argumentsPart({ call, differs }, older) {
+  const args = call.args ?? "null";
   const warning =
-    hasHidden(oneLine(call.args ?? "null")) &&
+    hasHidden(oneLine(args)) &&
     h("p.warning", "The arguments hold invisible characters, shown here by their code points.");
-  if (!older) return section("Arguments", valueBlock(call.args ?? "null"), warning);
-  const hold = events.findLast((event) => event.type === "call.hold");
-  const fields = JSON.parse(hold.detail).diverged?.fields ?? [];
+  if (!older) return section("Arguments", valueBlock(args), warning);
+  const olderArgs = older.args ?? "null";
   const earlier = [h("a", { href: callHref(older) }, "The earlier call"), " ", callBadge(older)];
+  const fields = differs.map((field) => [field === "*" ? "everything" : h("code", field), " "]);
   return [
+    h("div.part", h("p.differs", "They differ in ", fields), differenceList(args, olderArgs)),
     h(
       "div.side-by-side",
-      section("Arguments", valueBlock(call.args ?? "null"), warning),
-      section(earlier, valueBlock(older.args ?? "null")),
+      section("Arguments", valueBlock(args, olderArgs), warning),
+      section(earlier, valueBlock(olderArgs, args)),
     ),
-    fields.length > 0 &&
-      h(
-        "p.differs",
-        "They differ in ",
-        fields.map((field) => [h("code", field), " "]),
-      ),
   ];
 }
 
-function outcomeParts(call) {
+function outcomeParts({ call, events }) {
+  const succeeded = (event) => event.decision?.action === "adopt" || JSON.parse(event.detail).status === "succeeded";
+  const unusable = call.doubt === "unusable_receipt" && events.findLast(succeeded)?.payload;
   return [
     call.error && section("Error", valueBlock(call.error)),
     call.result && section("Result", (call.exec && commandOutput(call.result)) || valueBlock(call.result)),
+    unusable && section("The receipt that cannot be used", valueBlock(unusable)),
   ];
+}
+
+/** The latest decision after the event `seen` that did more than hold the call. */
+function decisionSince({ call, events }, seen) {
+  const since = events.filter((event) => event.seq > seen);
+  const decision = since.map((event) => event.decision).findLast((it) => it && !["hold", "wait"].includes(it.action));
+  return (
+    decision && [
+      h("p", decisionLine(decision), ", ", moment(decision.decided_at)),
+      h("p.prose", h("bdi", decision.reason)),
+      call.status === "in_doubt" && h("p", "It has run since, and is in doubt again."),
+    ]
+  );
+}
+
+const inWords = (problem) => h("p", withCode(capitalized(problem.message)), ".");
+
+/** What has happened since the call was opened. It takes the focus from a form that it has done away with. */
+function news(refusal, story) {
+  if (!refusal && !story) return null;
+  return h(
+    refusal ? "div.notice.news.refusal" : "div.notice.news",
+    { role: "alert", tabindex: -1, "data-place": "news", "data-tone": refusal ? "failed" : "decision" },
+    h("h2", refusal ? "Your decision was not recorded" : "This changed while you had it open"),
+    story || inWords(refusal),
+  );
 }
 
 /** What keeps the reader from seeing all of the call, and the buttons that lift it. */
@@ -129,51 +150,77 @@ function obstacles({ call }, showing, mayReveal, reload) {
   return buttons.some(Boolean) && h("div.cluster", buttons);
 }
 
-/** `titleTag` is the element for the tool's name; `onSettled` runs once a decision is recorded. */
+/**
+ * Throws `not_found` if the call has never been shown. `titleTag` is the element for the tool's name;
+ * `onSettled` runs once a decision is recorded.
+ */
 export async function callPanel(context, key, { titleTag, onSettled }) {
-  const panel = h("article.card.padded.call");
-  const use = () => panel.setAttribute("data-in-use", "");
-  ["click", "input"].forEach((type) => panel.addEventListener(type, use));
-
-  async function fill(showing) {
-    const history = await context.read("call.get", { idempotency_key: key, ...showing });
-    const { call } = history;
-    const older =
-      call.diverged_from && (await context.read("call.get", { idempotency_key: call.diverged_from, ...showing })).call;
-    const reload = (change) =>
-      fill({ ...showing, ...change }).then(
-        () =>
-          (panel.querySelector(`[data-place=${Object.keys(change)[0]}]`) ?? panel.querySelector(titleTag)).focus({
-            preventScroll: true,
-          }),
-        (problem) => panel.prepend(problemBox(problem)),
-      );
-    const unseen = {
-      cut: Boolean(call.cut && cutValue(call.args)),
-      masked: !showing.reveal && Boolean(call.args?.includes(MASK)),
-    };
-    const draft = panel.querySelector(".settle");
-    const parts = [
-      h("div.title", h(titleTag, { tabindex: -1, "data-place": "call" }, h("bdi", call.tool)), callBadge(call)),
-      situation(call) && h("p.notice", { "data-tone": call.unproven ? "in_doubt" : call.status }, situation(call)),
-      callFacts(call),
-      argumentsPart(history, older),
-      outcomeParts(call),
-      obstacles(history, showing, context.session.may_reveal, reload),
-      settleForm(context, history, { unseen, draft, onSettled }),
-      section("History", historyList(history)),
-    ];
-    panel.replaceChildren(...parts.flat(Infinity).filter(Boolean));
-    return call;
+  const { state } = context;
+  const showing = (state.showing ??= { max_value_chars: FIRST_CHARS });
+  const get = (key) => context.read("call.get", { idempotency_key: key, ...showing });
+  const panel = (call, badge, ...parts) => {
+    const title = h("div.title", h(titleTag, { tabindex: -1, "data-place": "call" }, h("bdi", call.tool)), badge);
+    return { call, panel: h("article.card.padded.call", title, parts) };
+  };
+  const history = await get(key).catch((problem) =>
+    problem.code === "not_found" && state.call ? problem : Promise.reject(problem),
+  );
+  if (history instanceof Error) {
+    // A call that was only ever held can be removed. The panel stays with it, so that no other takes its place.
+    const earlier = state.call.diverged_from && callHref({ idempotency_key: state.call.diverged_from });
+    const link = earlier && h("a", { href: earlier }, "The earlier call");
+    return panel(
+      state.call,
+      null,
+      news(state.refusal, inWords(history)),
+      link,
+      section("Arguments", valueBlock(state.call.args ?? "null")),
+    );
   }
-
-  return { call: await fill({ max_value_chars: FIRST_CHARS }), panel };
+  const { call, events } = history;
+  state.call = call;
+  state.seen ??= events.at(-1).seq;
+  const isDecided = call.decision?.rule === "resolve" && !state.recorded;
+  const [older, outlook] = await Promise.all([
+    call.diverged_from && get(call.diverged_from),
+    isDecided && outlookOf(call),
+  ]);
+  const reload = (change) => {
+    state.showing = { ...showing, ...change };
+    context.refresh().catch((problem) => {
+      state.showing = showing;
+      toast(problem.message);
+    });
+  };
+  const onRefused = async (problem) => {
+    state.refusal = problem;
+    await context.readSession();
+    await context.refresh();
+    turnTo("news");
+  };
+  const unseen = {
+    cut: Boolean(call.cut && cutValue(call.args)),
+    masked: !showing.reveal && Boolean(call.args?.includes(MASK)),
+  };
+  return panel(
+    call,
+    callBadge(call),
+    news(state.refusal, decisionSince(history, state.seen)),
+    situation(history) && h("p.notice", { "data-tone": call.unproven ? "in_doubt" : call.status }, situation(history)),
+    outlook && outlook.next !== "done" && outlookNotice(outlook),
+    callFacts(call),
+    argumentsPart(history, older?.call),
+    outcomeParts(history),
+    obstacles(history, showing, context.session.may_reveal, reload),
+    settleForm(context, history, { unseen, onSettled, onRefused }),
+    section("History", historyList(history, showing)),
+  );
 }
 
 export async function callView(context) {
-  const onSettled = (decision) =>
-    context.show(decision.evidence.older_call ? callHref({ idempotency_key: call.diverged_from }) : undefined);
+  const onSettled = ({ evidence: { older_call } }, recorded) =>
+    context.show(older_call && callHref({ idempotency_key: older_call }), { recorded });
   const { call, panel } = await callPanel(context, context.parameters.key ?? "", { titleTag: "h1", onSettled });
   const trail = h("nav.trail", { "aria-label": "Trail" }, h("a", { href: "#/jobs" }, "Jobs"), " / ", jobLink(call.job));
-  return { title: call.tool, body: h("div.narrow", trail, panel), live: !call.finished_at || call.unproven };
+  return { title: call.tool, body: h("div.narrow", trail, await receipt(context.state.recorded), panel), live: true };
 }

@@ -31,7 +31,7 @@ export function h(selector, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (isAbsent(value)) continue;
     if (name === "style") Object.entries(value).forEach((property) => element.style.setProperty(...property));
-    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name.startsWith("on")) element[name] = value;
     else if (name === "title" || name.startsWith("aria-")) element.setAttribute(name, spelledOut(String(value)));
     else element.setAttribute(name, value === true ? "" : value);
   }
@@ -54,5 +54,5 @@ export function toast(...message) {
   const box = document.getElementById("toast");
   box.replaceChildren(h("p", ...message));
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => box.replaceChildren(), 6000);
+  toastTimer = setTimeout(() => box.replaceChildren(), 10_000);
 }

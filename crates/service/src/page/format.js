@@ -2,7 +2,7 @@
 
 import { cutValue, oneLine } from "./json.js";
 
-const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+export const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 
 export const number = (count) => count.toLocaleString("en-US");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -12,8 +12,13 @@ export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1
 export const statusOf = (call) => (call.unproven ? "failed, may have acted" : words(call.status));
 export const hasExpired = (call) => Date.parse(call.expires_at) <= Date.now();
 export const shortKey = (key) => key.slice(0, 12);
-export const dollars = (amount) => `$${amount.toFixed(amount < 0.01 ? 6 : 2)}`;
+export const dollars = (amount) => `$${amount < 0.01 ? Number(amount.toFixed(6)) : amount.toFixed(2)}`;
 export const totalCalls = (counts) => Object.values(counts).reduce((sum, count) => sum + count, 0);
+
+export const tokens = (usage) =>
+  `${number(usage?.input_tokens ?? 0)} tokens in, ${number(usage?.output_tokens ?? 0)} out`;
+/** A call that is in doubt though it is known to have happened. */
+export const lacksOnlyReceipt = (call) => Boolean(call.doubt?.endsWith("_receipt"));
 
 export function duration(ms) {
   const seconds = Math.round(ms / 1000);
@@ -25,8 +30,9 @@ export function duration(ms) {
 }
 
 export function ago(time) {
-  const minutes = Math.floor((Date.now() - new Date(time)) / 60_000);
-  if (minutes < 1) return "just now";
+  const seconds = Math.floor((Date.now() - new Date(time)) / 1000);
+  const minutes = Math.floor(seconds / 60);
+  if (minutes < 1) return seconds < 6 ? "just now" : `${seconds} s ago`;
   if (minutes < 60) return `${minutes} min ago`;
   return minutes < 48 * 60 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} days ago`;
 }

@@ -8,6 +8,13 @@ import { valueBlock } from "./value.js";
 const LATEST_EVENTS = 200;
 const BRING_ARGUMENTS = ["call.begin", "call.hold", "call.differs", "call.disclose"];
 
+export const decisionLine = ({ action, rule, decided_by }) => [
+  actionTag(action),
+  action === "proceed" ? " as a new call, by " : " by ",
+  h("bdi", decided_by),
+  rule !== "resolve" && h("span.dim", ` (rule: ${words(rule)})`),
+];
+
 /** The tone, the headline and the text under it. */
 function told(event) {
   const detail = JSON.parse(event.detail);
@@ -27,13 +34,14 @@ function told(event) {
         "awaiting_approval",
         detail.reason === "diverged" ? "Held: it resembles an earlier call" : "Held for approval",
       ];
-    case "call.decision": {
-      const grounds = detail.rule === "resolve" ? null : h("span.dim", ` (rule: ${words(detail.rule)})`);
-      return [
-        "decision",
-        [actionTag(detail.action), detail.action === "proceed" ? " as a new call, by " : " by ", h("bdi", detail.decided_by), grounds],
-        h("bdi", detail.reason),
-      ];
+    case "call.decision":
+      return ["decision", decisionLine(event.decision), h("bdi", event.decision.reason)];
+    case "call.loosen":
+    case "call.gone": {
+      const meaning = detail.loose_fields
+        ? `A later call was taken for this one. From then on, any value matches in: ${detail.loose_fields.join(", ")}.`
+        : "It is no longer asked for, so it holds up no new call.";
+      return ["decision", decisionLine(event.decision), [h("bdi", event.decision.reason), "\n", h("bdi.dim", meaning)]];
     }
     case "call.differs":
       return [
@@ -48,10 +56,11 @@ function told(event) {
   }
 }
 
-function entry(event) {
+function entry(event, showing) {
   const [tone, headline, text] = told(event);
   const payload = h(
     "details",
+    { "data-keep": JSON.stringify([event.seq, showing, event.payload?.length]) },
     h("summary", BRING_ARGUMENTS.includes(event.type) ? "Arguments" : "Outcome"),
   );
   payload.addEventListener("toggle", () => payload.append(valueBlock(event.payload)), { once: true });
@@ -68,13 +77,13 @@ function entry(event) {
   );
 }
 
-export function historyList({ call, events }) {
+export function historyList({ call, events }, showing) {
   const hidden = events.length - LATEST_EVENTS;
   const replays = call.replayed_in?.length;
   return h(
     "ol.history",
     hidden > 0 && h("li", { "data-tone": "skipped" }, `${counted(hidden, "earlier event")}: see the job's events`),
-    events.slice(-LATEST_EVENTS).map(entry),
+    events.slice(-LATEST_EVENTS).map((event) => entry(event, showing)),
     replays &&
       h(
         "li",

@@ -2,14 +2,14 @@
 
 import { callPanel } from "./call.js";
 import { h, href } from "./dom.js";
+import { labelFilters, labelParameters, labelsOf } from "./filters.js";
 import { LISTING, OLDEST_FIRST, age, callLine, dot, empty, heading, jobLink, pager, problemBox } from "./parts.js";
+import { receipt } from "./settle.js";
 
 const GROUPS = [
   ["in_doubt", "In doubt"],
   ["awaiting_approval", "Awaiting approval"],
 ];
-
-let lastOpened;
 
 const waiting = (read, query) =>
   Promise.all(GROUPS.map(([status]) => read("call.query", { status, current_lineage: true, ...query(status) })));
@@ -40,9 +40,12 @@ function group(context, [status, title], page, openKey) {
 }
 
 async function openPanel(context, key, calls) {
+  const { state } = context;
+  // The form outlives refreshes, so it takes the next call from the state and not from this list.
   const place = calls.findIndex((call) => call.idempotency_key === key);
-  const next = calls[place + 1] ?? calls[place - 1];
-  const onSettled = () => context.show(href("inbox", { ...context.parameters, key: next?.idempotency_key }));
+  if (place >= 0) state.next = calls[place + 1] ?? calls[place - 1];
+  const onSettled = (_, recorded) =>
+    context.show(href("inbox", { ...context.parameters, key: state.next?.idempotency_key }), { recorded });
   try {
     const { panel } = await callPanel(context, key, { titleTag: "h2", onSettled });
     panel.querySelector("h2").toggleAttribute("data-focus", Boolean(context.parameters.key));
@@ -54,26 +57,39 @@ async function openPanel(context, key, calls) {
 }
 
 export async function inboxView(context) {
-  const { job, key } = context.parameters;
-  const pages = await waiting(context.read, (status) => ({ ...LISTING, job, cursor: context.parameters[status] }));
+  const [{ job, key }, labels] = [context.parameters, labelsOf(context.parameters)];
+  const pages = await waiting(context.read, (status) => ({
+    ...LISTING,
+    job,
+    labels,
+    cursor: context.parameters[status],
+  }));
   const calls = pages.flatMap((page) => page.calls);
   // A refresh must not swap the call that somebody is reading for another.
-  const openKey = key ?? ((context.isRefresh && lastOpened) || calls[0]?.idempotency_key);
-  lastOpened = openKey;
+  const openKey = (context.state.openKey ??= key ?? calls[0]?.idempotency_key);
   const groups = GROUPS.map((kind, index) => group(context, kind, pages[index], openKey));
   const scope = job && h("span.dim", "of ", jobLink(job), " · ", h("a", { href: "#/inbox" }, "all jobs"));
-  const body = [h("div.title", heading("Inbox"), scope)];
-  if (!openKey && !groups.some(Boolean)) {
-    body.push(
-      empty(
+  const many =
+    calls.length > 1 &&
+    context.session.may_decide.length > 0 &&
+    h("a.button", { href: href("settle", { job, ...labelParameters(context.parameters) }) }, "Settle many at once");
+  const body = [
+    h("div.toolbar", h("div.title", heading("Inbox"), scope), many),
+    labelFilters(context),
+    await receipt(context.state.recorded),
+  ];
+  const queue = groups.some(Boolean)
+    ? groups
+    : empty(
         "Nothing waits for a decision",
         "A call lands here when nobody knows whether it happened, or it needs approval.",
-      ),
-    );
-  } else {
+      );
+  if (openKey) {
     const back = h("a.back", { href: href("inbox", { ...context.parameters, key: null }) }, "← All waiting calls");
-    const open = h("div.open", back, openKey && (await openPanel(context, openKey, calls)));
-    body.push(h(key ? "div.inbox.chosen" : "div.inbox", h("div.queue", groups), open));
+    const open = h("div.open", back, await openPanel(context, openKey, calls));
+    body.push(h(key ? "div.inbox.chosen" : "div.inbox", h("div.queue", queue), open));
+  } else {
+    body.push(queue);
   }
   return { title: "Inbox", body, live: true };
 }

@@ -1,11 +1,11 @@
 // One job: its state, then its timeline, runs, decisions, events or packet.
 
 import { h, href } from "./dom.js";
-import { capitalized, counted, dollars, duration, number, preview, totalCalls } from "./format.js";
+import { eventsTab } from "./events.js";
+import { labelLinks } from "./filters.js";
+import { capitalized, counted, dollars, duration, number, tokens, totalCalls } from "./format.js";
 import { packetTab } from "./packet.js";
 import {
-  OLDEST_FIRST,
-  PAGE_ROWS,
   actionTag,
   badge,
   callHref,
@@ -13,9 +13,9 @@ import {
   empty,
   facts,
   heading,
-  labelTags,
+  lastHeard,
   moment,
-  pager,
+  outlookNotice,
   table,
 } from "./parts.js";
 import { timelineTab } from "./timeline.js";
@@ -27,7 +27,8 @@ function runsTab(_, job) {
   const card = (run, index) => {
     const id = (text) => text && h("code", text);
     const resumed = numbers.get(run.previous_run_id);
-    const start = index === 0 ? "First run" : resumed ? `Resumes run ${resumed}` : run.new_turn ? "New turn" : "Clean start";
+    const start =
+      index === 0 ? "First run" : resumed ? `Resumes run ${resumed}` : run.new_turn ? "New turn" : "Clean start";
     const details = {
       Started: moment(run.started_at),
       [run.status === "crashed" ? "Last sign of life" : "Ended"]: run.ended_at && moment(run.ended_at),
@@ -45,6 +46,7 @@ function runsTab(_, job) {
         h("p.prose", h("strong", `${capitalized(run.failure.class)} failure: `), h("bdi", run.failure.message)),
       run.summary && h("p.prose", h("bdi", run.summary)),
       facts(details),
+      h("a", { href: href("job", { job: job.job, run: run.run_id }) }, "Its calls, in the timeline"),
     );
   };
   return job.runs.map(card).reverse();
@@ -70,31 +72,6 @@ function decisionsTab(_, { decisions }) {
   ];
 }
 
-const tokens = (usage) => `${number(usage?.input_tokens ?? 0)} tokens in, ${number(usage?.output_tokens ?? 0)} out`;
-
-function eventLine(event) {
-  if (!["model.reply", "call.shared"].includes(event.type)) return preview(event.detail);
-  const { model, usage, cost_usd: cost, job, tool, differs } = JSON.parse(event.detail);
-  if (event.type === "model.reply") return [model, tokens(usage), cost && dollars(cost)].filter(Boolean).join(" · ");
-  const lost = differs?.length ? `. Not applied: ${differs.join(", ")}` : "";
-  return `${tool} did not run here: it got the receipt of job ${job}${lost}`;
-}
-
-async function eventsTab(context, job) {
-  const page = await context.read("job.events", { job: job.job, cursor: context.parameters.cursor, limit: PAGE_ROWS });
-  const row = (event) => [
-    number(event.seq),
-    h("code", event.type),
-    event.idempotency_key && h("a.row.name", { href: callHref(event) }, h("bdi", event.tool)),
-    h("bdi.args.clamped", eventLine(event)),
-    moment(event.at),
-  ];
-  return [
-    table("events", ["No.", "Event", "Call", "Detail", "When"], page.events.map(row)),
-    pager(context, page.next_cursor, OLDEST_FIRST),
-  ];
-}
-
 const TABS = new Map([
   ["timeline", timelineTab],
   ["runs", runsTab],
@@ -112,7 +89,11 @@ function waitingNotice({ job, counts: { in_doubt: doubted, awaiting_approval: he
   return h(
     "div.notice.inline",
     { "data-tone": doubted ? "in_doubt" : "awaiting_approval" },
-    h("span", h("strong", parts.filter(Boolean).join(", ")), ". A turn cannot succeed while a call of its own is undecided."),
+    h(
+      "span",
+      h("strong", parts.filter(Boolean).join(", ")),
+      ". A turn cannot succeed while a call of its own is undecided.",
+    ),
     h("a.button.primary", { href: href("inbox", { job }) }, "Open in the inbox"),
   );
 }
@@ -120,14 +101,17 @@ function waitingNotice({ job, counts: { in_doubt: doubted, awaiting_approval: he
 export async function jobView(context) {
   const { job: name = "", tab: wanted } = context.parameters;
   const tab = TABS.has(wanted) ? wanted : "timeline";
-  const job = await context.read("job.get", { job: name, max_decisions: LATEST_DECISIONS });
+  const [job, outlook] = await Promise.all([
+    context.read("job.get", { job: name, max_decisions: LATEST_DECISIONS }),
+    context.read("job.outlook", { job: name }),
+  ]);
   const tabs = [...TABS.keys()].map((other) => [
     href("job", { job: name, tab: other }),
     other === tab,
     capitalized(other),
   ]);
   const figures = {
-    Runs: number(job.runs.length),
+    Runs: number(job.runs.length - (job.earlier_runs ?? 0)),
     Calls: number(totalCalls(job.counts)),
     "Time in runs": duration(job.elapsed_s * 1000),
     Model: job.model.calls > 0 && `${counted(job.model.calls, "call")}, ${tokens(job.model)}`,
@@ -135,14 +119,14 @@ export async function jobView(context) {
   };
   const about = h(
     "div",
-    h("div.title", heading(h("bdi", name)), badge(job.status), labelTags(job.labels)),
+    h("div.title", heading(h("bdi", name)), badge(job.status), lastHeard(job.heard_at), labelLinks(job.labels)),
     job.goal && h("p.goal.prose", { tabindex: job.goal.length > 200 && 0 }, h("bdi", job.goal)),
   );
   const body = [
-    h("div.job-head", about, facts(figures)),
-    waitingNotice(job),
+    h("div.job-head", about, h("div", facts(figures), job.earlier_runs && h("p.dim.since", "since the clean start"))),
+    waitingNotice(job) || (!["live", "done"].includes(outlook.next) && outlookNotice(outlook)),
     choices("tabs", "Parts of the job", tabs),
     await TABS.get(tab)(context, job),
   ];
-  return { title: name, body, live: tab !== "packet" };
+  return { title: name, body, live: true };
 }

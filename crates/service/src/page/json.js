@@ -60,20 +60,27 @@ export function writeRequest(members, exact = {}) {
   return `{${present.map(([name, text]) => `${JSON.stringify(name)}:${text}`).join(",")}}`;
 }
 
-/** The value, indented, as pairs of a kind and a text. A string has its needless escapes undone. */
+/** The value, indented, as a kind, a text, and the quoted names and the indexes that lead to it, which change as it goes on.
+ * A string has its needless escapes undone. */
 export function* laidOut(text) {
-  const open = [];
+  const [open, steps] = [[], []];
   let previous = "";
   for (const [token] of tokens(text)) {
-    if (closes(token)) open.pop();
+    if (closes(token)) [open, steps].forEach((stack) => stack.pop());
+    if (token === "," && open.at(-1) === "[") steps[steps.length - 1]++;
     const startsLine = closes(token) ? !opens(previous) : opens(previous) || previous === ",";
     if (startsLine) yield ["plain", `\n${"  ".repeat(Math.min(open.length, DEEPEST_INDENT))}`];
     if (token[0] === '"') {
-      yield [open.at(-1) === "{" && previous !== ":" ? "name" : "string", JSON.stringify(JSON.parse(token))];
+      const [isName, string] = [open.at(-1) === "{" && previous !== ":", JSON.stringify(JSON.parse(token))];
+      if (isName) steps[steps.length - 1] = string;
+      yield [isName ? "name" : "string", string, steps];
     } else {
-      yield ["{}[]:,".includes(token) ? "plain" : "literal", token === ":" ? ": " : token];
+      yield ["{}[]:,".includes(token) ? "plain" : "literal", token === ":" ? ": " : token, steps];
     }
-    if (opens(token)) open.push(token);
+    if (opens(token)) {
+      open.push(token);
+      steps.push(0);
+    }
     previous = token;
   }
 }

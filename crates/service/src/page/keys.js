@@ -1,7 +1,8 @@
 // The keyboard shortcuts. None of them decides anything.
 
 const SECTIONS = { j: "#/jobs", i: "#/inbox" };
-const TYPING = "textarea, select, input:not([type=radio], [type=checkbox])";
+/** Where a letter is meant as a letter, even on a radio button, or just after the form has gone. */
+const TYPING = "textarea, select, input, .settle *, .news";
 
 function step(by) {
   const rows = [...document.querySelectorAll("main a.row")];
@@ -10,14 +11,21 @@ function step(by) {
   rows[Math.max(0, Math.min(rows.length - 1, from + by))]?.focus();
 }
 
-export function listenForKeys(show) {
+/** The form of the row that has the focus, which need not be the one that is open. */
+async function goToForm(show) {
+  const row = document.activeElement.closest("a.row[href*='key=']");
+  if (row && !row.ariaCurrent) await show(row.getAttribute("href"));
+  document.querySelector(".settle input:enabled")?.focus();
+}
+
+export function listenForKeys(show, refresh) {
   const help = document.getElementById("keys");
   const shortcuts = new Map([
     ["j", () => step(1)],
     ["k", () => step(-1)],
     ["/", () => (document.getElementById("text") ? document.getElementById("text").focus() : show("#/search"))],
-    ["d", () => document.querySelector(".settle input:enabled")?.focus()],
-    ["r", () => show()],
+    ["d", () => goToForm(show)],
+    ["r", refresh],
     ["?", () => help.showModal()],
   ]);
   let previous = "";

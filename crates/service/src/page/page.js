@@ -3,41 +3,52 @@
 import * as api from "./api.js";
 import { callView } from "./call.js";
 import { h, spelledOut, toast } from "./dom.js";
-import { clock } from "./format.js";
+import { keepFresh, noteRead, watched } from "./fresh.js";
 import { inboxView, waitingCount } from "./inbox.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
 import { listenForKeys } from "./keys.js";
+import { manyView } from "./many.js";
 import { empty, heading, problemBox } from "./parts.js";
+import { patchChildren } from "./patch.js";
+import { enter, update } from "./place.js";
 import { searchView } from "./search.js";
 
-const REFRESH_MS = 5000;
-const SLOWEST_REFRESH_MS = 30_000;
 /** Each view, and the section that it belongs to. A view gives `{ title, body, live }`. */
 const VIEWS = new Map([
   ["jobs", [jobsView, "jobs"]],
   ["job", [jobView, "jobs"]],
   ["call", [callView, "jobs"]],
   ["inbox", [inboxView, "inbox"]],
+  ["settle", [manyView, "inbox"]],
   ["search", [searchView, "search"]],
 ]);
 
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
-let [session, loading, shown] = [null, new AbortController(), { live: false }];
+/** One stay at an address. Its `state` is what the view remembers from one refresh to the next. */
+let visit = { leaving: new AbortController() };
+let [session, shown, loads] = [null, { live: false }, 0];
 
 function address() {
   const [, view, query] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash);
   return { view: view || "jobs", parameters: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-async function load(signal, isRefresh = false) {
-  session ??= await api.session();
-  byId("who").replaceChildren(h("bdi", session.name), h("span.tag", session.role));
+/** Tabs share one sign-in, so another may have changed it. */
+async function readSession(signal) {
+  session = await api.session(signal);
+  patchChildren(byId("who"), [h("bdi", session.name), h("span.tag", session.role)]);
+  return session;
+}
+
+async function load({ leaving: { signal }, state }) {
+  if (!session) await readSession(signal);
   const route = address();
   const [view] = VIEWS.get(route.view) ?? [];
   if (!view) throw new api.Problem({ code: "not_found", message: "this address names no view" });
-  return view({ ...route, session, show, isRefresh, read: (method, members) => api.call(method, members, { signal }) });
+  const read = (method, members) => api.call(method, members, { signal });
+  return view({ ...route, session, state, signal, read, show, refresh: redraw, readSession });
 }
 
 function failure(problem) {
@@ -55,49 +66,46 @@ function failure(problem) {
   const wayOut = missing
     ? h("a.button", { href: "#/jobs" }, "All jobs")
     : h("button", { onclick: () => show() }, "Try again");
-  return { title, body: [heading(title), problemBox(problem, wayOut)], live: problem.code === "unreachable" };
+  return { title, body: [heading(title), problemBox(problem, wayOut)], live: !missing };
 }
 
-/** What tells a control from the others across a redraw. */
-const placeOf = (element) => element.dataset.place ?? element.getAttribute("href") ?? element.id;
-
-function draw(view, { keepFocus }) {
-  const body = h("div.view", view.body);
-  const place = main.contains(document.activeElement) && placeOf(document.activeElement);
-  const scrolledBy = main.querySelector(".timeline")?.scrollLeft;
+function drawn(view, readAt) {
   shown = view;
   document.title = `${spelledOut(view.title)} · Ledger`;
-  if (keepFocus && main.firstChild?.isEqualNode(body)) return;
-  main.replaceChildren(body);
-  const same =
-    place && [...main.querySelectorAll("a[href], [id], [data-place]")].find((other) => placeOf(other) === place);
-  const timeline = main.querySelector(".timeline");
-  timeline?.scrollTo({ left: keepFocus ? scrolledBy : timeline.scrollWidth });
-  if (keepFocus) {
-    if (same) same.focus({ preventScroll: true });
-  } else {
-    scrollTo(0, 0);
-    (main.querySelector("[data-focus]") || same || main.querySelector("h1")).focus({ preventScroll: true });
-  }
+  noteRead(readAt, view.live);
+  return h("div.view", view.body);
 }
 
-/** Draws the view that the address names, going to `to` first if it is given. */
-async function show(to) {
+/** Draws the view that the address names, going to `to` first if it is given. The view starts with that `state`. */
+async function show(to, state = {}) {
   if (to && to !== location.hash) history.pushState(null, "", to);
-  loading.abort();
-  const { signal } = (loading = new AbortController());
+  visit.leaving.abort();
+  visit = { leaving: new AbortController(), state };
   const [, section] = VIEWS.get(address().view) ?? [];
   for (const link of document.querySelectorAll("[data-section]")) {
     link.ariaCurrent = link.dataset.section === section ? "page" : null;
   }
   main.ariaBusy = "true";
-  const view = await load(signal).catch(failure);
-  if (signal.aborted) return;
-  draw(view, { keepFocus: false });
+  const [turn, began] = [++loads, Date.now()];
+  const view = await watched(load(visit)).catch(failure);
+  if (turn !== loads) return;
+  enter(drawn(view, began));
   main.ariaBusy = "false";
-  byId("stale").hidden = true;
   // The count is a hint: the next refresh reports a service that does not answer.
   countWaiting().catch(() => {});
+}
+
+/** Reads the view again, and changes only what differs. */
+async function redraw() {
+  if (main.ariaBusy === "true") return;
+  const [turn, began] = [++loads, Date.now()];
+  let view;
+  try {
+    view = await load(visit);
+  } catch (problem) {
+    if (turn === loads) throw problem;
+  }
+  if (turn === loads) update(drawn(view, began));
 }
 
 async function countWaiting() {
@@ -105,33 +113,14 @@ async function countWaiting() {
   Object.assign(byId("waiting"), { textContent: count, hidden: count === "0" });
 }
 
-/** Nothing is redrawn under somebody who is deciding, typing or selecting. */
-const isInUse = () =>
-  main.ariaBusy === "true" ||
-  main.querySelector("[data-in-use], input:focus, textarea:focus") ||
-  !getSelection().isCollapsed;
-
 async function refresh() {
-  const { signal } = loading;
   try {
-    await countWaiting();
-    const view = shown.live && !isInUse() && (await load(signal, true));
-    if (view && !signal.aborted && !isInUse()) draw(view, { keepFocus: true });
-    byId("stale").hidden = true;
+    await readSession();
+    await Promise.all([countWaiting(), shown.live && redraw()]);
   } catch (problem) {
-    if (signal.aborted) return;
-    if (problem.code === "unauthorized") return draw(failure(problem), { keepFocus: false });
-    if (byId("stale").hidden)
-      byId("stale").textContent = `Not updated since ${clock(Date.now())}: ${problem.message}. Still trying.`;
-    byId("stale").hidden = false;
+    if (problem.code !== "unauthorized") throw problem;
+    enter(drawn(failure(problem), Date.now()));
   }
-}
-
-async function keepFresh() {
-  const began = performance.now();
-  if (session && !document.hidden) await refresh();
-  // An open page takes at most a tenth of a slow service's time.
-  setTimeout(keepFresh, Math.min(SLOWEST_REFRESH_MS, Math.max(REFRESH_MS, 9 * (performance.now() - began))));
 }
 
 byId("skip").addEventListener("click", () => main.focus());
@@ -142,6 +131,6 @@ byId("sign-out").addEventListener("click", () =>
   ),
 );
 addEventListener("hashchange", () => show());
-listenForKeys(show);
-await show();
-setTimeout(keepFresh, REFRESH_MS);
+listenForKeys(show, () => (shown.live ? refresh().catch((problem) => toast(problem.message)) : show()));
+show();
+keepFresh(refresh, () => Boolean(session || shown.live) && !document.hidden);

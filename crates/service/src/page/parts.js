@@ -3,16 +3,20 @@
 import { h, href, toast } from "./dom.js";
 import { ago, argumentsLine, capitalized, dateAndClock, statusOf, words } from "./format.js";
 
+/** A code span ends at a fence as long as the one that began it. All recorded text stands in one. */
+const CODE_SPAN = /(?<!`)(`+)(?!`)(.*?[^`])\1(?!`)/s;
+
 export const PAGE_ROWS = 50;
 /** What a listing asks for, so that a page stays small whatever the calls hold. */
 export const LISTING = { limit: PAGE_ROWS, max_value_chars: 400 };
 export const CALL_STATUSES = ["succeeded", "failed", "skipped", "running", "pending", "awaiting_approval", "in_doubt"];
 
+export const WAITING = ["in_doubt", "awaiting_approval"];
+export const isUndecided = (call) => call.unproven || WAITING.includes(call.status);
+
 export const badge = (status) => h("span.badge", { "data-tone": status }, words(status));
 export const callBadge = (call) =>
   h("span.badge", { "data-tone": call.unproven ? "in_doubt" : call.status }, statusOf(call));
-export const labelTags = (labels = {}) =>
-  Object.entries(labels).map(([name, value]) => h("span.tag.decision", h("bdi", `${name}=${value}`)));
 export const dot = (status) => h("span.dot", { "data-tone": status, role: "img", "aria-label": words(status) });
 export const actionTag = (action) => h("span.tag.decision", action);
 export const moment = (time) => h("time", { datetime: time, title: time }, dateAndClock(time));
@@ -24,12 +28,29 @@ export const callLine = (call) =>
 export const heading = (...title) => h("h1", { tabindex: -1, "data-place": "heading" }, ...title);
 export const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", ...text));
 
+/** A sentence of the service's, whose commands and quotations stand in code spans. */
+export const withCode = (text) => text.split(CODE_SPAN).map((part, index) => [part, null, h("code", part)][index % 3]);
+
+export const lastHeard = (time) => time && h("span.dim.heard", "last heard from ", age(time));
+
+const PROSPECT_TONES = {
+  live: "running",
+  done: "succeeded",
+  decision: "in_doubt",
+  worker: "pending",
+  person: "in_doubt",
+};
+
+/** Whether anything will resume a job, from `job.outlook`. */
+export const outlookNotice = ({ next, message }, ...before) =>
+  h("p.notice.outlook", { "data-tone": PROSPECT_TONES[next] }, h("span", before, withCode(message)));
+
 export function problemBox(problem, ...extra) {
-  const hint = problem.hint && h("p", capitalized(problem.hint));
+  const hint = problem.hint && h("p", withCode(capitalized(problem.hint)));
   return h(
     "div.notice",
     { role: "alert", "data-tone": "failed" },
-    h("strong", capitalized(problem.message)),
+    h("strong", withCode(capitalized(problem.message))),
     hint,
     extra,
   );

@@ -1,53 +1,30 @@
 // The form that records a decision. The service says which actions apply.
 
+import { choice, outlookOf, randomId, reasonField, sendDecision, signature, wordsFor } from "./actions.js";
 import * as api from "./api.js";
 import { h, toast } from "./dom.js";
-import { problemBox } from "./parts.js";
+import { callLine, jobLink, outlookNotice, problemBox } from "./parts.js";
 
-/** What choosing each action says, and what follows from it. */
-const ACTIONS = {
-  adopt: ["It happened", "Count it as succeeded. It will not run again."],
-  rerun: ["It did not happen", "Let it run again. If it did happen, it happens twice."],
-  fail: ["Count it as failed", "The job is told that it failed, and may try again."],
-  skip: ["Skip it", "The job goes on without it."],
-  approve: ["Approve", "Allow one execution, with exactly these arguments."],
-  deny: ["Deny", "It fails, and is never retried."],
-  same: ["It is the earlier call", "It does not run; the job gets the earlier outcome."],
-  gone: ["The earlier call is gone", "The job no longer asks for that one, so it stops holding up new calls."],
-  invalidate: ["Void its receipt", "It executes again when it is next asked for."],
-};
-/** `rerun`, for a call that is known to have happened. */
-const REPEAT = ["Run it again", "It has happened once, so it happens twice."];
+/** What was typed, by the call's key, until it is recorded. It may be secret, so it is in memory only. */
+const drafts = new Map();
 
-const randomId = () => crypto.getRandomValues(new BigUint64Array(2)).join("-");
-
-function choice(action, unseen, call) {
-  const blocked = action === "approve" && unseen.cut;
-  const [title, consequence] = (action === "rerun" && call.doubt?.endsWith("_receipt") && REPEAT) || ACTIONS[action];
-  return h(
-    "label.choice",
-    h("input", { type: "radio", name: "action", value: action, required: true, disabled: blocked }),
-    h(
-      "span",
-      h("strong", title),
-      " ",
-      h("code", action),
-      h("span.dim", blocked ? "Only once the whole arguments are shown." : consequence),
-    ),
-  );
-}
-
-function resultField(call) {
+function resultField({ call, require }) {
   const [label, help] = call.exec
     ? [
         "What the command printed",
         "Replayed as its stdout, exactly as typed. Leave it empty if the job does not read it.",
       ]
-    : ["What it returned, as JSON", "Replayed to the job. Empty means null."];
+    : [
+        "What it returned, as JSON",
+        [
+          "Replayed to the job. ",
+          require ? ["Its rule requires: ", h("code", require.join(", "))] : "Empty means null.",
+        ],
+      ];
   return h(
     "label.field",
     h("span", label),
-    h("textarea.code", { name: "result", rows: 2, spellcheck: "false" }),
+    h("textarea.code", { name: "result", "data-place": "result", rows: 2, spellcheck: "false" }),
     h("span.dim", help),
   );
 }
@@ -64,54 +41,54 @@ function resultText(call, typed) {
   return typed;
 }
 
-function refusal(problem, context) {
-  if (problem.code === "unreachable") problem.hint = "the decision may have been recorded. Sending it again is safe.";
-  const isOutdated = ["wrong_status", "not_found"].includes(problem.code);
-  return problemBox(
-    problem,
-    isOutdated && h("button", { type: "button", onclick: () => context.show() }, "Show the call as it is now"),
-  );
+const recordedLine = ({ action, call }, job) => [
+  "Recorded: ",
+  h("strong", action),
+  " for ",
+  callLine(call),
+  " of ",
+  job,
+];
+
+/** For the view that follows a decision: which call was decided, and whether anything will resume its job. */
+export async function receipt(recorded) {
+  const outlook = recorded && (await outlookOf(recorded.call));
+  return outlook && outlookNotice(outlook, recordedLine(recorded, jobLink(recorded.call.job)), ". ");
 }
 
-/** `unseen` says how the arguments on screen fall short; `draft` is the form that this one replaces. */
-export function settleForm(context, { call, actions, events }, { unseen, draft, onSettled }) {
-  const { role, name, may_decide } = context.session;
+/**
+ * `unseen` says how the arguments on screen fall short. `onSettled` gets the decision and what `receipt` takes;
+ * `onRefused` gets the refusal of a decision that the call or the sign-in has outdated.
+ */
+export function settleForm(context, history, { unseen, onSettled, onRefused }) {
+  const [{ call, actions, events }, { session }] = [history, context];
   const isSettled = Boolean(call.finished_at) && !call.unproven;
-  // The service would refuse anyway; this spares filling in a form for nothing.
-  const mayDecide = actions.some((action) => may_decide.includes(action));
   if (!actions.length) return null;
-  if (!mayDecide) return !isSettled && h("p.dim", `Signed in as an ${role}, you cannot decide on this call.`);
+  // The service would refuse anyway; this spares filling in a form for nothing.
+  if (!actions.some((action) => session.may_decide.includes(action)))
+    return !isSettled && h("p.dim", `Signed in as an ${session.role}, you cannot decide on this call.`);
 
-  const result = resultField(call);
+  const result = resultField(history);
   const consent = h(
     "label.consent",
     h("input", { type: "checkbox", name: "consent" }),
     "Approve without reading the masked parts of the arguments",
   );
-  const reason = h(
-    "label.field",
-    h("span", "Reason"),
-    h("textarea", { name: "reason", rows: 2, required: true, placeholder: "What you checked, or why" }),
-  );
+  const obstacle = (action) => action === "approve" && unseen.cut && "Only once the whole arguments are shown.";
+  const options = actions.map((action) => choice(action, wordsFor(action, history), obstacle(action)));
   const [button, complaint] = [h("button.primary", "Record the decision"), h("div.complaint")];
+  const [key, version] = [call.idempotency_key, events.at(-1).seq];
   const form = h(
     "form.settle",
-    h(
-      "fieldset",
-      h("legend", "Decide"),
-      h(
-        "div.choices",
-        actions.map((action) => choice(action, unseen, call)),
-      ),
-    ),
+    { "data-keep": JSON.stringify([key, version, actions, unseen, session.signer]) },
+    h("fieldset", h("legend", "Decide"), h("div.choices", options)),
     result,
     consent,
-    reason,
+    reasonField(),
     complaint,
-    h("div.cluster", button, h("span.dim", "Kept for ever, under the name ", h("bdi", name), ".")),
+    h("div.cluster", button, signature(session)),
   );
   const values = () => Object.fromEntries(new FormData(form));
-  // The same id for the same content makes a second try safe when the first answer was lost.
   let requestId;
 
   function adjust() {
@@ -121,6 +98,12 @@ export function settleForm(context, { call, actions, events }, { unseen, draft, 
     form.elements.consent.required = !consent.hidden;
   }
 
+  function complain(problem) {
+    if (problem.code === "unreachable") problem.hint = "the decision may have been recorded. Sending it again is safe.";
+    complaint.append(problemBox(problem));
+    complaint.scrollIntoView({ block: "nearest" });
+  }
+
   async function submit(event) {
     event.preventDefault();
     if (button.ariaDisabled) return;
@@ -128,26 +111,30 @@ export function settleForm(context, { call, actions, events }, { unseen, draft, 
     complaint.replaceChildren();
     try {
       const { action, reason, result } = values();
-      const members = {
-        idempotency_key: call.idempotency_key,
-        action,
-        reason,
-        last_event: events.at(-1).seq,
-        request_id: requestId,
-      };
-      const exact = { result: action === "adopt" ? resultText(call, result) : undefined };
-      const decision = await api.call("call.resolve", members, { exact });
-      toast("Recorded: ", h("strong", action), " for ", h("bdi", call.tool));
-      if (form.isConnected) onSettled(decision);
+      const sent = { action, reason, result: action === "adopt" ? resultText(call, result) : undefined, requestId };
+      const decision = await sendDecision(history, sent, session);
+      drafts.delete(key);
+      toast(recordedLine({ action, call }, h("bdi", call.job)));
+      if (!context.signal.aborted) onSettled(decision, { action, call });
     } catch (problem) {
-      complaint.append(refusal(problem, context));
       button.ariaDisabled = null;
+      if (context.signal.aborted) toast("Not recorded for ", callLine(call), `: ${problem.message}`);
+      else if (["wrong_status", "not_found", "forbidden"].includes(problem.code))
+        await onRefused(problem).catch(() => complain(problem));
+      else complain(problem);
     }
   }
 
-  if (draft) ["reason", "result"].forEach((field) => (form.elements[field].value = draft.elements[field].value));
+  const draft = drafts.get(key);
+  if (draft) ["reason", "result"].forEach((field) => (form.elements[field].value = draft[field]));
+  // The words outlive a change of the call. The choice must be made anew.
+  for (const radio of form.querySelectorAll("[name=action]:enabled"))
+    radio.checked = draft?.version === version && draft.action === radio.value;
   adjust();
-  form.addEventListener("input", adjust);
+  form.addEventListener("input", () => {
+    adjust();
+    drafts.set(key, { ...values(), version });
+  });
   form.addEventListener("submit", submit);
   form.addEventListener(
     "keydown",
