@@ -66,6 +66,24 @@ fn a_payment_that_happened_gives_its_receipt_and_then_guards_nothing() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_command_that_outlives_its_conversation_is_waited_for() {
+    const SLOW: &str = "sleep 600; pay ana";
+    let mut agent = Agent::start_in("claude", Space::sqlite());
+    agent.begin(SLOW);
+    let key = agent.column("idempotency_key")[0].as_str().unwrap().to_owned();
+    let mut command = agent.space.program("sh", &["-c", SLOW]);
+    let mut survivor = agent.space.spawn(command.env("CLAUDE_CODE_SESSION_ID", &agent.session));
+    assert!(agent.open("claude", None).unwrap().contains("is still running"));
+    agent.denied(SLOW, "has been running since");
+    assert!(
+        agent.space.ledger(&["resolve", &key, "rerun", "--reason", "no sign yet"]).stderr.contains("still running")
+    );
+    survivor.kill();
+    agent.denied(SLOW, DOUBT);
+}
+
 #[test]
 fn a_secret_in_a_call_hides_no_repeat() {
     let mut agent = Agent::start("claude");

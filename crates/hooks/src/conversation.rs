@@ -168,17 +168,21 @@ impl<'a> Conversation<'a> {
         let mut open = self.settle_from_transcript(self.open_calls(None)?)?;
         // A server that has survived holds nothing back: starting it again does no harm.
         open.retain(|call| call.effect.is_write());
-        for (call, process) in processes::survivors(self.harness, &self.session, &open) {
-            let (run_id, idempotency_key) = (call.run_id.clone(), call.idempotency_key);
+        self.attach_survivors(self.harness, &self.session, &open).map(drop)
+    }
+
+    /// Returns whether the command of any of those calls, which that session made, is still alive.
+    pub fn attach_survivors(&self, harness: &Harness, session: &str, calls: &[CallView]) -> Result<bool> {
+        let survivors = processes::survivors(harness, session, calls);
+        for (call, process) in &survivors {
             unless_overtaken(self.client.call(CallAttach {
-                lease_s: None,
-                run_id,
-                idempotency_key,
-                process: Some(process),
-                input: None,
+                run_id: call.run_id.clone(),
+                idempotency_key: call.idempotency_key,
+                process: Some(process.clone()),
+                ..CallAttach::default()
             }))?;
         }
-        Ok(())
+        Ok(!survivors.is_empty())
     }
 
     fn end(&self, by_person: bool) -> Result<()> {

@@ -23,8 +23,10 @@ pub fn is_local(tool: &str) -> bool {
     ALL.iter().any(|harness| harness.tools.local.contains(&tool))
 }
 
-pub fn is_conversation(job: &str) -> bool {
-    job.split_once('-').is_some_and(|(name, _)| ALL.iter().any(|harness| harness.name == name))
+/// The harness and the session of a job that is a conversation.
+pub fn of_job(job: &str) -> Option<(&'static Harness, &str)> {
+    let (name, session) = job.split_once('-')?;
+    Some((ALL.into_iter().find(|harness| harness.name == name)?, session))
 }
 
 impl Name {

@@ -32,7 +32,7 @@ impl Conversation<'_> {
     fn in_other_conversations(&self, query: CallQuery) -> Result<Vec<CallView>> {
         let workspace = Some(self.project.root.to_string_lossy().into_owned());
         let mut calls = self.all(CallQuery { workspace, writes: true, current_lineage: true, ..query })?;
-        calls.retain(|call| call.job != self.job && harness::is_conversation(&call.job));
+        calls.retain(|call| call.job != self.job && harness::of_job(&call.job).is_some());
         calls.retain(|call| is_guarded(&call.tool, call.effect));
         Ok(calls)
     }
@@ -49,6 +49,7 @@ impl Conversation<'_> {
         });
         calls.sort_by_key(|call| (call.doubt == Some(DoubtCause::Stopped), std::cmp::Reverse(call.started_at)));
         calls.iter().try_for_each(|call| self.markers.add(Marker::Known(call.idempotency_key)))?;
+        let calls = calls.into_iter().map(|call| self.with_its_survivor(call)).collect::<Result<Vec<_>>>()?;
         Ok(conversation::left_by_others(&calls, &self.client.audience))
     }
 
@@ -91,10 +92,15 @@ impl Conversation<'_> {
         for mut other in
             candidates.into_iter().filter(|other| project::family(&other.tool, other.args.text()) == family)
         {
-            let theirs = harness::ALL.iter().filter(|harness| other.job.starts_with(harness.name));
-            let incidental = theirs.flat_map(|harness| (harness.tools.incidental)(&other.tool));
-            terms.ignore_fields.extend(incidental.map(|&field| field.to_owned()));
+            let Some((theirs, _)) = harness::of_job(&other.job) else { continue };
+            if other.status == CallStatus::Running && self.is_in_live_run(&other)? {
+                continue;
+            }
+            terms.ignore_fields.extend((theirs.tools.incidental)(&other.tool).iter().map(|&field| field.to_owned()));
             let is_same = project::is_same(args.text(), other.args.text(), &family, &terms);
+            if is_same {
+                other = self.with_its_survivor(other)?;
+            }
             if is_same && other.status == CallStatus::InDoubt && project::is_settled_by_rule(&terms) {
                 other = self.let_its_rule_decide(other)?;
             }
@@ -141,6 +147,22 @@ impl Conversation<'_> {
             _ if other.unproven => audience.unproven_elsewhere(other),
             _ => messages::in_job(&other.job, &audience.in_doubt(other)),
         }))
+    }
+
+    fn is_in_live_run(&self, call: &CallView) -> Result<bool> {
+        let last = self.client.call(JobCharter { job: call.job.clone(), turn: None })?.run;
+        Ok(last.status == RunStatus::Running && last.run_id == call.run_id)
+    }
+
+    /// A command may outlive a conversation that nobody resumes. While it does, nobody may say that it did nothing.
+    fn with_its_survivor(&self, call: CallView) -> Result<CallView> {
+        let is_undecided = call.status == CallStatus::InDoubt && call.doubt.is_none();
+        match harness::of_job(&call.job).filter(|_| is_undecided) {
+            Some((harness, session)) if self.attach_survivors(harness, session, std::slice::from_ref(&call))? => {
+                Ok(self.whole_call(call.idempotency_key)?.unwrap_or(call))
+            }
+            _ => Ok(call),
+        }
     }
 
     /// A probe or `on_interrupt` is followed when a run starts, so the conversation gets a run that does only that.

@@ -2,7 +2,7 @@
 
 use crate::identity;
 use crate::json::tokens::{as_text, member};
-use crate::model::{Action, CallStatus, CallView, DoubtCause, Effect};
+use crate::model::{CallStatus, CallView, DoubtCause, Effect};
 use crate::policy::Terms;
 use crate::policy::shell::Command;
 use crate::render::mask;
@@ -56,10 +56,9 @@ pub enum Guard {
     TakeOver,
 }
 
+/// A call that is `running` here has outlived its run. One that a live conversation runs is that one's own affair.
 pub fn guard(other: &CallView, is_same: bool, terms: &Terms) -> Option<Guard> {
-    let has_outlived_its_run = other.status == CallStatus::Running
-        && other.decision.as_ref().is_some_and(|decision| decision.action == Action::Wait);
-    let may_have_acted = other.status == CallStatus::InDoubt || other.unproven || has_outlived_its_run;
+    let may_have_acted = matches!(other.status, CallStatus::InDoubt | CallStatus::Running) || other.unproven;
     let (is_once, was_stopped) = (other.effect == Effect::Once, other.doubt == Some(DoubtCause::Stopped));
     let has_own_rule = is_once || terms.effect() == Effect::Once || is_settled_by_rule(terms);
     Some(match other.status {
@@ -92,7 +91,7 @@ mod tests {
             (InDoubt, Some(Stopped), Effect::Once, Some(Hold), Some(HoldFamily)),
             (Pending, None, Effect::Once, Some(TakeOver), None),
             (Succeeded, None, Effect::Write, Some(Receipt), None),
-            (Running, None, Effect::Write, None, None),
+            (Running, None, Effect::Write, Some(Hold), None),
             (AwaitingApproval, None, Effect::Write, None, None),
         ] {
             let other = CallView { status, doubt, effect, ..CallView::default() };
