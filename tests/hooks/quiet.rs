@@ -40,6 +40,18 @@ fn a_result_that_the_transcript_holds_is_not_lost() {
 }
 
 #[test]
+fn a_call_that_geminis_policy_denied_keeps_no_later_result_from_being_stored() {
+    let mut agent = Agent::start("gemini");
+    let call = agent.begin(PAY);
+    let result = json!([{ "functionResponse": { "response": { "error": "Tool execution denied by policy." } } }]);
+    let told = json!({ "name": call["tool_name"], "args": call["tool_input"], "timestamp": LATER, "result": result });
+    agent.space.write("transcript", json!({ "toolCalls": [told] }).to_string());
+    agent.run(MAIL);
+    agent.send("PreCompress", json!({}));
+    assert_eq!((agent.resume(), agent.statuses()), (None, vec![json!("failed"), json!("succeeded")]));
+}
+
+#[test]
 fn a_server_may_time_out_again_and_again() {
     let mut agent = Agent::start("claude");
     for command in ["timeout 5 npm run dev", "tail -f dev.log"].repeat(5) {

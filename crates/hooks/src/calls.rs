@@ -247,7 +247,7 @@ impl Conversation<'_> {
                 && (self.harness.was_permitted)(self.input, call) == Some(false)
         };
         let found = self.harness.look_up.and_then(|look_up| look_up(self.input, call));
-        found.or_else(|| is_refused().then(|| Outcome::never_started("it was refused at the permission prompt")))
+        found.or_else(|| is_refused().then(|| Outcome::never_started("its permission was refused")))
     }
 
     /// Returns the calls of which the transcript says nothing, or only that they were stopped, as a crash does too.

@@ -1,7 +1,9 @@
 //! Gemini CLI.
 
 use ledger_core::Json;
+use ledger_core::json::canonical;
 use ledger_core::json::tokens::elements;
+use ledger_core::model::CallView;
 use serde_json::json;
 
 use super::event::{Event, Input};
@@ -61,7 +63,7 @@ pub static HARNESS: Harness = Harness {
     look_up: None,
     has_stored: |_, _| true,
     holds_result: |_, _| false,
-    was_permitted: |_, _| None,
+    was_permitted,
     can_prompt: |_| false,
     takes_grants: false,
     loses_unfinished_batch: true,
@@ -94,6 +96,24 @@ fn read<'a>(input: &Input<'a>) -> Option<Event<'a>> {
 fn shows_compaction(transcript: &Transcript) -> bool {
     const THANKS: &str = r#"[{"text":"Got it. Thanks for the additional context!"}]"#;
     transcript.latest(THANKS, |record| record.raw("content").filter(|&content| content == THANKS).map(drop)).is_some()
+}
+
+/// No event tells of a call that its policy or another hook denied, and no checkpoint is taken while one seems to run.
+fn was_permitted(input: &Input, call: &CallView) -> Option<bool> {
+    let args = canonical::digest(call.args.text());
+    let is_this =
+        |told: &Input| told.text("name") == call.tool && told.raw("args").map(canonical::digest) == Some(args);
+    let is_denied = |told: &Input| {
+        let result = told.raw("result").and_then(elements).and_then(|mut parts| Input::of(parts.next()?));
+        let error = result.map(|part| part.inner("functionResponse").inner("response").text("error"));
+        let refusals = ["Tool execution denied", "Tool execution blocked"];
+        told.is_since(call) && error.is_some_and(|error| refusals.iter().any(|start| error.starts_with(start)))
+    };
+    let read = |record: &Input| {
+        let told: Vec<Input> = elements(record.raw("toolCalls")?)?.filter_map(Input::of).filter(is_this).collect();
+        (!told.is_empty()).then(|| told.iter().all(is_denied))
+    };
+    Transcript::of(input)?.latest("\"toolCalls\"", read)?.then_some(false)
 }
 
 fn outcome(input: &Input) -> Outcome {

@@ -56,7 +56,7 @@ pub struct Harness {
     pub has_stored: fn(&Transcript, id: &str) -> bool,
     /// Whether a resumed model is sure to have that call's result.
     pub holds_result: fn(&Transcript, &CallView) -> bool,
-    /// Whether the call got past its permission prompt, or a person refused it there. Often neither is known.
+    /// Whether the call got past its permission check, or was refused there. Often neither is known.
     pub was_permitted: fn(&Input, &CallView) -> Option<bool>,
     /// Whether it would put a question of the hook's to a person now.
     pub can_prompt: fn(&Input) -> bool,

@@ -45,7 +45,7 @@ impl Conversation<'_> {
         for call in self.running_here()?.iter().filter(|call| !self.is_background(call)) {
             match calls.iter().position(|(id, _)| Some(id) == call.call_id.as_ref()) {
                 Some(index) => self.infer(call, calls.swap_remove(index).1)?,
-                None => busy = true,
+                None => busy |= !self.settle_from_transcript(vec![call.clone()])?.is_empty(),
             }
         }
         // A checkpoint would vouch for a subagent's results, which a crash loses.
