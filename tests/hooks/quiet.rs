@@ -117,14 +117,18 @@ fn a_compaction_tells_of_open_calls_and_many_scripts_crowd_out_no_mail() {
 }
 
 #[test]
-fn a_batch_of_reads_takes_no_checkpoint() {
+fn a_plain_batch_needs_no_checkpoint_to_be_remembered_through_crashes() {
     let mut agent = Agent::start("claude");
-    for (commands, checkpoints) in [(["ls", "pwd"], 0), (["ls", MAIL], 1)] {
-        let calls = commands.map(|command| agent.run(command));
-        agent.send("PostToolBatch", json!({ "tool_calls": calls }));
-        let listed = agent.space.json(&["checkpoint", "list", &agent.space.job]);
-        assert_eq!(listed["checkpoints"].as_array().unwrap().len(), checkpoints);
-    }
+    let calls = ["ls", MAIL].map(|command| agent.run(command));
+    agent.send("PostToolBatch", json!({ "tool_calls": calls }));
+    assert_eq!(agent.space.json(&["checkpoint", "list", &agent.space.job])["checkpoints"], json!([]));
+    assert_eq!((agent.resume(), agent.resume()), (None, None));
+    // The provider gives the next call the same id, and its batch never ends.
+    let again = merged(agent.shell(MAIL), json!({ "tool_use_id": calls[1]["tool_use_id"] }));
+    agent.allow(again.clone());
+    agent.succeed(&again);
+    assert!(agent.resume().unwrap().contains(PACKET));
+    agent.denied(MAIL, RECEIPT);
 }
 
 #[test]

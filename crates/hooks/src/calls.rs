@@ -112,7 +112,8 @@ impl Conversation<'_> {
         };
         let begun = self.client.call_with(begin, effects::context(self.harness, call), None)?;
         if let Begun::Execute(execution) = &begun {
-            // An earlier attempt may have left its marker.
+            // An earlier attempt may have left its markers.
+            self.markers.take(Marker::announced(execution.idempotency_key));
             self.markers.take(Marker::Background(execution.idempotency_key));
         }
         Ok(begun)
@@ -158,9 +159,17 @@ impl Conversation<'_> {
     /// Returns the ledger's notice, if the call may have acted though it ended badly.
     pub fn after(&mut self, call: &ToolUse, outcome: Outcome) -> Result<Option<String>> {
         if let Some(open) = self.find_open(call)? {
+            let is_plain = matches!(outcome, Outcome::Succeeded(_)) && open.decision.is_none();
             let notice = self.finish_permitted(&open, outcome, awaits_answer(&open).then_some(true))?;
-            if let Some(id) = call.id.as_ref().filter(|_| open.effect == Effect::Read && self.harness.ends_batches()) {
-                _ = self.markers.add(Marker::ReadEnded(id));
+            if let Some(id) = call.id.as_ref().filter(|_| self.harness.ends_batches()) {
+                _ = match open.effect {
+                    Effect::Read => self.markers.set_number(Marker::Ended(id), 0),
+                    // The result of any other stands for a subagent's calls, or follows what the model was told.
+                    Effect::Write | Effect::Once if is_plain => {
+                        self.markers.set_number(Marker::Ended(id), open.idempotency_key.prefix().cast_unsigned())
+                    }
+                    _ => Ok(()),
+                };
             }
             return Ok(notice);
         }

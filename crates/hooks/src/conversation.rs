@@ -99,7 +99,14 @@ impl<'a> Conversation<'a> {
         }
         match event {
             Event::Start { .. } => return self.greet(),
-            Event::Compacted => return self.compacted().and_then(|()| self.greet()),
+            Event::Compacted => {
+                self.compacted()?;
+                // Otherwise a crash in this turn would undo it.
+                if !self.markers.has_agents() {
+                    self.checkpoint(None)?;
+                }
+                return self.greet();
+            }
             Event::Prompt => return self.begin_turn(),
             Event::Before(call) => return self.before(&call),
             Event::Stop { idle, may_block } => return self.end_turn(idle, may_block),

@@ -138,11 +138,11 @@ impl Hook<'_> {
         is_granted.then_some(Reply::Grant)
     }
 
-    /// Most batches only read. They need no checkpoint, so the ledger is not even opened.
+    /// Opening the ledger costs more than all else, and most batches can do without.
     fn has_nothing_to_record(&self, event: &Event) -> bool {
-        let (Event::BatchEnded { calls, .. }, Ok(project)) = (event, &self.project) else { return false };
-        let markers = project.markers(self.harness, self.input);
-        !calls.is_empty() && calls.iter().filter(|(id, _)| markers.take(Marker::ReadEnded(id))).count() == calls.len()
+        let (Event::BatchEnded { calls, stored }, Ok(project)) = (event, &self.project) else { return false };
+        let ids: Vec<&str> = calls.iter().map(|(id, _)| id.as_str()).collect();
+        project.markers(self.harness, self.input).end_plain_batch(&ids, *stored)
     }
 
     fn is_read(&self) -> bool {

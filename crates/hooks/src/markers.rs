@@ -13,6 +13,7 @@ use ledger_core::model::{Digest, Key};
 
 const FOLDER: &str = "hook";
 const AGENT: &str = "agent-";
+const ANNOUNCED: &str = "announced-";
 const KNOWN: &str = "known-";
 const OWED: &str = "-owed";
 
@@ -33,8 +34,10 @@ pub enum Marker<'a> {
     Searched,
     AgentAtWork(&'a str),
     Background(Key),
-    /// The call with that id only read, and its outcome is recorded.
-    ReadEnded(&'a str),
+    /// The call with that id leaves its batch nothing to record. It holds the prefix of a write's key, or zero.
+    Ended(&'a str),
+    /// Since the last checkpoint, the harness has announced the result of the write whose key has that prefix.
+    Announced(u64),
     /// The model knows of that call of another conversation.
     Known(Key),
     /// It was denied the request with that digest on account of that call, and may ask again.
@@ -44,13 +47,18 @@ pub enum Marker<'a> {
 }
 
 impl Marker<'_> {
+    pub fn announced(key: Key) -> Self {
+        Self::Announced(key.prefix().cast_unsigned())
+    }
+
     fn name(self) -> String {
         match self {
             Self::PacketOwed => "packet-owed".to_owned(),
             Self::ReminderOwed => "reminder-owed".to_owned(),
             Self::OpenCallsOwed => "open-calls-owed".to_owned(),
             Self::WritesOwed => "writes-owed".to_owned(),
-            Self::ReadEnded(id) => format!("read-{}", Digest::of(id).short()),
+            Self::Ended(id) => format!("ended-{}", Digest::of(id).short()),
+            Self::Announced(prefix) => format!("{ANNOUNCED}{prefix:x}"),
             Self::Known(key) => format!("{KNOWN}{key}"),
             Self::DeniedOnce(key, request) => format!("denied-{}-{}", key.short(), request.short()),
             Self::Heeded(key) => format!("heeded-{}", key.short()),
@@ -126,9 +134,21 @@ impl Markers {
         self.remove(|name| name.starts_with(AGENT));
     }
 
-    /// Keeps only what the model is still owed, and what it knows of other conversations.
+    pub fn forget_announced(&self) {
+        self.remove(|name| name.starts_with(ANNOUNCED));
+    }
+
+    /// Ends a batch of calls with those ids, if that needs no ledger. Its writes then count as a checkpoint's would.
+    pub fn end_plain_batch(&self, ids: &[&str], is_stored: bool) -> bool {
+        let ended: Vec<u64> = ids.iter().filter_map(|id| self.number(Marker::Ended(id))).collect();
+        ids.iter().for_each(|id| _ = self.take(Marker::Ended(id)));
+        let mut writes = ended.iter().filter(|&&prefix| prefix != 0 && is_stored);
+        !ids.is_empty() && ended.len() == ids.len() && writes.all(|&prefix| self.add(Marker::Announced(prefix)).is_ok())
+    }
+
+    /// Keeps only what the model is still owed, and what it knows.
     pub fn forget_run(&self) {
-        self.remove(|name| !name.ends_with(OWED) && !name.starts_with(KNOWN));
+        self.remove(|name| !name.ends_with(OWED) && !name.starts_with(KNOWN) && !name.starts_with(ANNOUNCED));
         _ = fs::remove_dir(self.folder());
     }
 

@@ -17,6 +17,8 @@ use super::transcript::Transcript;
 const PACKET_BYTES: usize = 9700;
 /// Each is one search of the transcript. Older ones stay lost, which is the careful side.
 const SOUGHT_RESULTS: usize = 200;
+/// A harness writes results a moment after it has announced them, so only the newest can be missing.
+const UNWRITTEN_RESULTS: usize = 50;
 
 fn keys(calls: &[CallView]) -> Vec<Key> {
     calls.iter().map(|call| call.idempotency_key).collect()
@@ -33,15 +35,18 @@ impl Conversation<'_> {
         }
         let mut lost = self.all(CallQuery { lost: true, writes: true, ..self.query() })?;
         lost.retain(|call| !ended_without_crash(call));
-        if let Some(transcript) = Transcript::of(self.input) {
-            let is_stored = |call: &mut CallView| {
-                call.status.is_finished() && call.call_id.is_some() && (self.harness.holds_result)(&transcript, call)
-            };
-            let stored: Vec<CallView> = lost.extract_if(..lost.len().min(SOUGHT_RESULTS), is_stored).collect();
-            if !stored.is_empty() {
-                let recall = CallRecall { run_id: self.run.run_id.clone(), keys: keys(&stored), origins: Vec::new() };
-                self.client.call(recall)?;
-            }
+        let (transcript, mut age) = (Transcript::of(self.input), 0);
+        let is_stored = |call: &mut CallView| {
+            age += 1;
+            call.status.is_finished() && self.has_result(call, age, transcript.as_ref())
+        };
+        let stored: Vec<CallView> = lost.extract_if(.., is_stored).collect();
+        if !stored.is_empty() {
+            self.client.call(CallRecall {
+                run_id: self.run.run_id.clone(),
+                keys: keys(&stored),
+                origins: Vec::new(),
+            })?;
         }
         // A person, or another conversation, may have taken a write out of its hands since.
         let skipped =
@@ -56,6 +61,15 @@ impl Conversation<'_> {
             _ = self.markers.add(Marker::ReminderOwed);
         }
         self.refresh()
+    }
+
+    /// Whether the harness has kept the result of a call that no checkpoint vouches for. The newest has the `age` 1.
+    fn has_result(&self, call: &CallView, age: usize, transcript: Option<&Transcript>) -> bool {
+        let Some(id) = &call.call_id else { return false };
+        if self.markers.has(Marker::announced(call.idempotency_key)) {
+            return age > UNWRITTEN_RESULTS || transcript.is_none_or(|log| (self.harness.has_stored)(log, id));
+        }
+        age <= SOUGHT_RESULTS && transcript.is_some_and(|log| (self.harness.holds_result)(log, call))
     }
 
     /// The model may no longer know what it did beyond the workspace, so repeating that draws the receipt.

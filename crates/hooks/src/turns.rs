@@ -110,6 +110,8 @@ impl Conversation<'_> {
     pub fn checkpoint(&self, through: Option<String>) -> Result<()> {
         let state = Json::plain(&State { session_id: self.session.to_string(), through });
         let label = Some(self.input.text("hook_event_name").into_owned());
-        self.client.call(RunCheckpoint { run_id: self.run.run_id.clone(), state, label, outputs: Vec::new() }).map(drop)
+        self.client.call(RunCheckpoint { run_id: self.run.run_id.clone(), state, label, outputs: Vec::new() })?;
+        self.markers.forget_announced();
+        Ok(())
     }
 }
