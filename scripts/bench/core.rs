@@ -86,6 +86,12 @@ fn empty(folder: &Path) -> Ledger {
     Ledger::open(fresh(folder, "empty").join(".ledger")).unwrap()
 }
 
+fn encrypted(folder: &Path) -> Ledger {
+    let folder = fresh(folder, "encrypted");
+    std::fs::write(folder.join("key"), noise(0, 64)).unwrap();
+    Ledger::builder().home(folder.join(".ledger")).key_file(folder.join("key")).open().unwrap()
+}
+
 fn concurrent(ledger: &Ledger) -> f64 {
     let payloads = payloads(200);
     let runs: Vec<Run> = (0..32).map(|_| new_run(ledger)).collect();
@@ -106,16 +112,18 @@ fn checkpoint_ms(run: &Run) -> f64 {
 fn compare(folder: &Path) {
     let round = |_| {
         let (bare, alone) = (floor(folder, CALLS), sequential(&empty(folder), CALLS));
-        [bare, alone, concurrent(&empty(folder))]
+        let with_key = sequential(&encrypted(folder), CALLS);
+[bare, alone, concurrent(&empty(folder)), with_key]
     };
-    let rounds: Vec<[f64; 3]> = (0..ROUNDS).map(round).collect();
-    let column = |pick: fn(&[f64; 3]) -> f64| median(rounds.iter().map(pick).collect());
+    let rounds: Vec<[f64; 4]> = (0..ROUNDS).map(round).collect();
+    let column = |pick: fn(&[f64; 4]) -> f64| median(rounds.iter().map(pick).collect());
     println!("| Bare SQLite, two synced commits a call | {:.0} calls/s |", column(|round| round[0]));
     println!(
         "| Rust API, one job | {:.0} calls/s, {:.0}% of bare SQLite |",
         column(|round| round[1]),
         column(|round| round[1] / round[0] * 100.0)
     );
+    println!("| The same, encrypted | {:+.1}% of a call's time |", column(|round| (round[1] / round[3] - 1.0) * 100.0));
     println!("| Rust API, 32 jobs | {:.0} calls/s |", column(|round| round[2]));
     let (ledger, payloads) = (empty(folder), payloads(1000));
     make_calls(&ledger.start("resumed").unwrap(), &payloads);
