@@ -96,7 +96,7 @@ fn an_existing_ledger_is_encrypted_and_rotated_whole_and_a_process_with_the_old_
     let ticket =
         earlier.in_run("model.begin", json!({ "name": "m", "request": 1, "origin": "o" })).unwrap()["ticket"].take();
     earlier.in_run("model.finish", json!({ "ticket": ticket, "reply": "receipt-1" })).unwrap();
-    space.ledger(&["token", "create", "--role", "agent", "--name", "bot"]).exits(0);
+    space.ledger(&["token", "create", "--role", "agent", "--name", "bot", "--jobs", "acme/*"]).exits(0);
     let contents =
         |space: &Space| [&space.job, "open"].map(|job| space.ledger(&["export", job, "-o", "-"]).exits(0).stdout);
     let before = contents(&space);
@@ -120,6 +120,8 @@ fn an_existing_ledger_is_encrypted_and_rotated_whole_and_a_process_with_the_old_
 
     use_key(&mut space, "next");
     assert_eq!(contents(&space), before);
+    space.ledger(&["token", "create", "--role", "agent", "--jobs", "other/*"]).exits(0);
+    space.ledger(&["token", "list"]).says("acme/*").says("other/*");
     assert_eq!(space.start(json!({ "job": "another" })).receipt(&shared), "receipt-1");
     space.write("go", "");
     space.ledger(&["resume", &space.job]).exits(0);

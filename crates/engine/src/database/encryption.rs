@@ -99,7 +99,8 @@ impl Cipher for Keys {
 impl Engine {
     /// Uses the ledger under that key. One that has no jobs yet is encrypted with it.
     pub fn unlock(&mut self, secret: &[u8]) -> Result<()> {
-        let mut check = self.transact(Access::Read, |mut store| store.key_check())?;
+        let mut check = None;
+        self.read_at_open(|mut store| store.key_check().map(|stored| check = stored))?;
         if check.is_none() {
             let new = Keys::derive(secret, Digest(random()?));
             check = self.transact(Access::Administer, |mut store| {

@@ -115,6 +115,10 @@ pub trait Database: Send + Sync {
     }
     /// Runs the work once, on one snapshot, without holding up writers.
     fn read(&self, work: Work) -> Result<()>;
+    /// As `read`, for one statement before any other work, which is not worth a connection of its own.
+    fn read_at_open(&self, work: Work) -> Result<()> {
+        self.read(work)
+    }
     fn maintain(&self, chore: &Chore) -> Result<Vec<String>>;
     /// See [`Backend::subscribe`].
     fn subscribe(&self, _: &[Topic], _: &Arc<Waiter>) -> Result<()> {
@@ -139,7 +143,11 @@ impl Engine {
 
     /// Refuses an encrypted ledger whose key it was not given.
     pub fn require_own_key(&self) -> Result<()> {
-        self.transact(Access::Read, |mut store| store.require_own_key())
+        self.read_at_open(|mut store| store.require_own_key())
+    }
+
+    fn read_at_open(&self, mut work: impl FnMut(Store) -> Result<()>) -> Result<()> {
+        self.database.read_at_open(&mut |sql| self.with_store(sql, &mut false, &mut work).map(|()| false))
     }
 
     fn with_store<T>(&self, sql: &mut dyn Sql, must_sync: &mut bool, work: impl FnOnce(Store) -> T) -> T {

@@ -120,6 +120,10 @@ impl Database for SqliteDatabase {
         })
     }
 
+    fn read_at_open(&self, work: Work) -> Result<()> {
+        work(&mut *self.writer.idle()).map(drop)
+    }
+
     fn maintain(&self, chore: &Chore) -> Result<Vec<String>> {
         match chore {
             Chore::Check => self.with_reader(Sqlite::structural_faults),

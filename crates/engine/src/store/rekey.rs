@@ -62,7 +62,7 @@ const TABLES: &[Table] = {
         table("bookmarks", &["job_id", "kind", "name"], NO_JOB, &[("name", Digest)]),
         table("call_lists", &["job_id", "kind", "name", "call"], NO_JOB, &[("name", Digest)]),
         table("requests", &["job_id", "request_id"], "job_id", &[("params", Digest), ("answer", Encrypted)]),
-        table("tokens", &["sha256"], NO_JOB, &[("sha256", Digest)]),
+        table("tokens", &["sha256"], NO_JOB, &[("sha256", Digest), ("jobs", Encrypted)]),
         table("origins", &["job_id", "origin", "call"], NO_JOB, &[("origin", Digest)]),
         table("replies", &["id"], OF_ID, &[("request", Digest), ("clocks", Digest), ("origin", Digest), ("marks", Encrypted)]),
         table("shared_keys", &["digest"], NO_JOB, &[("digest", Digest)]),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::statement::{lookup, statements};
-use super::{Lookup, Row, Statement, Store, json_text, params};
-use ledger_core::model::{Digest, Time};
+use super::{Lookup, Row, Statement, Store, Value, params};
+use ledger_core::model::{Digest, JobId, Time};
 use ledger_core::protocol::Role;
 use ledger_core::tenant::{Principal, Tenancy, Tenants};
 use ledger_core::{Error, Result};
@@ -66,7 +66,7 @@ impl Store<'_> {
         let sql = "INSERT INTO tokens (sha256, name, role, created_at, expires_at, tenant, jobs)
                    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
         let Token { name, role, created_at, expires_at, tenancy, .. } = token;
-        let (tenant, jobs) = tenancy.as_ref().map(|it| (&it.tenant, json_text(&it.jobs))).unzip();
+        let (tenant, jobs) = tenancy.as_ref().map(|it| (&it.tenant, Value::json(JobId::default(), &it.jobs))).unzip();
         self.require_sync();
         self.sql.write(sql, params![sha256, name, <&str>::from(*role), *created_at, *expires_at, tenant, jobs])?;
         self.token(sha256)
