@@ -113,7 +113,7 @@ fn compare(folder: &Path) {
     let round = |_| {
         let (bare, alone) = (floor(folder, CALLS), sequential(&empty(folder), CALLS));
         let with_key = sequential(&encrypted(folder), CALLS);
-[bare, alone, concurrent(&empty(folder)), with_key]
+        [bare, alone, concurrent(&empty(folder)), with_key]
     };
     let rounds: Vec<[f64; 4]> = (0..ROUNDS).map(round).collect();
     let column = |pick: fn(&[f64; 4]) -> f64| median(rounds.iter().map(pick).collect());

@@ -4,6 +4,7 @@
 //! An event's hash covers each string of its detail by digest, so a stand-in with that digest can take its place.
 
 use std::collections::HashSet;
+use std::fmt::Write;
 
 use crate::json::tokens::{Tokens, as_text};
 use crate::model::{CallNo, Digest, Event, EventType, RunNo};
@@ -39,7 +40,7 @@ fn with_stand_ins(detail: &str, mut picks: impl FnMut(&str, &str, &str) -> bool)
             }
             b'"' if !is_stand_in(token.text) && picks(outer, inner, token.text) => {
                 result += &detail[copied..token.offset];
-                result += &format!("\"{STAND_IN_OPENER}{}]\"", Digest::of(token.text).shortened());
+                _ = write!(result, "\"{STAND_IN_OPENER}{}]\"", Digest::of(token.text).shortened());
                 copied = token.offset + token.text.len();
             }
             _ => {}

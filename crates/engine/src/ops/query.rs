@@ -217,7 +217,8 @@ impl Search<'_> {
                 (None, _) => {}
             }
             let wanted = (self.limit + 1).max(256);
-            let calls = open.store.calls(open.job.id, &filter, wanted)?;
+            let (calls, count) = text_search::candidates(&mut open, &filter, wanted, self.criteria.needle.as_deref())?;
+            self.examined += count - calls.len();
             for call in &calls {
                 let fits = self.criteria.is_in_window(&mut open, call)? && self.criteria.fits(&mut open, call)?;
                 if !self.take(&mut open, fits.then_some(call))? {
@@ -225,7 +226,7 @@ impl Search<'_> {
                     return Ok(());
                 }
             }
-            let Some(last) = calls.last().filter(|_| calls.len() == wanted) else { return Ok(()) };
+            let Some(last) = calls.last().filter(|_| count == wanted) else { return Ok(()) };
             from = Some(if filter.order == Order::OldestFirst { last.seq.next() } else { last.seq.previous() });
         }
     }

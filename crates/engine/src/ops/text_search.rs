@@ -2,16 +2,17 @@
 
 use super::OpenJob;
 use super::views::Showing;
+use crate::store::{CallFilter, CallText};
 use ledger_core::json::tokens::{Tokens, as_text};
-use ledger_core::model::{Call, Payload};
+use ledger_core::model::Call;
 use ledger_core::{Json, Result};
 
 /// `needle` is in lower case.
 pub(super) fn holds(open: &mut OpenJob, call: &Call, needle: &str) -> Result<bool> {
     let reveal = !open.context.authority.restricted;
     let holds = |text: &str| text.to_lowercase().contains(needle);
-    // How long a look at the stored text takes would tell of the secrets in it.
-    if reveal && is_ruled_out(open, call, needle, holds)? {
+    let only = CallFilter { after: call.seq.previous(), through: Some(call.seq), ..CallFilter::default() };
+    if may_skim(open) && candidates(open, &only, 2, Some(needle))?.0.is_empty() {
         return Ok(false);
     }
     let view = open.call_view(call, Showing { reveal, max_chars: None, abridged: false })?;
@@ -25,22 +26,46 @@ pub(super) fn holds(open: &mut OpenJob, call: &Call, needle: &str) -> Result<boo
     Ok(labels.into_iter().flatten().any(|label| holds(label)) || view.values().any(in_value) || in_command())
 }
 
+/// How long a look at the stored text takes would tell of the secrets in it.
+fn may_skim(open: &OpenJob) -> bool {
+    !open.context.authority.restricted
+}
+
+/// The next `limit` calls, without those whose stored text shows that they lack the needle; and how many there were.
+/// The last is kept in any case, since the search goes on from it.
+pub(super) fn candidates(
+    open: &mut OpenJob,
+    filter: &CallFilter,
+    limit: usize,
+    needle: Option<&str>,
+) -> Result<(Vec<Call>, usize)> {
+    let Some(needle) = needle.filter(|_| may_skim(open)) else {
+        let calls = open.store.calls(open.job.id, filter, limit)?;
+        let count = calls.len();
+        return Ok((calls, count));
+    };
+    let (mut kept, mut count, skim) = (Vec::new(), 0, Skim::new(needle));
+    open.store.each_call_text(open.job.id, filter, limit, |seq, text| {
+        count += 1;
+        kept.extend((count == limit || skim.may_hold(&text)).then_some(seq));
+    })?;
+    Ok((kept.into_iter().map(|seq| open.call(seq)).collect::<Result<_>>()?, count))
+}
+
 /// Spares most calls the check of their digests and the parsing, where the text as stored is enough to tell.
-fn is_ruled_out(open: &mut OpenJob, call: &Call, needle: &str, holds: impl Fn(&str) -> bool) -> Result<bool> {
-    let mut labels = [Some(&call.tool), call.caller_key.as_ref(), call.call_id.as_ref(), call.external_id.as_ref()]
-        .into_iter()
-        .flatten();
-    // JSON escapes these, and a command's line gains spaces and quotes between its words.
-    let may_be_spelt_otherwise =
-        |c: char| c.is_control() || "\"\\/".contains(c) || call.program.is_some() && " '".contains(c);
-    if needle.contains(may_be_spelt_otherwise) || labels.any(|label| holds(label)) {
-        return Ok(false);
+struct Skim<'a> {
+    /// Its longest part that is spelt alike everywhere. JSON escapes the other characters, and a command's line gains
+    /// spaces and quotes between its words.
+    piece: &'a str,
+}
+
+impl<'a> Skim<'a> {
+    fn new(needle: &'a str) -> Self {
+        let pieces = needle.split(|c: char| c.is_control() || "\"\\/ '".contains(c));
+        Self { piece: pieces.max_by_key(|piece| piece.len()).unwrap_or_default() }
     }
-    for seq in [Some(call.args_event), call.state.outcome_event()].into_iter().flatten() {
-        let payload = open.store.event(open.job.id, seq)?.and_then(|event| event.payload).filter(Payload::is_inline);
-        if payload.and_then(|payload| payload.text).is_none_or(|text| text.contains("\\u") || holds(&text)) {
-            return Ok(false);
-        }
+
+    fn may_hold(&self, call: &CallText) -> bool {
+        !call.is_whole || call.parts.iter().any(|text| text.to_lowercase().contains(self.piece) || text.contains("\\u"))
     }
-    Ok(true)
 }

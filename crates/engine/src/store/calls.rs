@@ -148,7 +148,27 @@ pub struct CallFilter<'a> {
     pub order: Order,
 }
 
+pub struct CallText<'a> {
+    /// Its tool, `call_id`, facts, arguments and outcome.
+    pub parts: [&'a str; 5],
+    /// No value is erased, or has its rest elsewhere.
+    pub is_whole: bool,
+}
+
 impl<'a> CallFilter<'a> {
+    /// All of a statement that follows its tables.
+    fn clauses(&self, job: JobId, limit: usize) -> (String, Vec<Value<'a>>) {
+        let mut all = Conditions::default();
+        // Adding zero keeps the planner from walking the whole job in id order when an index knows better.
+        let id = if self.unfinished { "c.id + 0" } else { "c.id" };
+        all.given(&format!("{id} > ?"), row_id(job, self.after));
+        all.given(&format!("{id} <= ?"), row_id(job, self.through.unwrap_or(CallNo::MAX)));
+        all.given("job_partition = ?", self.unfinished.then(|| job_partition(job, false)));
+        self.add_to(&mut all);
+        let limit = all.bind(limit);
+        (format!("{} ORDER BY {id} {} LIMIT {limit}", all.sql, self.order.direction()), all.values)
+    }
+
     /// The conditions that hold in any job, on a row named `c`.
     pub(super) fn add_to(&self, all: &mut Conditions<'a>) {
         const DECIDED: &str = r#"c.facts LIKE '%"decision":%' OR c.facts NOT LIKE '{%'"#;
@@ -276,16 +296,33 @@ impl Store<'_> {
         if filter.through.is_some_and(|through| through <= filter.after) {
             return Ok(Vec::new());
         }
-        let mut all = Conditions::default();
-        // Adding zero keeps the planner from walking the whole job in id order when an index knows better.
-        let id = if filter.unfinished { "id + 0" } else { "id" };
-        all.given(&format!("{id} > ?"), row_id(job, filter.after));
-        all.given(&format!("{id} <= ?"), row_id(job, filter.through.unwrap_or(CallNo::MAX)));
-        all.given("job_partition = ?", filter.unfinished.then(|| job_partition(job, false)));
-        filter.add_to(&mut all);
-        let limit = all.bind(limit);
-        let sql = format!(select!("c {} ORDER BY {} {} LIMIT {}"), all.sql, id, filter.order.direction(), limit);
-        self.all(&sql, &all.values, decode)
+        let (clauses, values) = filter.clauses(job, limit);
+        self.all(&format!(select!("c {}"), clauses), &values, decode)
+    }
+
+    /// Visits the stored text of the calls that [`Store::calls`] would list, without decoding them.
+    pub fn each_call_text(
+        &mut self,
+        job: JobId,
+        filter: &CallFilter,
+        limit: usize,
+        mut each: impl FnMut(CallNo, CallText),
+    ) -> Result<()> {
+        let (clauses, values) = filter.clauses(job, limit);
+        let sql = format!(
+            "SELECT c.id, c.tool, c.call_id, c.facts, a.payload, o.payload, coalesce(a.payload_bytes, 0), coalesce(o.payload_bytes, 0)
+             FROM tool_calls c LEFT JOIN events a ON a.id = ((c.id >> 32) << 32) + c.args_event
+             LEFT JOIN events o ON o.id = ((c.id >> 32) << 32) + c.outcome_event {clauses}"
+        );
+        self.sql.read(&sql, &values, &mut |row| {
+            let seq = position(row.take()?);
+            let values =
+                [row.take_any()?, row.take_any()?, row.take_restored()?, row.take_restored()?, row.take_restored()?];
+            let parts = values.each_ref().map(|value| if let Value::Text(text) = value { &**text } else { "" });
+            let is_whole = parts[3].len() as u64 == row.take::<u64>()? && parts[4].len() as u64 == row.take::<u64>()?;
+            each(seq, CallText { parts, is_whole });
+            Ok(true)
+        })
     }
 
     /// The position, tool and effect of the latest writes that succeeded, newest first.

@@ -1,4 +1,5 @@
 use super::format::JobStateRecord;
+use super::memo::Memo;
 use super::statement::{lookup, statements};
 use super::{JobFilter, Lookup, Order, Row, Statement, Store, Value, params};
 use ledger_core::model::*;
@@ -19,6 +20,10 @@ statements! {
     UPDATE = Statement::update("job_headers", &["status", "updated_at", "state"]);
 }
 
+thread_local! {
+static STATES: Memo<JobStateRecord> = const { Memo::new() };
+}
+
 impl<'a> Lookup<'a> {
     pub fn locked_job_of_run(run_id: &'a str) -> Self {
         lookup!(LOCK_OF_RUN, run_id)
@@ -36,12 +41,13 @@ pub enum Jobs {
 }
 
 pub fn decode(row: &mut Row) -> Result<Job> {
+    let id: JobId = row.take()?;
     Ok(Job {
-        id: row.take()?,
+        id,
         name: row.take()?,
         status: row.take()?,
         updated_at: row.take()?,
-        state: row.take_json::<JobStateRecord>()?.into(),
+        state: row.take_json_by(&STATES, id.0)?.into(),
         listed: Listed { unsettled: row.take()?, ahead_of_feed: row.take()? },
     })
 }
@@ -120,9 +126,10 @@ impl Store<'_> {
         if job.listed != (Listed { unsettled, ahead_of_feed: true }) {
             self.sql.execute(&LIST, params![job.id, unsettled, true])?;
         }
-        self.sql.execute(
-            &UPDATE,
-            params![job.id, job.status, job.updated_at, Value::json(job.id, &JobStateRecord::from(job.state.clone()))],
-        )
+        let state = JobStateRecord::from(job.state.clone());
+        let text = super::json_text(&state);
+        self.sql.execute(&UPDATE, params![job.id, job.status, job.updated_at, Value::private(job.id, &text)])?;
+        Memo::keep(&STATES, job.id.0, text, state);
+        Ok(())
     }
 }

@@ -13,6 +13,7 @@ pub mod format;
 mod holds;
 mod jobs;
 mod labels;
+mod memo;
 mod migrate;
 mod notices;
 mod ofd_locks;
@@ -31,7 +32,7 @@ pub mod tokens;
 mod value;
 
 pub use call_lists::{CallList, ListKind};
-pub use calls::{CallFilter, Order};
+pub use calls::{CallFilter, CallText, Order};
 pub use erasures::Erasure;
 pub use feed::{FeedEvent, FeedRange};
 pub use jobs::Jobs;

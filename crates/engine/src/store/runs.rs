@@ -1,4 +1,5 @@
-use super::format::RunRecord;
+use super::format::{RunRecord, SealedRunFields, UnsealedRunFields};
+use super::memo::Memo;
 use super::statement::{lookup, statements};
 use super::{Lookup, Row, Statement, Store, Value, params, position, row_id};
 use ledger_core::Result;
@@ -21,6 +22,11 @@ statements! {
     );
 }
 
+thread_local! {
+static FACTS: Memo<SealedRunFields> = const { Memo::new() };
+static NOTES: Memo<UnsealedRunFields> = const { Memo::new() };
+}
+
 impl<'a> Lookup<'a> {
     pub fn run(job: JobId, no: RunNo) -> Self {
         lookup!(BY_POSITION, row_id(job, no))
@@ -36,15 +42,16 @@ pub fn decode(row: &mut Row) -> Result<Run> {
 }
 
 fn decode_record(row: &mut Row) -> Result<RunRecord> {
+    let id = row.take()?;
     Ok(RunRecord {
-        no: position(row.take()?),
+        no: position(id),
         run_id: row.take()?,
         status: row.take()?,
         started_at: row.take()?,
         ended_at: row.take()?,
         last_event: row.take()?,
-        facts: row.take_json()?,
-        notes: row.take_json()?,
+        facts: row.take_json_by(&FACTS, id)?,
+        notes: row.take_json_by(&NOTES, id)?,
     })
 }
 

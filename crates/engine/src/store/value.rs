@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::thread::LocalKey;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cipher::{self, Cipher, Guard};
+use super::memo::Memo;
 use ledger_core::model::*;
 use ledger_core::{Error, Result};
 
@@ -152,9 +154,26 @@ impl<'a> Row<'a> {
 
     pub fn take_json<T: DeserializeOwned>(&mut self) -> Result<T> {
         let Value::Text(text) = self.take_restored()? else { return Err(self.unreadable()) };
+        self.parse(&text)
+    }
+
+    /// The same, unless the memo has that very text for the row with that id.
+    pub(super) fn take_json_by<T: DeserializeOwned + Clone>(
+        &mut self,
+        memo: &'static LocalKey<Memo<T>>,
+        id: i64,
+    ) -> Result<T> {
+        let Value::Text(text) = self.take_restored()? else { return Err(self.unreadable()) };
+        if let Some(known) = Memo::recall(memo, id, &text) {
+            return Ok(known);
+        }
+        self.parse(&text).inspect(|value: &T| Memo::keep(memo, id, text.to_string(), value.clone()))
+    }
+
+    fn parse<T: DeserializeOwned>(&self, text: &str) -> Result<T> {
         // It may have been encrypted since this process opened it.
         let is_encrypted = text.starts_with(cipher::TEXT_PREFIX);
-        serde_json::from_str(&text).map_err(|_| if is_encrypted { cipher::missing_key() } else { self.unreadable() })
+        serde_json::from_str(text).map_err(|_| if is_encrypted { cipher::missing_key() } else { self.unreadable() })
     }
 
     pub(super) fn take_restored(&mut self) -> Result<Value<'a>> {

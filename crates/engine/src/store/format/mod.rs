@@ -13,7 +13,7 @@ pub use call::{CallRecord, UnsealedCallFields};
 pub use checkpoint::CheckpointRecord;
 pub use decision::DecisionRecord;
 pub use job::{JobRecord, JobStateRecord};
-pub use run::RunRecord;
+pub use run::{RunRecord, SealedRunFields, UnsealedRunFields};
 
 /// Converts both ways between a record and a type of the core that has the same fields today.
 macro_rules! same_fields {
