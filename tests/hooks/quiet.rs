@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::agent::*;
-use crate::support::merged;
+use crate::support::{Space, merged};
 
 const EDITS: [&str; 3] = ["sed -i s/a/b/ a.py", "mkdir -p src && touch src/a", "git add -A && git commit -m more"];
 
@@ -144,4 +144,16 @@ fn an_edit_stores_what_changed_and_no_copy_of_its_file() {
         let stored = agent.column("result").pop().unwrap();
         assert_eq!(stored, json!({ "structuredPatch": patch, "userModified": is_modified }));
     }
+}
+
+#[test]
+fn a_call_in_doubt_keeps_only_itself_from_being_pruned() {
+    let mut agent = Agent::start_in("claude", Space::sqlite());
+    agent.run("cat notes");
+    agent.begin(PAY);
+    agent.send("SessionEnd", json!({ "reason": "prompt_input_exit" }));
+    agent.space.ledger(&["prune", "--older-than", "0s"]).exits(0);
+    assert_eq!(agent.column("result")[0], "[erased]");
+    agent.open("claude", None);
+    agent.denied(PAY, STOPPED);
 }

@@ -185,9 +185,17 @@ impl Conversation<'_> {
 
     /// Keeps the other conversation from making those calls as well, if it is ever resumed.
     pub fn take_over(&self, calls: &[CallView]) -> Result<()> {
-        calls.iter().try_for_each(|call| match call.status {
-            CallStatus::Pending => self.skip(call, Decider::Adapter, &format!("job {} has made it instead", self.job)),
-            _ => self.skip(call, Decider::Model, &format!("job {} was told of its stop, and made it again", self.job)),
-        })
+        for call in calls {
+            let (by, why) = match call.status {
+                CallStatus::Pending => (Decider::Adapter, "has made it instead"),
+                _ => (Decider::Model, "was told of its stop, and made it again"),
+            };
+            match self.skip(call, by, &format!("job {} {why}", self.job)) {
+                // It needed approval, so it is an operator's to settle, who has also approved the new call.
+                Err(error) if error.code == Code::Forbidden => {}
+                skipped => skipped?,
+            }
+        }
+        Ok(())
     }
 }

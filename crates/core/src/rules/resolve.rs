@@ -79,7 +79,7 @@ pub fn shows_need_of_approval(event: &Event) -> bool {
     let says = |name| member(&event.detail, name);
     match event.kind {
         EventType::CallHold => says("rule").is_some(),
-        EventType::CallDecision => says("action") == Some("\"approve\""),
+        EventType::CallDecision => says("action") == Some("\"approve\"") || says("rule") == Some("\"prompt\""),
         _ => false,
     }
 }
