@@ -10,7 +10,7 @@ use crate::store::{CallFilter, Order};
 use ledger_core::model::*;
 use ledger_core::protocol::*;
 use ledger_core::render::SCHEMA_VERSION;
-use ledger_core::render::packet::{self, DEFAULT_MAX_CHARS, MIN_CHARS, Packet};
+use ledger_core::render::packet::{self, DEFAULT_MAX_CHARS, MIN_CHARS, Packet, Rank};
 use ledger_core::{Error, Result};
 
 /// The least room that an entry takes, which bounds how many are worth loading.
@@ -115,13 +115,11 @@ impl Reported<'_> {
         Ok(self.calls(filter, limit)?.into_iter().map(|call| (call.seq, call.tool, call.effect)).collect())
     }
 
-    /// Up to `limit` of the latest writes, oldest first. File edits and commands do not crowd out the rest.
-    fn writes_to_show(&mut self, limit: usize, with_outcomes: usize, showing: Showing) -> Result<Vec<CallView>> {
-        const LOOK_BACK: usize = 10;
+    /// The rank and position of each of the latest `limit` writes, newest first.
+    fn ranked_writes(&mut self, limit: usize) -> Result<Vec<(Rank, CallNo)>> {
         // A tool's calls have one shape, so its newest speaks for them all.
         let (mut ranks, mut ranked) = (HashMap::new(), Vec::new());
-        let look_back = (limit * LOOK_BACK).min(self.open.lineage().writes_done as usize);
-        for (seq, tool, effect) in self.latest_writes(look_back)? {
+        for (seq, tool, effect) in self.latest_writes(limit.min(self.open.lineage().writes_done as usize))? {
             let rank = match ranks.entry((tool, effect)) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(slot) => {
@@ -131,6 +129,17 @@ impl Reported<'_> {
                 }
             };
             ranked.push((rank, seq));
+        }
+        Ok(ranked)
+    }
+
+    /// Up to `limit` of the latest writes, oldest first. File edits and commands do not crowd out the rest.
+    fn writes_to_show(&mut self, limit: usize, with_outcomes: usize, showing: Showing) -> Result<Vec<CallView>> {
+        const LOOK_BACK: usize = 10;
+        let highest = if self.open.job.state.effects.contains(&Effect::Once) { Rank::Once } else { Rank::Outward };
+        let mut ranked = self.ranked_writes(limit)?;
+        if ranked.len() == limit && ranked.iter().any(|&(rank, _)| rank > highest) {
+            ranked = self.ranked_writes(limit * LOOK_BACK)?;
         }
         ranked.sort_by_key(|&(rank, _)| rank);
         let mut views = Vec::new();

@@ -27,7 +27,8 @@ pub enum Rank {
 }
 
 pub fn rank(effect: Effect, is_command: bool, args: &str) -> Rank {
-    let has_any = |names: &[&str]| names.iter().any(|name| member(args, name).is_some());
+    let present: Vec<_> = members(args).into_iter().flatten().map(|(name, _)| name).collect();
+    let has_any = |names: &[&str]| present.iter().any(|name| names.contains(&&**name));
     match effect {
         Effect::Once => Rank::Once,
         _ if is_command || has_any(&["command"]) => Rank::Command,
