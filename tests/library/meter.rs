@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 use ledger_client::Client;
 use ledger_core::protocol::{Envelope, Method};
 use ledger_engine::database::{Chore, Database, Engine, Weight, Work as Transaction};
+use ledger_engine::store::sqlite::Sqlite;
 use ledger_engine::store::{EachRow, Row, Sql, Value as Cell};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, StatementStatus};
 use serde_json::Value;
 use tool_ledger::model::Time;
-use tool_ledger::{Json, Ledger, Result};
+use tool_ledger::{Json, Result};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Work {
@@ -94,8 +95,9 @@ pub struct Meter {
 impl Meter {
     pub fn new() -> Self {
         let home = tempfile::tempdir().unwrap();
-        drop(Ledger::open(home.path()).unwrap());
-        let connection = Connection::open(home.path().join("runtime_state.db")).unwrap();
+        let path = home.path().join("ledger.db");
+        drop(Sqlite::open(&path).unwrap());
+        let connection = Connection::open(path).unwrap();
         connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).unwrap();
         connection.set_prepared_statement_cache_capacity(256);
         connection.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF").unwrap();
