@@ -22,7 +22,7 @@ fn an_unproven_failure_stops_nothing_and_every_report_says_that_it_may_have_acte
     space.ledger(&["packet", &space.job]).says("may have taken effect");
     space.ledger(&["query", "--job", &space.job]).says("may have acted");
     assert_eq!(space.json(&["query", "--job", &space.job, "--unproven"])["calls"].as_array().unwrap().len(), 1);
-    assert!(space.read(&format!(".ledger/job_completion_{}.md", run.run_id())).contains("may have acted"));
+    assert!(space.report("job_completion", &run.run_id(), "md").contains("may have acted"));
     let replay = space.start(json!({ "if_done": "skip" })).begin(&call("mail", json!(1)));
     assert_eq!((&replay["verdict"], &replay["unproven"]), (&json!("replay"), &json!(true)));
 }

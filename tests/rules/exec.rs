@@ -29,9 +29,7 @@ fn a_read_cut_off_by_two_ctrl_cs_is_run_again_and_the_write_after_it_once() {
     let run_id = space.json(&["status", &space.job])["runs"][1]["run_id"].take();
     for report in ["resume_packet", "job_completion"] {
         assert!(
-            space
-                .read(&format!(".ledger/{report}_{}.md", run_id.as_str().unwrap()))
-                .contains("stopped before its end, re-run"),
+            space.report(report, run_id.as_str().unwrap(), "md").contains("stopped before its end, re-run"),
             "{report}"
         );
     }

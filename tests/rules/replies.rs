@@ -34,7 +34,7 @@ fn a_resume_gets_the_same_replies_in_order_and_pays_nothing() {
     assert_eq!(status["model"], json!({ "calls": 3, "input_tokens": 300, "output_tokens": 21 }));
     assert_eq!(status["cost_usd"], 0.75);
     space.ledger(&["status", &space.job]).says("3 calls, 300 tokens in and 21 out");
-    assert!(space.read(&format!(".ledger/job_completion_{}.md", run.run_id())).contains("300 tokens in"));
+    assert!(space.report("job_completion", &run.run_id(), "md").contains("300 tokens in"));
     space.ledger(&["verify", &space.job]).exits(0);
 }
 

@@ -47,7 +47,7 @@ fn no_report_shows_a_secret_or_lets_a_tools_text_out_of_its_quotes() {
     let mut run = space.start(none());
     run.end("failed").unwrap();
     let files = ["resume_packet", "job_completion"]
-        .map(|report| ["md", "json"].map(|form| space.read(&format!(".ledger/{report}_{}.{form}", run.run_id()))));
+        .map(|report| ["md", "json"].map(|form| space.report(report, &run.run_id(), form)));
     let job = space.job.as_str();
     let commands = [
         &["status", job][..],

@@ -111,6 +111,18 @@ impl Space {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
+    /// A run's `resume_packet` or `job_completion` file. An encrypted ledger writes none, and prints the same on request.
+    pub fn report(&self, kind: &str, run_id: &str, form: &str) -> String {
+        let file = self.read(&format!(".ledger/{kind}_{run_id}.{form}"));
+        if self.env.iter().all(|(name, _)| name != "LEDGER_KEY_FILE") {
+            return file;
+        }
+        assert_eq!(file, "");
+        let command = if kind == "resume_packet" { "packet" } else { "summary" };
+        let format = if form == "json" { &["--format", "json"][..] } else { &[] };
+        self.ledger(&[&[command, run_id], format].concat()).exits(0).stdout
+    }
+
     /// Any program, in this folder, with `ledger` on its `PATH`.
     pub fn program(&self, program: &str, args: &[&str]) -> Command {
         let mut command = Command::new(program);
