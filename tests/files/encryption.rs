@@ -110,7 +110,10 @@ fn an_existing_ledger_is_encrypted_and_rotated_whole_and_a_process_with_the_old_
     let mut with_first_key = space.rpc();
     with_first_key.ask("job.list", json!({})).unwrap();
     space.ledger(&["key", "create", "next"]).exits(0);
-    space.ledger(&["key", "rotate", "next"]).exits(0);
+    // The second time stands for a rotation that was killed after its commit.
+    for _ in 0..2 {
+        space.ledger(&["key", "rotate", "next"]).exits(0);
+    }
     space.ledger(&["status"]).exits(1).says("another key");
     for stale in [&mut earlier, &mut with_first_key] {
         for job in ["open", "new"] {

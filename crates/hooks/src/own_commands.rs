@@ -7,7 +7,7 @@ use super::event::ToolUse;
 use super::harness::Harness;
 use super::project::Project;
 
-const OWN: [&str; 6] = ["resolve", "query", "decisions", "status", "packet", "events"];
+const OWN: [&str; 7] = ["resolve", "query", "decisions", "status", "packet", "summary", "events"];
 
 #[derive(Debug, PartialEq)]
 pub enum OwnCommand {

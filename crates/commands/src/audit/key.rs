@@ -32,25 +32,21 @@ pub enum KeyCommand {
 
 impl KeyCommand {
     pub fn run(self, options: &Options) -> Result<u8> {
-        let settings = || {
-            let settings = options.settings()?;
-            let key = settings.key_file.clone().ok_or_else(|| {
-                Error::invalid("LEDGER_KEY_FILE is not set")
-                    .hint("set it to the ledger's key file; `ledger key create FILE` makes one")
-            })?;
-            Ok::<_, Error>((settings, key))
+        let new_key_file = match self {
+            Self::Create { file } => return create(&file).map(|()| 0),
+            Self::Encrypt => None,
+            Self::Rotate { new_key_file } => Some(new_key_file),
         };
-        match self {
-            Self::Create { file } => create(&file),
-            Self::Encrypt => {
-                let (settings, key) = settings()?;
-                // Asked for again, as after a kill, it rewrites what may be left in clear.
-                let is_done = settings.open_engine(Use::Maintaining).is_ok();
-                rekey(&Settings { key_file: is_done.then(|| key.clone()), ..settings }, &key)
-            }
-            Self::Rotate { new_key_file } => rekey(&settings()?.0, &new_key_file),
-        }?;
-        Ok(0)
+        let mut settings = options.settings()?;
+        let given = settings.key_file.take().ok_or_else(|| {
+            Error::invalid("LEDGER_KEY_FILE is not set")
+                .hint("set it to the ledger's key file; `ledger key create FILE` makes one")
+        })?;
+        let (old, new) = match new_key_file {
+            Some(new) => (Some(given), new),
+            None => (None, given),
+        };
+        rekey(settings, old, &new).map(|()| 0)
     }
 }
 
@@ -72,10 +68,16 @@ fn create(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn rekey(settings: &Settings, new_key_file: &Path) -> Result<()> {
-    let secret = key_file::read(new_key_file)?;
-    settings.open_engine(Use::Maintaining)?.rekey(&secret)?;
+fn rekey(settings: Settings, old: Option<PathBuf>, new: &Path) -> Result<()> {
+    let secret = key_file::read(new)?;
+    let open = |key_file| Settings { key_file, ..settings.clone() }.open_engine(Use::Maintaining);
+    let mut engine = match open(old) {
+        // It may have been cut off after its commit, with the earlier form still in the files.
+        Err(error) if error.code == Code::WrongKey => open(Some(new.to_owned())).map_err(|_| error)?,
+        opened => opened?,
+    };
+    engine.rekey(&secret)?;
     settings.home.remove_reports()?;
-    out::line(format!("The ledger is encrypted with the key in {}.", new_key_file.display()));
+    out::line(format!("The ledger is encrypted with the key in {}.", new.display()));
     Ok(())
 }

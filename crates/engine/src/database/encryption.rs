@@ -133,7 +133,10 @@ impl Engine {
             store.rekey(&new)
         })?;
         self.use_cipher(new);
-        self.database.maintain(&Chore::Rewrite).map(drop)
+        let rewritten = self.database.maintain(&Chore::Rewrite);
+        rewritten
+            .map(drop)
+            .map_err(|error| error.context("the ledger needs the new key now, but its earlier form is not wiped yet"))
     }
 
     fn use_cipher(&mut self, cipher: Arc<dyn Cipher>) {
