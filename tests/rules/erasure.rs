@@ -39,9 +39,9 @@ fn a_text_takes_only_the_values_that_hold_it_and_names_a_copy_that_stays() {
     let mut run = space.start(json!({}));
     run.succeed(&call("mail", json!({ "to": "Zoë@example.com" })), "id-1");
     run.succeed(&call("list", json!({ "page": "first" })), json!(r#"[{"to": "zo\u00eb@example.com"}]"#));
-    run.succeed(&json!({ "tool": "mail", "args": { "to": "bob" }, "call_id": "after zoë@example.com" }), "id-2");
+    run.succeed(&call("ask zoë@example.com", json!({ "to": "bob" })), "id-2");
     let erased = erase(&space, " ZOË@example.com");
-    assert!(erased["is_live"] == true && erased["left"].to_string().contains("`call_id`"), "{erased}");
+    assert!(erased["is_live"] == true && erased["left"].to_string().contains("the tool"), "{erased}");
     let values = space.calls(None).into_iter().map(|call| json!([call["args"], call["result"]]));
     let expected = json!([["[erased]", "[erased]"], [{ "page": "first" }, "[erased]"], [{ "to": "bob" }, "id-2"]]);
     assert_eq!(Value::from_iter(values), expected);
@@ -82,6 +82,21 @@ fn no_erasure_frees_a_write_even_to_a_probe_or_in_other_words() {
     assert_eq!(actions(&run.started), ["pay:hold"]);
     assert_eq!(run.held(&call("mail", json!({ "to": "ana@example.com", "at": 2 }))), "diverged");
     assert_eq!([run.held(&mail), run.held(&pay)], ["in_doubt"; 2]);
+}
+
+#[test]
+fn a_turn_whose_name_is_erased_is_still_the_same_turn() {
+    let space = Space::new();
+    let [done, open] = ["ana@example.com/1", "ana@example.com/2"].map(|turn| json!({ "turn": turn }));
+    space.start(done.clone()).end("succeeded").unwrap();
+    let mut run = space.start(open.clone());
+    run.succeed(&call("mail", json!(1)), "sent");
+    run.crash();
+    erase(&space, "ana@example.com");
+    assert!(!bundle(&space).contains("ana@"));
+    assert_eq!(space.refusal(done), "already_succeeded");
+    assert_eq!(space.start(open).receipt(&call("mail", json!(1))), "sent");
+    space.ledger(&["verify", &space.job]).exits(0);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::support::{Harness, Space, merged};
 const MARKER: &str = "Zq81xKvT0pLm";
 
 /// Members whose text is a name, an id or a choice, or is only searched for. The test plants no marker there.
-const NOT_FREE_TEXT: &str = "job run_id turn from tool call_id origin idempotency_key parent name model workspace adapter \
+const NOT_FREE_TEXT: &str = "job run_id from tool idempotency_key parent name model workspace adapter \
      cursor sha256 ticket kept_origins bytes host resumer";
 
 fn files_with_marker(space: &Space) -> String {
@@ -45,17 +45,21 @@ fn plant(worker: &Space) -> Vec<String> {
     let file = format!("{MARKER}.txt");
     worker.write(&file, format!("{}{MARKER}", "x".repeat((1 << 20) - 5)));
     let start = json!({
-        "job": worker.job, "goal": text, "config": [text], "launch": [text], "input": [text],
+        "job": worker.job, "turn": text, "goal": text, "config": [text], "launch": [text], "input": [text],
         "labels": { "customer": MARKER }, "provider_session_id": text, "trace_id": text,
     });
     planter.ask("run.start", start.clone());
     planter.ask("run.update", json!({ "provider_session_id": MARKER, "trace_id": MARKER }));
-    let ticket = planter.ask("model.begin", json!({ "name": "m", "request": [text] }))["ticket"].take();
-    planter.ask("model.finish", json!({ "ticket": ticket, "reply": [text] }));
+    let ticket = planter.ask("model.begin", json!({ "name": "m", "request": [text], "origin": text }))["ticket"].take();
+    planter.ask("model.finish", json!({ "ticket": ticket, "reply": [text], "origin": text }));
     let begin = |planter: &mut Planter, call: Value| planter.ask("call.begin", call)["idempotency_key"].take();
-    let key = begin(&mut planter, json!({ "tool": "refund", "args": [text], "key": text, "outputs": [file] }));
+    let key = begin(
+        &mut planter,
+        json!({ "tool": "refund", "args": [text], "key": text, "call_id": text, "origin": text, "outputs": [file] }),
+    );
     let large = format!("{}{text}", "x".repeat(40_000));
-    let done = json!({ "status": "succeeded", "result": large, "external_id": text, "outputs": [file] });
+    let done =
+        json!({ "status": "succeeded", "result": large, "call_id": text, "external_id": text, "outputs": [file] });
     planter.ask("call.finish", merged(done, json!({ "idempotency_key": key })));
     let key = begin(&mut planter, json!({ "tool": "mail", "args": 1 }));
     let seen = json!({ "classes": ["Timeout"], "http_status": 504, "text": text });
@@ -100,7 +104,8 @@ fn a_marker_in_every_free_text_is_in_no_file_once_it_is_erased() {
         assert_eq!(files_with_marker(&worker), "");
         assert!(worker.sh("cat .ledger/job_completion_*.md").stdout.contains("bystander"));
 
-        let config = json!({ "mode": "resume-only", "config": [format!("of {MARKER}")] });
+        let config =
+            json!({ "mode": "resume-only", "turn": format!("of {MARKER}"), "config": [format!("of {MARKER}")] });
         let refund = json!({ "tool": "refund", "args": [format!("of {MARKER}")], "key": format!("of {MARKER}") });
         assert_eq!(worker.start(config).held(&refund), "in_doubt");
     }

@@ -4,7 +4,6 @@
 //! An event's hash covers each string of its detail by digest, so a stand-in with that digest can take its place.
 
 use std::collections::HashSet;
-use std::fmt::Write;
 
 use crate::json::tokens::{Tokens, as_text};
 use crate::model::{CallNo, Digest, Event, EventType, RunNo};
@@ -24,6 +23,11 @@ pub fn is_erased(text: &str) -> bool {
     text == ERASED || text.len() == STAND_IN_BYTES && text.starts_with(STAND_IN_OPENER) && text.ends_with(']')
 }
 
+/// What takes the place of a text that must still be known when it comes again.
+pub fn stand_in(text: &str) -> String {
+    format!("{STAND_IN_OPENER}{}]", Digest::of(text).shortened())
+}
+
 /// Replaces the string values that `picks` takes. It gets the outermost member's name, the innermost's, and the token.
 fn with_stand_ins(detail: &str, mut picks: impl FnMut(&str, &str, &str) -> bool) -> String {
     let (mut result, mut copied) = (String::with_capacity(detail.len() + 128), 0);
@@ -40,7 +44,7 @@ fn with_stand_ins(detail: &str, mut picks: impl FnMut(&str, &str, &str) -> bool)
             }
             b'"' if !is_stand_in(token.text) && picks(outer, inner, token.text) => {
                 result += &detail[copied..token.offset];
-                _ = write!(result, "\"{STAND_IN_OPENER}{}]\"", Digest::of(token.text).shortened());
+                result.extend(["\"", &stand_in(token.text), "\""]);
                 copied = token.offset + token.text.len();
             }
             _ => {}
@@ -69,7 +73,7 @@ pub enum Remark {
     Note,
     /// How that run failed, stopped or was forced. It may quote any part of any call so far.
     Ending(RunNo),
-    /// A job's label, a session's or trace's id, or an output file's path.
+    /// A job's label, a caller's id for a session, a trace, a turn or a request, or an output file's path.
     Tag,
 }
 
@@ -81,7 +85,8 @@ impl Remark {
             ("reason", _) if event.kind == EventType::RunInterrupt => Some(Self::Ending(event.run)),
             ("failure", "message") | ("overrode", _) => Some(Self::Ending(event.run)),
             ("reason" | "label", _) => Some(Self::Note),
-            ("labels" | "provider_session_id" | "trace_id", _) | ("outputs", "path") => Some(Self::Tag),
+            ("labels" | "provider_session_id" | "trace_id" | "turn" | "call_id" | "origin", _) => Some(Self::Tag),
+            ("outputs", "path") => Some(Self::Tag),
             _ => None,
         }
     }

@@ -9,7 +9,7 @@ use super::payloads::{self, Loss};
 use crate::store::format::{CallRecord, RunRecord};
 use crate::store::{Erasure, json_text};
 use ledger_core::Result;
-use ledger_core::erasure::{ChunkSearch, ERASED, Remark, Sought};
+use ledger_core::erasure::{ChunkSearch, ERASED, Remark, Sought, stand_in};
 use ledger_core::limits::PAGE_ROWS;
 use ledger_core::model::*;
 use ledger_core::protocol::JobErased;
@@ -222,13 +222,19 @@ impl<'a, 'job> Eraser<'a, 'job> {
             for mut call in records.into_iter().map(Call::from) {
                 after = call.seq;
                 let lost_key = self.erase_remark(Remark::Note, call.caller_key.as_mut());
-                if self.erase_remark(Remark::Note, call.external_id.as_mut()) || lost_key || only {
+                // Its finish may still name it by that.
+                let is_running = call.status() == CallStatus::Running;
+                let lost_id = self.erase_remark(Remark::Tag, call.call_id.as_mut().filter(|_| !is_running));
+                if self.erase_remark(Remark::Note, call.external_id.as_mut()) || lost_key || lost_id || only {
                     self.calls.insert(call.seq);
 
                     self.open.record(&mut call, Event::new(EventType::CallRedact).with(detail), None)?;
                 }
                 if self.is_named_in(&json_text(&CallRecord::from(&call))) {
-                    self.leave(format!("the tool, `call_id`, probe or field names of call {}", call.key.short()));
+                    self.leave(format!(
+                        "the tool, probe, field names or running `call_id` of call {}",
+                        call.key.short()
+                    ));
                 }
             }
             if is_last_page {
@@ -240,7 +246,12 @@ impl<'a, 'job> Eraser<'a, 'job> {
     fn erase_runs(&mut self) -> Result<()> {
         let mut hosts = BTreeSet::new();
         for mut run in self.open.store.runs_between(self.open.job.id, RunNo::FIRST, self.open.run.no)? {
+            // The same turn must be known again, or its writes would run again as those of a new one.
+            let turn = run.turn.name.as_mut().filter(|name| self.sought.takes(Remark::Tag, None, name));
+            let lost_turn = turn.map(|name| *name = stand_in(name)).is_some();
+            self.report.remarks += u32::from(lost_turn);
             let erased = [
+                lost_turn,
                 self.erase_remark(Remark::Ending(run.no), run.summary.as_mut()),
                 self.erase_remark(Remark::Ending(run.no), run.failure.as_mut().map(|failure| &mut failure.message)),
                 self.erase_remark(Remark::Tag, run.provider_session_id.as_mut()),

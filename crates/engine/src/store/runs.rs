@@ -3,6 +3,7 @@ use super::memo::Memo;
 use super::statement::{lookup, statements};
 use super::{Lookup, Row, Statement, Store, Value, params, position, row_id};
 use ledger_core::Result;
+use ledger_core::erasure::stand_in;
 use ledger_core::model::*;
 
 macro_rules! select {
@@ -18,7 +19,7 @@ statements! {
         "runs",
         &["id", "run_id", "job", "status", "started_at", "ended_at", "last_event", "facts", "notes", "turn"],
         "ON CONFLICT (id) DO UPDATE SET status = excluded.status, ended_at = excluded.ended_at,
-         last_event = excluded.last_event, facts = excluded.facts, notes = excluded.notes",
+         last_event = excluded.last_event, facts = excluded.facts, notes = excluded.notes, turn = excluded.turn",
     );
 }
 
@@ -64,11 +65,12 @@ impl Store<'_> {
         self.look_up(Lookup::run_by_id(run_id), decode)
     }
 
-    /// The latest run of that turn, from the run `first` on.
+    /// The latest run of that turn, from the run `first` on, even if its name has been erased.
     pub fn last_run_of_turn(&mut self, job: &Job, turn: &str, first: RunNo) -> Result<Option<Run>> {
-        let sql =
-            select!("WHERE job = ?1 AND turn = ?2 AND turn IS NOT NULL AND id + 0 >= ?3 ORDER BY id + 0 DESC LIMIT 1");
-        self.one(sql, params![&job.name, turn, row_id(job.id, first)], decode)
+        let sql = select!(
+            "WHERE job = ?1 AND turn IN (?2, ?4) AND turn IS NOT NULL AND id + 0 >= ?3 ORDER BY id + 0 DESC LIMIT 1"
+        );
+        self.one(sql, params![&job.name, turn, row_id(job.id, first), stand_in(turn)], decode)
     }
 
     pub fn runs_between(&mut self, job: JobId, first: RunNo, last: RunNo) -> Result<Vec<Run>> {
