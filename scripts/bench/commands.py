@@ -32,8 +32,11 @@ def row(work: str, figure: str) -> None:
 
 def time_exec(rpc: Peer) -> dict[str, str]:
     env = {**os.environ, "LEDGER_RUN_ID": rpc.ask("run.start", {"job": f"exec-{time.time()}"})["run_id"]}
-    added = [run(LEDGER, "exec", "--", "true", env=env)[0] - run("true", env=env)[0] for _ in range(300)]
-    row("`ledger exec -- true`, over bare `true`", f"{statistics.median(added):.1f} ms")
+    commands = [(LEDGER, "exec", "--", "true"), ("true",), (LEDGER, "--version")]
+    rounds = [[run(*command, env=env)[0] for command in commands] for _ in range(300)]
+    recorded, bare, version = map(statistics.median, zip(*rounds, strict=True))
+    figure = f"{recorded - bare:.1f} ms; in all {recorded / version:.1f} times `ledger --version`"
+    row("`ledger exec -- true`, over bare `true`", figure)
     return env
 
 
