@@ -45,14 +45,14 @@ need_browser() {
     python_env page -r tests/page/requirements.txt
 }
 
-# start_service ROLE: serves a new ledger in $folder at $url until the shell exits, and gives a $token of that role.
+# start_service ROLE [OPTION…]: serves a new ledger in $folder at $url until the shell exits, and gives a $token of that role.
 start_service() {
     folder=$(mktemp -d)
     unset LEDGER_DB LEDGER_POLICY
     export LEDGER_HOME=$folder/.ledger
     token=$("$TARGET/debug/ledger" token create --role "$1")
     mkfifo "$folder/announced"
-    "$TARGET/debug/ledger" serve --listen 127.0.0.1:0 >"$folder/announced" &
+    "$TARGET/debug/ledger" serve --listen 127.0.0.1:0 "${@:2}" >"$folder/announced" &
     trap "kill $!; wait $!; rm -r '$folder'" EXIT
     exec 3<"$folder/announced"
     read -r _ _ url <&3

@@ -17,7 +17,15 @@ from ._start import RunOptions
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_VARIABLES = ("LEDGER_DB", "LEDGER_HOME", "LEDGER_POLICY", "LEDGER_TOKEN", "LEDGER_KEY_FILE", "LEDGER_BIN", "LEDGER_RUN_ID")
+_VARIABLES = (
+    "LEDGER_DB",
+    "LEDGER_HOME",
+    "LEDGER_POLICY",
+    "LEDGER_TOKEN",
+    "LEDGER_KEY_FILE",
+    "LEDGER_BIN",
+    "LEDGER_RUN_ID",
+)
 
 
 class Ledger(Client):

@@ -4,7 +4,8 @@ need_rust
 command -v openssl >/dev/null || apt_install openssl
 cargo test --locked --test service -- --ignored
 
-start_service operator
+# The fuzzer may ask to wait for a live job, which lasts for most of this timeout.
+start_service operator --timeout 10
 ledger=$TARGET/debug/ledger
 
 # First, since Python cannot read some of the deeply nested results that the other suite leaves.
@@ -16,6 +17,7 @@ python_env schemathesis schemathesis==4.32.5
     schemathesis run "$url/openapi.json" --header "Authorization: Bearer $token" \
         --checks not_a_server_error,content_type_conformance,response_schema_conformance \
         --phases "${FUZZ_PHASES:-fuzzing}" --max-examples "${FUZZ_EXAMPLES:-20}" --generation-deterministic \
+        --request-timeout 30 \
         --suppress-health-check all --warnings off --no-color | tee fuzzed
     # It exits 0 even if its worker died halfway.
     grep -qx "  Tested: $(sed -n 's|^  Selected: .*/||p' fuzzed)" fuzzed

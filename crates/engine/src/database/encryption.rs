@@ -1,12 +1,14 @@
 //! A ledger's keys: AES-256-GCM under a data key for each job, all derived from the key file and the ledger's own salt.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use aes_gcm::aead::{Aead, Payload};
+use aes_gcm::aead::{Aead, AeadInOut, Payload};
 use aes_gcm::aes::cipher::{BlockCipherDecrypt, BlockCipherEncrypt};
 use aes_gcm::aes::{Aes256, Block};
 use aes_gcm::{Aes256Gcm, KeyInit};
 use hmac::{Hmac, Mac};
+use parking_lot::Mutex;
 use sha2::Sha256;
 
 use super::{Chore, Engine};
@@ -19,12 +21,17 @@ use ledger_core::{Code, Error, Result};
 const KEY_ID_BYTES: usize = 4;
 const HEADER_BYTES: usize = KEY_ID_BYTES + 8;
 const NONCE_BYTES: usize = 12;
+const TAG_BYTES: usize = 16;
+/// Past this many, the data keys are derived afresh.
+const KEPT_KEYS: usize = 256;
 
 struct Keys {
     root: Hmac<Sha256>,
     digests: Aes256,
     id: [u8; KEY_ID_BYTES],
     check: String,
+    /// By the header of their values.
+    data_keys: Mutex<BTreeMap<[u8; HEADER_BYTES], Arc<Aes256Gcm>>>,
 }
 
 fn keyed(key: &[u8]) -> Hmac<Sha256> {
@@ -51,12 +58,18 @@ impl Keys {
             digests: Aes256::new(&derive(&root, "digests", &[]).into()),
             id: std::array::from_fn(|index| check.0[index]),
             check: format!("{salt} {check}"),
+            data_keys: Mutex::default(),
             root,
         })
     }
 
-    fn data_key(&self, header: &[u8]) -> Aes256Gcm {
-        Aes256Gcm::new(&derive(&self.root, "job", header).into())
+    fn data_key(&self, header: &[u8; HEADER_BYTES]) -> Arc<Aes256Gcm> {
+        let mut kept = self.data_keys.lock();
+        if kept.len() > KEPT_KEYS {
+            kept.clear();
+        }
+        let derived = || Aes256Gcm::new(&derive(&self.root, "job", header).into()).into();
+        Arc::clone(kept.entry(*header).or_insert_with(derived))
     }
 }
 
@@ -65,20 +78,25 @@ impl Cipher for Keys {
         &self.check
     }
 
-    fn encrypt(&self, job: Option<JobId>, clear: &[u8]) -> Result<Vec<u8>> {
+    fn encrypt(&self, job: Option<JobId>, clear: &[u8], prefix: &[u8]) -> Result<Vec<u8>> {
         // A nonce that follows from the value repeats only with it. Those values have a data key of their own.
         let nonce: [u8; NONCE_BYTES] = match job {
             Some(_) => random()?,
             None => *derive(&self.root, "nonce", clear).first_chunk().expect("a digest is longer than a nonce"),
         };
-        let header = [&self.id[..], &job.map_or(-1, |job| job.0).to_be_bytes()].concat();
-        let encrypted = self.data_key(&header).encrypt(&nonce.into(), Payload { msg: clear, aad: &header });
-        let encrypted = encrypted.map_err(|_| Error::new(Code::TooLarge, "a value is too large to encrypt"))?;
-        Ok([&header[..], &nonce, &encrypted].concat())
+        let mut header = [0; HEADER_BYTES];
+        header[..KEY_ID_BYTES].copy_from_slice(&self.id);
+        header[KEY_ID_BYTES..].copy_from_slice(&job.map_or(-1, |job| job.0).to_be_bytes());
+        let start = prefix.len() + HEADER_BYTES + NONCE_BYTES;
+        let mut stored = [prefix, &header, &nonce, clear, &[0; TAG_BYTES]].concat();
+        let (body, tag) = stored[start..].split_at_mut(clear.len());
+        let made = self.data_key(&header).encrypt_inout_detached(&nonce.into(), &header, body.into());
+        tag.copy_from_slice(&made.map_err(|_| Error::new(Code::TooLarge, "a value is too large to encrypt"))?);
+        Ok(stored)
     }
 
     fn decrypt(&self, stored: &[u8]) -> Result<Option<Vec<u8>>> {
-        let Some((header, rest)) = stored.split_at_checked(HEADER_BYTES) else { return Ok(None) };
+        let Some((header, rest)) = stored.split_first_chunk::<HEADER_BYTES>() else { return Ok(None) };
         let Some((nonce, encrypted)) = rest.split_first_chunk::<NONCE_BYTES>() else { return Ok(None) };
         if !header.starts_with(&self.id) {
             return Err(wrong_key());

@@ -34,7 +34,6 @@ struct State {
     db: Sqlite,
     /// The open transaction, with its size.
     group: Option<(usize, Commit)>,
-    last_group_size: usize,
     last_was_light: bool,
     wait_files: Arc<WaitFiles>,
 }
@@ -47,14 +46,7 @@ impl Writer {
         may_skip_sync: bool,
     ) -> Self {
         Self {
-            state: Mutex::new(State {
-                wal_checkpointer,
-                db,
-                group: None,
-                last_group_size: 0,
-                last_was_light: false,
-                wait_files,
-            }),
+            state: Mutex::new(State { wal_checkpointer, db, group: None, last_was_light: false, wait_files }),
             waiting: AtomicUsize::new(0),
             may_skip_sync,
         }
@@ -69,11 +61,6 @@ impl Writer {
             return Ok(());
         }
         let (result, commit) = state.join_group(work)?;
-        // The callers that the last commit released are about to come back. A commit for each costs more than waiting.
-        let is_small = state.group.as_ref().is_some_and(|(size, _)| *size < state.last_group_size);
-        if is_small && self.waiting.load(Ordering::SeqCst) == 0 {
-            MutexGuard::unlocked(&mut state, std::thread::yield_now);
-        }
         if self.waiting.load(Ordering::SeqCst) == 0
             || state.group.as_ref().is_some_and(|(size, _)| *size >= GROUP_LIMIT)
         {
@@ -136,8 +123,7 @@ impl State {
     }
 
     fn commit_group(&mut self) {
-        if let Some((size, commit)) = self.group.take() {
-            self.last_group_size = size;
+        if let Some((_, commit)) = self.group.take() {
             let result = self.commit();
             self.db.roll_back();
             _ = commit.set(result);

@@ -30,8 +30,8 @@ pub enum Guard {
 pub trait Cipher: Send + Sync {
     /// What the ledger stores to recognise the key by.
     fn key_check(&self) -> &str;
-    /// Without a job, equal values give equal results.
-    fn encrypt(&self, job: Option<JobId>, clear: &[u8]) -> Result<Vec<u8>>;
+    /// Without a job, equal values give equal results. The result begins with `prefix`.
+    fn encrypt(&self, job: Option<JobId>, clear: &[u8], prefix: &[u8]) -> Result<Vec<u8>>;
     /// `None` if it was altered. An error if another key encrypted it.
     fn decrypt(&self, stored: &[u8]) -> Result<Option<Vec<u8>>>;
     /// Takes whole blocks of 16 bytes.
@@ -54,10 +54,15 @@ pub(super) fn indexed_part(prefix: i64) -> i64 {
     prefix >> 28
 }
 
+/// These say nothing, and most calls have one.
+fn is_blank(text: &str) -> bool {
+    matches!(text, "" | "{}")
+}
+
 impl dyn Cipher {
     pub(crate) fn protect<'a>(&self, value: &Value<'a>) -> Result<Value<'a>> {
         let encrypt =
-            |guard: Guard, clear| self.encrypt(if let Guard::Job(job) = guard { Some(job) } else { None }, clear);
+            |guard: Guard, clear| self.encrypt(if let Guard::Job(job) = guard { Some(job) } else { None }, clear, &[]);
         Ok(match value {
             Value::KeyPrefix(prefix) => {
                 let mut block = i128::from(indexed_part(*prefix)).to_be_bytes();
@@ -75,7 +80,7 @@ impl dyn Cipher {
                 key.to_string().into()
             }
             Value::PrivateBytes(guard, bytes) => Value::Bytes(encrypt(*guard, bytes)?.into()),
-            Value::PrivateText(_, text) if text.is_empty() => "".into(),
+            Value::PrivateText(_, text) if is_blank(text) => Value::Text(text.clone()),
             Value::PrivateText(guard, text) => {
                 let mut stored = TEXT_PREFIX.to_owned();
                 BASE64_STANDARD_NO_PAD.encode_string(encrypt(*guard, text.as_bytes())?, &mut stored);
@@ -114,12 +119,17 @@ impl dyn Cipher {
     /// An altered value comes back as one that no check accepts, so that it is reported like any other damage.
     pub(super) fn restore<'a>(&self, stored: Value<'a>) -> Result<Value<'a>> {
         const ALTERED: &str = "[it fails its authentication]";
+        let as_text = |clear: Option<Vec<u8>>| {
+            clear.and_then(|clear| String::from_utf8(clear).ok()).map_or(ALTERED.into(), Value::from)
+        };
         Ok(match stored {
+            Value::Bytes(bytes) if bytes.starts_with(TEXT_PREFIX.as_bytes()) => {
+                as_text(self.decrypt(&bytes[TEXT_PREFIX.len()..])?)
+            }
             Value::Bytes(bytes) => Value::Bytes(self.decrypt(&bytes)?.unwrap_or_else(|| ALTERED.into()).into()),
-            Value::Text(text) if !text.is_empty() => {
+            Value::Text(text) if !is_blank(&text) => {
                 let bytes = text.strip_prefix(TEXT_PREFIX).and_then(|text| BASE64_STANDARD_NO_PAD.decode(text).ok());
-                let clear = bytes.map(|bytes| self.decrypt(&bytes)).transpose()?.flatten();
-                clear.and_then(|clear| String::from_utf8(clear).ok()).map_or(ALTERED.into(), Value::from)
+                as_text(bytes.map(|bytes| self.decrypt(&bytes)).transpose()?.flatten())
             }
             other => other,
         })
@@ -133,6 +143,17 @@ pub struct Encrypting<'a> {
 }
 
 impl Encrypting<'_> {
+    /// Where a text column takes bytes, a value is spared the third that base64 adds.
+    fn to_store<'v>(&self, values: &[Value<'v>]) -> Result<Vec<Value<'v>>> {
+        let protect = |value: &Value<'v>| match value {
+            Value::PrivateText(Guard::Job(job), text) if self.sql.takes_bytes_as_text() && !is_blank(text) => {
+                Ok(Value::Bytes(self.cipher.encrypt(Some(*job), text.as_bytes(), TEXT_PREFIX.as_bytes())?.into()))
+            }
+            _ => self.cipher.protect(value),
+        };
+        values.iter().map(protect).collect()
+    }
+
     fn read_with(&mut self, each: EachRow, read: impl FnOnce(&mut dyn Sql, EachRow) -> Result<()>) -> Result<()> {
         read(self.sql, &mut |row: &mut Row| each(row.restoring_with(Some(self.cipher))))
     }
@@ -144,11 +165,13 @@ impl Sql for Encrypting<'_> {
     }
 
     fn write(&mut self, sql: &str, params: &[Value]) -> Result<()> {
-        self.sql.write(sql, &self.cipher.protect_all(params)?)
+        let params = self.to_store(params)?;
+        self.sql.write(sql, &params)
     }
 
     fn execute(&mut self, statement: &'static Statement, params: &[Value]) -> Result<()> {
-        self.sql.execute(statement, &self.cipher.protect_all(params)?)
+        let params = self.to_store(params)?;
+        self.sql.execute(statement, &params)
     }
 
     fn read(&mut self, sql: &str, params: &[Value], each: EachRow) -> Result<()> {

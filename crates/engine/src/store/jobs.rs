@@ -114,10 +114,10 @@ impl Store<'_> {
         }
         // Looking first keeps a resume from using up an id.
         let sql = "INSERT INTO job_headers (job, status, updated_at, state)
-                   SELECT CAST(?1 AS TEXT), 'running', 0, CAST(?2 AS TEXT) FROM ledger_state
-                   WHERE NOT EXISTS (SELECT 1 FROM job_headers WHERE job = ?1) AND coalesce(key_check, '') = ?3
+                   SELECT CAST(?1 AS TEXT), 'running', 0, '{}' FROM ledger_state
+                   WHERE NOT EXISTS (SELECT 1 FROM job_headers WHERE job = ?1) AND coalesce(key_check, '') = ?2
                    ON CONFLICT (job) DO NOTHING";
-        self.sql.write(sql, params![name, Value::private(JobId::default(), "{}"), self.own_key_check()])
+        self.sql.write(sql, params![name, self.own_key_check()])
     }
 
     pub fn save_job(&mut self, job: &Job) -> Result<()> {
@@ -129,7 +129,7 @@ impl Store<'_> {
         let state = JobStateRecord::from(job.state.clone());
         let text = super::json_text(&state);
         self.sql.execute(&UPDATE, params![job.id, job.status, job.updated_at, Value::private(job.id, &text)])?;
-        Memo::keep(&STATES, job.id.0, text, state);
+        Memo::keep(&STATES, job.id.0, text.into(), state);
         Ok(())
     }
 }

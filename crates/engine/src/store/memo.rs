@@ -11,7 +11,7 @@ const ROWS: usize = 256;
 const LONGEST_TEXT: usize = 4096;
 
 /// For each row's id, one column's text and what that reads as.
-pub struct Memo<T>(RefCell<BTreeMap<i64, (String, T)>>);
+pub struct Memo<T>(RefCell<BTreeMap<i64, (Vec<u8>, T)>>);
 
 impl<T: Clone> Memo<T> {
     pub const fn new() -> Self {
@@ -19,13 +19,13 @@ impl<T: Clone> Memo<T> {
     }
 
     // A thread that is ending has no memo any more, and goes without.
-    pub fn recall(memo: &'static LocalKey<Self>, id: i64, text: &str) -> Option<T> {
+    pub fn recall(memo: &'static LocalKey<Self>, id: i64, text: &[u8]) -> Option<T> {
         let recall =
             |memo: &Self| memo.0.borrow().get(&id).filter(|(known, _)| known == text).map(|(_, value)| value.clone());
         memo.try_with(recall).ok()?
     }
 
-    pub fn keep(memo: &'static LocalKey<Self>, id: i64, text: String, value: T) {
+    pub fn keep(memo: &'static LocalKey<Self>, id: i64, text: Vec<u8>, value: T) {
         if text.len() <= LONGEST_TEXT {
             _ = memo.try_with(|memo| {
                 let mut rows = memo.0.borrow_mut();

@@ -80,6 +80,11 @@ pub trait Sql: Send {
         Ok(())
     }
 
+    /// Whether a text column can hold any bytes.
+    fn takes_bytes_as_text(&self) -> bool {
+        false
+    }
+
     /// Present if it encrypts.
     fn cipher(&self) -> Option<&std::sync::Arc<dyn cipher::Cipher>> {
         None

@@ -244,6 +244,10 @@ impl rusqlite::ToSql for Value<'_> {
 }
 
 impl Sql for Sqlite {
+    fn takes_bytes_as_text(&self) -> bool {
+        true
+    }
+
     fn announce(&mut self, topic: Topic) {
         self.topics.insert(topic);
     }

@@ -81,10 +81,15 @@ impl<'a> Value<'a> {
     }
 
     pub fn size(&self) -> usize {
+        self.bytes().len().max(size_of::<i64>())
+    }
+
+    /// Empty for a number.
+    fn bytes(&self) -> &[u8] {
         match self {
-            Self::Null | Self::Integer(_) | Self::KeyPrefix(_) => size_of::<i64>(),
-            Self::Text(text) | Self::PrivateText(_, text) => text.len(),
-            Self::Bytes(bytes) | Self::PrivateBytes(_, bytes) => bytes.len(),
+            Self::Null | Self::Integer(_) | Self::KeyPrefix(_) => &[],
+            Self::Text(text) | Self::PrivateText(_, text) => text.as_bytes(),
+            Self::Bytes(bytes) | Self::PrivateBytes(_, bytes) => bytes,
         }
     }
 }
@@ -153,31 +158,43 @@ impl<'a> Row<'a> {
     }
 
     pub fn take_json<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let Value::Text(text) = self.take_restored()? else { return Err(self.unreadable()) };
-        self.parse(&text)
+        let value = self.take_restored()?;
+        self.parse(&value)
     }
 
-    /// The same, unless the memo has that very text for the row with that id.
+    /// The same, unless the memo has that very value for the row with that id.
     pub(super) fn take_json_by<T: DeserializeOwned + Clone>(
         &mut self,
         memo: &'static LocalKey<Memo<T>>,
         id: i64,
     ) -> Result<T> {
-        let Value::Text(text) = self.take_restored()? else { return Err(self.unreadable()) };
-        if let Some(known) = Memo::recall(memo, id, &text) {
+        let stored = self.take_any()?;
+        if let Some(known) = Memo::recall(memo, id, stored.bytes()) {
             return Ok(known);
         }
-        self.parse(&text).inspect(|value: &T| Memo::keep(memo, id, text.to_string(), value.clone()))
+        // What was just saved is known by its clear text.
+        let clear = self.restore(stored.clone())?;
+        if let Some(known) = Memo::recall(memo, id, clear.bytes()) {
+            return Ok(known);
+        }
+        self.parse(&clear).inspect(|value: &T| Memo::keep(memo, id, stored.bytes().to_vec(), value.clone()))
     }
 
-    fn parse<T: DeserializeOwned>(&self, text: &str) -> Result<T> {
-        // It may have been encrypted since this process opened it.
-        let is_encrypted = text.starts_with(cipher::TEXT_PREFIX);
-        serde_json::from_str(text).map_err(|_| if is_encrypted { cipher::missing_key() } else { self.unreadable() })
+    fn parse<T: DeserializeOwned>(&self, value: &Value) -> Result<T> {
+        match value {
+            // It has been encrypted since this process opened it.
+            _ if value.bytes().starts_with(cipher::TEXT_PREFIX.as_bytes()) => Err(cipher::missing_key()),
+            Value::Text(text) => serde_json::from_str(text).map_err(|_| self.unreadable()),
+            _ => Err(self.unreadable()),
+        }
     }
 
     pub(super) fn take_restored(&mut self) -> Result<Value<'a>> {
         let stored = self.take_any()?;
+        self.restore(stored)
+    }
+
+    fn restore(&self, stored: Value<'a>) -> Result<Value<'a>> {
         match &self.cipher {
             Some(cipher) => cipher.restore(stored),
             None => Ok(stored),
