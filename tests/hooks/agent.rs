@@ -156,6 +156,9 @@ impl Agent {
     }
 
     pub fn succeed(&mut self, call: &Value) {
+        if self.harness == "codex" {
+            self.complete_item(call, json!({ "status": "completed", "exit_code": 0 }));
+        }
         assert_eq!(self.send(self.either("PostToolUse", "AfterTool"), call.clone()), Value::Null);
     }
 

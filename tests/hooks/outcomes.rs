@@ -255,3 +255,43 @@ fn days_of_failing_tests_subagents_and_resumes_see_no_denial() {
         }
     }
 }
+
+#[test]
+fn a_codex_command_with_no_known_exit_code_is_not_taken_for_a_plain_success() {
+    let mut agent = Agent::start("codex");
+    agent.space.write("ledger.toml", "[[rule]]\ncommand = 'mail *'\neffect = 'once'");
+    for (command, output) in [("./a.sh", "done"), (PAY, "curl: (52) Empty reply from server"), (MAIL, "sent")] {
+        let call = agent.begin(command);
+        let notice = agent.after("PostToolUse", &call, json!({ "tool_response": output }));
+        assert_eq!(notice.is_some(), output != "done", "{notice:?}");
+    }
+    assert_eq!(agent.statuses(), ["succeeded", "in_doubt", "in_doubt"]);
+    assert_eq!(agent.column("result")[0], json!({ "exit_code": "unknown", "output": "done" }));
+    agent.run("./a.sh");
+    agent.denied(PAY, DOUBT);
+}
+
+#[test]
+fn a_test_that_timed_out_does_not_hold_its_script() {
+    for harness in HARNESSES {
+        let mut agent = Agent::start(harness);
+        let call = agent.begin("./check.sh");
+        let output = "FAILED t.py::slow - TimeoutError: timed out\n1 failed, 4 passed in 5.02s";
+        assert_eq!(agent.exit_with(&call, 1, output), None);
+        agent.run("./check.sh");
+    }
+}
+
+#[test]
+fn a_repeat_that_ran_without_its_before_hook_is_recorded_and_told() {
+    for harness in HARNESSES {
+        let mut agent = Agent::start(harness);
+        agent.space.write("ledger.toml", "[[rule]]\ncommand = 'mail *'\neffect = 'once'");
+        agent.run(MAIL);
+        let again = agent.shell(MAIL);
+        agent.complete_item(&again, json!({ "exit_code": 0 }));
+        let told = agent.after(if harness == "gemini" { "AfterTool" } else { "PostToolUse" }, &again, json!({}));
+        assert!(told.unwrap().contains("may have repeated `mail ana`"));
+        assert_eq!(agent.statuses(), ["succeeded"; 2]);
+    }
+}

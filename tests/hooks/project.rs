@@ -155,3 +155,16 @@ fn edits_builds_and_other_projects_guard_nothing() {
     agent.relaunch();
     Agent::start_in("claude", elsewhere).run(PAY);
 }
+
+#[test]
+fn going_ahead_after_a_warning_is_the_models_recorded_decision() {
+    let mut agent = after_a_cut_off_payment("");
+    let key = agent.column("idempotency_key").remove(0);
+    agent.open("codex", None);
+    agent.denied("pay --to=ana", WARNING);
+    agent.run("pay --to=ana");
+    agent.run("pay --to=bo");
+    let [decision] = &agent.job()["decisions"].as_array().unwrap().clone()[..] else { panic!("not one decision") };
+    assert_eq!((&decision["action"], &decision["decider"]), (&json!("proceed"), &json!("model")));
+    assert!(decision["reason"].as_str().unwrap().contains(&key.as_str().unwrap()[..8]), "{decision}");
+}

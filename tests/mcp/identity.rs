@@ -33,8 +33,51 @@ fn a_new_token_keeps_the_job_and_another_database_does_not() {
     rig.start(1, params("send"));
     rig.crash();
     Rig::of_server(&space, &server("first-token", "blog")).executes(params("send"), said("sent"));
-    assert!(text(&Rig::of_server(&space, &server("second-token", "shop")).answered(params("send"))).contains(HELD));
+    let hold = text(&Rig::of_server(&space, &server("second-token", "shop")).answered(params("send")));
+    assert!(hold.contains(HELD) && hold.contains("If another account made it"), "{hold}");
     assert_eq!(jobs(&space).len(), 2);
+}
+
+#[test]
+fn another_account_gets_no_receipt_and_leaves_it_for_its_owner() {
+    for variable in [None, Some("SHOP_API_KEY"), Some("AWS_PROFILE")] {
+        let mut space = Space::sqlite();
+        let mut account = |name: &str| {
+            space.env.extend(variable.map(|variable| (variable.to_owned(), name.to_owned())));
+            Rig::of_server(&space, &server(if variable.is_some() { "one-token" } else { name }, "shop"))
+        };
+        let mut rig = account("first-token");
+        rig.executes(params("send"), said("private"));
+        rig.crash();
+
+        let mut rig = account("other-token");
+        let reworded = json!({ "name": "send", "arguments": { "to": "Ana" } });
+        for call in [json!({ "name": "ledger_packet" }), json!({ "name": "ledger_lookup" }), reworded, params("send")] {
+            let shown = text(&rig.answered(call));
+            assert!(shown.contains("other credentials") && !shown.contains("private"), "{variable:?}: {shown}");
+        }
+        rig.executes(params("send"), said("the other's"));
+        rig.executes(params("send"), said("the other's"));
+        rig.leave();
+
+        assert!(text(&account("first-token").answered(params("send"))).contains("private"), "{variable:?}");
+        assert_eq!(jobs(&space).len(), 1);
+    }
+}
+
+#[test]
+fn a_once_call_under_other_credentials_is_neither_repeated_nor_taken_for_done() {
+    let space = Space::sqlite();
+    space.write("ledger.toml", "[[rule]]\ntool = 'send'\neffect = 'once'");
+    let mut first = Some(Rig::of_server(&space, &server("first-token", "shop")));
+    first.as_mut().unwrap().executes(params("send"), said("private"));
+    let mut other = Rig::of_server(&space, &server("other-token", "shop"));
+    for _ in 0..3 {
+        let refusal = other.answered(params("send"));
+        assert!(refusal["isError"] == true && text(&refusal).contains("--job"), "{refusal}");
+        assert!(!refusal.to_string().contains("private"));
+        first.take().into_iter().for_each(Rig::leave);
+    }
 }
 
 #[test]

@@ -214,3 +214,30 @@ fn a_denial_or_another_issuers_code_ends_the_login() {
         assert_ne!(login.wait(), 0);
     }
 }
+
+#[test]
+fn a_receipt_outlasts_a_refresh_but_not_a_new_sign_in() {
+    let scene = Scene::new();
+    let Scene { space, server, .. } = &scene;
+    space.write("ledger.toml", "[[rule]]\ntool = 'send'\neffect = 'once'");
+    scene.log_in(3600);
+    let mut command = space.command(&["mcp", "--url", &server.url()]);
+    let mut process = space.spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+    let mut remote = Remote { client: End::of(&mut process), process };
+    remote.quiet(server);
+    remote.ask(1, params("send"));
+    scene.call_with(1).reply(said("private"));
+    remote.client.result(1);
+    remote.ask(2, params("look"));
+    scene.call_with(1).respond(401, "", &Value::Null);
+    scene.refresh(2);
+    scene.call_with(2).reply(said("seen"));
+    remote.client.result(2);
+
+    remote.ask(3, params("send"));
+    assert!(text(&remote.client.result(3)).contains("private"));
+    scene.log_in(3600);
+    remote.ask(4, params("send"));
+    let shown = text(&remote.client.result(4));
+    assert!(shown.contains("other credentials") && !shown.contains("private"), "{shown}");
+}

@@ -36,6 +36,18 @@ fn a_write_carries_its_key_and_the_users_headers() {
 }
 
 #[test]
+fn a_token_that_a_refusal_quotes_escaped_reaches_neither_the_client_nor_the_ledger() {
+    let (mut space, web) = (Space::sqlite(), Web::new());
+    space.env.push(("SHOP".into(), "q7Zr/Kp2+vX9m==".into()));
+    let mut remote = Remote::stateless(&space, &web, &["--header", "Authorization: Bearer ${SHOP}"]);
+    remote.ask(1, stateless(params("send")));
+    let body = r#"{"error":{"code":-32000,"message":"not q7Zr%2FKp2%2BvX9m%3D%3D nor q7Zr\/Kp2\u002BvX9m=="}}"#;
+    web.expect("tools/call").write(&format!("HTTP/1.1 401 X\r\ncontent-length: {}\r\n\r\n{body}", body.len()));
+    assert!(remote.error(1).starts_with("not [masked] nor [masked]"));
+    assert!(is_stored(&space, "nor [masked]") && !is_stored(&space, "q7Zr"));
+}
+
+#[test]
 fn each_round_of_a_call_has_a_header_key_of_its_own() {
     let (space, web) = (Space::new(), Web::new());
     let mut remote = Remote::stateless(&space, &web, &[]);

@@ -78,3 +78,36 @@ fn an_adopted_result_is_structured_only_if_it_fits_the_schema() {
         assert_eq!(replay["isError"] == true, !fits);
     }
 }
+
+/// A write that takes longer than some clients wait, and a pause such as theirs before a retry.
+fn slowly(rig: &mut Rig, millis: u64) {
+    let request = rig.start(1, params("send"));
+    std::thread::sleep(std::time::Duration::from_millis(millis));
+    rig.server.reply(&request, said("message 1"));
+    rig.client.result(1);
+    std::thread::sleep(std::time::Duration::from_millis(200));
+}
+
+#[test]
+fn a_retry_after_a_timeout_that_was_never_announced_gets_the_receipt() {
+    let space = Space::sqlite();
+    let mut rig = Rig::with(&space, &[]);
+    slowly(&mut rig, 2500);
+    rig.quiet();
+    let answer = rig.answered(params("send"));
+    assert!(answer["isError"] == true && text(&answer).contains("message 1"), "{answer}");
+    // It insists, and so shows that it waits this long.
+    slowly(&mut rig, 1100);
+    rig.executes(params("send"), said("message 3"));
+}
+
+#[test]
+fn a_slow_write_is_repeated_at_once_if_its_client_went_on_or_would_have_cancelled() {
+    let space = Space::sqlite();
+    let mut rig = Rig::with(&space, &[]);
+    slowly(&mut rig, 1100);
+    rig.executes(params("look"), said("seen"));
+    slowly(&mut rig, 1100);
+    rig.exchange("initialize", json!({ "clientInfo": { "name": "claude-code" } }), json!({}));
+    rig.executes(params("send"), said("message 3"));
+}

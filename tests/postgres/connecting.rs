@@ -1,5 +1,6 @@
 //! Which server an address leads to, and a server that admits few connections.
 
+use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::nodes::node;
 use crate::server::{Database, Server, send, space_at};
-use crate::support::{merged, until};
+use crate::support::{Done, merged, until};
 
 /// A server whose socket takes connections that nobody answers, until this is dropped.
 struct Frozen(Pid);
@@ -56,6 +57,38 @@ fn an_address_leads_to_the_server_that_psql_shows_even_past_a_frozen_one() {
     let began = Instant::now();
     harness.ask("job.list", json!({})).unwrap();
     assert!(began.elapsed() < Duration::from_secs(2));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn variables_and_files_complete_an_address_as_they_do_for_psql() {
+    let database = Database::new();
+    let (folder, port) = (database.sql("SHOW unix_socket_directories"), database.sql("SHOW port"));
+    let password = database.tcp_url.split([':', '@']).nth(2).unwrap();
+    let name = &*database.name;
+    database.sql("CREATE SCHEMA books");
+    for (url, variables) in [
+        ("postgres://", vec![("PGHOST", &*folder), ("PGPORT", &port), ("PGUSER", "ledger"), ("PGDATABASE", name)]),
+        (&format!("postgres://ledger@127.0.0.1/{name}"), vec![("PGPORT", &port), ("PGPASSFILE", "passwords")]),
+        ("postgres://", vec![("PGSERVICE", "books"), ("PGSERVICEFILE", "services"), ("PGPORT", "1")]),
+        (&database.url, vec![("PGPORT", "1"), ("PGDATABASE", "postgres")]),
+        (
+            &format!("postgres://ledger@/{name}"),
+            vec![("PGHOST", &folder), ("PGPORT", &port), ("PGOPTIONS", "-c search_path=books")],
+        ),
+    ] {
+        let mut space = space_at(url);
+        space.env.extend(variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        space.write("services", format!("[books]\nhost={folder}\nport={port}\nuser=ledger\ndbname={name}\n"));
+        space.write("passwords", format!("*:1:*:*:wrong\n127.0.0.1:{port}:{name}:ledger:{password}\n"));
+        std::fs::set_permissions(space.path("passwords"), PermissionsExt::from_mode(0o600)).unwrap();
+        // What the script sets for a database of its own does not move its ledger.
+        space.write("job.sh", "export PGPORT=1 PGOPTIONS=-csearch_path=none PGSERVICE=app; ledger exec -- touch done");
+        space.ledger(&["run", &space.job, "--", "sh", "job.sh"]).exits(0);
+        let sql = format!("SELECT status FROM job_headers WHERE job = '{}'", space.job);
+        let shown = Done::of(&mut space.program("psql", &["-XAt", url, "-c", &sql])).exits(0).stdout;
+        assert!(shown == "succeeded\n" && space.path("done").exists(), "{variables:?}: {shown}");
+    }
 }
 
 #[test]

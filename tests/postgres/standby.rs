@@ -4,6 +4,7 @@ use std::thread::scope;
 
 use serde_json::json;
 
+use crate::nodes::node;
 use crate::server::{Server, send, space_at};
 use crate::support::{merged, until};
 
@@ -80,4 +81,32 @@ fn a_begin_waits_for_the_standby_after_a_reload_and_each_time_it_is_sent_again()
     primary.stop("immediate");
     standby.sql("SELECT pg_promote()");
     assert_eq!(standby.way_to(&database).sql("SELECT status FROM tool_calls"), "running");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_node_is_healthy_only_where_its_commits_go_through() {
+    let primary = Server::create(&[]);
+    let database = primary.database();
+    let standby = primary.synchronous_standby();
+    let node = node(
+        &database,
+        &format!("?host={},{}&port={},{}", primary.0, standby.0, primary.read("port"), standby.read("port")),
+    );
+    assert_eq!(node.health(), 200);
+
+    standby.stop("immediate");
+    let waiting = node.begin_post(&node.operator, "run.start", json!({ "job": "nightly" }));
+    until("the wait to show", || node.health() == 503);
+    standby.start();
+    waiting.answer().ok();
+    until("the recovery", || node.health() == 200);
+
+    // The node now finds the standby, which it can read. No caller's write tells it more.
+    primary.stop("immediate");
+    until("a read", || node.post(&node.operator, "job.list", json!({})).status == 200);
+    until("the standby to show", || node.send("GET /healthz", &[], "").body.contains("read_only"));
+    assert_eq!(node.health(), 503);
+    standby.sql("SELECT pg_promote()");
+    until("the promotion to show", || node.health() == 200);
 }

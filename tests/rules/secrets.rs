@@ -39,6 +39,28 @@ fn an_echo_of_a_secret_field_is_in_no_file_and_replays_exactly() {
 }
 
 #[test]
+fn an_echo_in_a_commands_long_or_binary_output_is_in_no_file_and_replays_exactly() {
+    let space = Space::sqlite();
+    space.write("ledger.toml", "[[rule]]\ncommand = 'sh show *'\nsecret_fields = ['argv']\n");
+    // Its stdout fills three chunks, and its stderr is short but no text.
+    space.write("show", "echo ran >> log; yes \"card $1\" | head -n 100000; printf '\\377%s' \"$1\" >&2");
+    space.write("job.sh", "ledger exec -- sh show \"$(cat card)\" > $OUT.out 2> $OUT.err; test $OUT = second");
+    space.write("card", CARD);
+    space.sh(&format!("OUT=first ledger run {} -- sh job.sh", space.job)).exits(1);
+    space.sh(&format!("OUT=second ledger resume {}", space.job)).exits(0);
+
+    assert_eq!(space.read("log"), "ran\n");
+    assert!(space.read("second.out") == format!("card {CARD}\n").repeat(100_000));
+    assert!(std::fs::read(space.path("second.err")).unwrap().ends_with(&[b"\xff", CARD.as_bytes()].concat()));
+    assert_eq!(space.sh(&format!("grep -rlF '{CARD}' .ledger")).stdout, "");
+    let shown = space.json(&["query", "--reveal"]);
+    let stored =
+        space.sh(&format!("echo {} | base64 -d | tr -d '\\377'", shown["calls"][0]["result"]["stderr"]["base64"]));
+    assert!(stored.stdout.starts_with("[withheld "), "{}", stored.stdout);
+    space.ledger(&["verify"]).exits(0);
+}
+
+#[test]
 fn a_secret_field_that_turns_up_in_another_call_is_masked_there() {
     let space = Space::new();
     let mut run = space.start(none());

@@ -5,6 +5,7 @@ mod clients;
 mod erasure;
 #[path = "../support/globs.rs"]
 mod globs;
+mod health;
 mod limits;
 mod log;
 mod protocol;

@@ -109,6 +109,10 @@ impl Service {
         db
     }
 
+    pub fn health(&self) -> u16 {
+        self.send("GET /healthz", &[], "").status
+    }
+
     pub fn until_queued(&self, writes: u32) {
         until("the writes to queue", || self.metric(r#"ledger_queue_depth{lane="write"}"#) == f64::from(writes));
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Client, PrivateFile};
 use ledger_core::Result;
-use ledger_core::protocol::{LedgerErasures, Method, Request};
+use ledger_core::protocol::{Access, LedgerErasures, Method, Request};
 
 /// How often a process that stays connected looks.
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -17,7 +17,8 @@ impl Client {
             // It may have failed only at rewriting the file.
             return if succeeded { self.remove_erased_reports() } else { self.remove_erased_reports().or(Ok(())) };
         }
-        if !succeeded || !(method == Method::RunStart || method.access() == ledger_core::protocol::Access::Read) {
+        let is_query = method.access() == Access::Read && !self.serves_one_call;
+        if !succeeded || !(method == Method::RunStart || is_query) {
             return Ok(());
         }
         let mut looked_at = self.erasures_looked_at.lock();

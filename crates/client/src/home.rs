@@ -138,6 +138,9 @@ impl Home {
 
     /// Removes the files that quote those runs' calls; with `all`, the job's own scratch files too.
     pub fn forget_runs(&self, run_ids: &[String], all: bool) -> Result<()> {
+        if run_ids.is_empty() {
+            return Ok(());
+        }
         let gone = |result: std::io::Result<()>| {
             result.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
         };

@@ -44,7 +44,7 @@ pub use policy_file::PolicyFile;
 pub use private_file::PrivateFile;
 #[cfg(feature = "remote")]
 pub use remote::agent_for;
-pub use settings::{Settings, Use};
+pub use settings::{Settings, Use, postgres_variables};
 pub use sweeper::Sweeper;
 
 use ledger_core::model::*;
@@ -79,13 +79,14 @@ pub struct Client {
     me: OnceLock<Arc<Process>>,
     /// The other process last found alive, which the next request most likely asks about too.
     last_alive: Mutex<Option<Process>>,
-    actor: OnceLock<String>,
     probes: Mutex<HashMap<String, ProbeFn>>,
     watched: Mutex<HashMap<(String, Key), files::Watched>>,
     runs: Mutex<HashMap<String, OwnRun>>,
     /// Tells apart the ledgers that one home is used with.
     ledger_id: Digest,
     erasures_looked_at: Mutex<Option<Instant>>,
+    /// It lives for one call of a run, as a hook does, so its reads are that call's and nobody's query.
+    serves_one_call: bool,
     is_encrypted: OnceLock<bool>,
 }
 
@@ -122,12 +123,12 @@ impl Client {
             holds_leases: false,
             me: OnceLock::new(),
             last_alive: Mutex::default(),
-            actor: OnceLock::new(),
             probes: Mutex::default(),
             watched: Mutex::default(),
             runs: Mutex::default(),
             ledger_id: Digest::default(),
             erasures_looked_at: Mutex::default(),
+            serves_one_call: false,
             is_encrypted: OnceLock::new(),
         }
     }
@@ -237,7 +238,7 @@ impl Client {
             context.client.policy = self.policy.rules().unwrap_or_default();
         }
         if !request.method().access().only_reads() {
-            context.client.actor = Some(self.actor().to_owned());
+            context.client.actor = Some(process::actor().to_owned());
         }
         self.add_known_processes(evidence);
         Ok(Prepared { caller_probes, wait: Wait::take_from(request).map(|wait| (wait, Arc::default())) })
@@ -258,9 +259,11 @@ impl Client {
         evidence.processes.extend(last_alive.clone().map(|other| (other, Liveness::Alive)));
     }
 
-    /// The OS user and host.
-    pub fn actor(&self) -> &str {
-        self.actor.get_or_init(|| format!("{}@{}", process::user_name(), process::host_name()))
+    /// Looks up what every request says of this process. A short-lived one can have an idle thread do that.
+    pub fn warm_up() {
+        _ = process::current();
+        process::actor();
+        own_secrets::own();
     }
 
     fn me(&self) -> Result<Arc<Process>> {

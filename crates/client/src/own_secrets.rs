@@ -9,7 +9,7 @@ use ledger_core::render::mask::{self, Masker};
 use ledger_core::secrets::{self, SHORTEST_MASKED, Trace};
 
 /// Each with its longest run of letters and digits, which every spelling in JSON holds.
-fn own() -> &'static [(String, Trace)] {
+pub(crate) fn own() -> &'static [(String, Trace)] {
     static OWN: OnceLock<Vec<(String, Trace)>> = OnceLock::new();
     OWN.get_or_init(|| {
         let mut own = Vec::new();

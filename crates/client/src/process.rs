@@ -11,6 +11,12 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// The OS user and host.
+pub fn actor() -> &'static str {
+    static ACTOR: OnceLock<String> = OnceLock::new();
+    ACTOR.get_or_init(|| format!("{}@{}", user_name(), host_name()))
+}
+
 pub fn user_name() -> String {
     whoami::fallible::username().unwrap_or_else(|_| format!("uid {}", rustix::process::geteuid().as_raw()))
 }

@@ -41,6 +41,16 @@ fn feature_is_off(feature: &str, store: &str) -> Error {
         .hint(format!("add features = [\"{feature}\"] to tool-ledger in its Cargo.toml"))
 }
 
+/// For a PostgreSQL address: what a child process needs beside it to reach the same ledger.
+pub fn postgres_variables(location: &Path) -> Option<String> {
+    let url = location.to_str()?;
+    match url.split_once("://")?.0 {
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => Some(ledger_engine::database::postgres::variables_to_hand_on(url)),
+        _ => None,
+    }
+}
+
 impl Settings {
     /// The key file is `LEDGER_KEY_FILE`'s, so that no program stores in clear what its user meant to be encrypted.
     pub fn new(home: Home) -> Self {
@@ -117,6 +127,7 @@ impl Settings {
         });
         client.ledger_id = Digest::of(self.location()?.as_os_str().as_encoded_bytes());
         client.holds_leases = self.url().is_some();
+        client.serves_one_call = self.lifespan == Lifespan::Moment;
         let file = self.location()?.canonicalize().ok().filter(|_| self.url().is_none() && !self.is_in_memory());
         client.locks = file.map(|file| process::Locks::new(beside(&file, "-owners")));
         client.home = (!self.is_in_memory()).then(|| self.home.clone());

@@ -15,11 +15,9 @@ use super::Client;
 impl Client {
     /// Waits for a call that was held. Returns whether it is worth asking for again.
     pub fn wait_for_call(&self, key: Key, limit: Duration, waiter: &Arc<Waiter>) -> Result<bool> {
-        let started = Instant::now();
         let wait_ms = limit.as_millis().try_into().unwrap_or(u32::MAX);
-        let call =
-            self.call_until(CallWait { idempotency_key: key.to_string(), wait_ms }, Context::default(), waiter)?;
-        Ok(call.decided || started.elapsed().as_millis() < wait_ms.into() && !waiter.is_cancelled())
+        let wait = CallWait { idempotency_key: key.to_string(), wait_ms };
+        Ok(self.call_until(wait, Context::default(), waiter)?.ask_again)
     }
 
     /// `result` is the request's first answer.

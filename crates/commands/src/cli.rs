@@ -26,6 +26,17 @@ pub struct Cli {
     pub command: Command,
 }
 
+impl Cli {
+    /// A hook starts up to three times for each call of a tool, so its usual line is known without building the parser.
+    pub fn of_this_process() -> Self {
+        let hook = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+            [command, harness] if command == "hook" => harness.to_str().and_then(ledger_hooks::HookArgs::for_event_of),
+            _ => None,
+        };
+        hook.map_or_else(Self::parse, |hook| Self { options: Options::default(), command: Command::Hook(hook) })
+    }
+}
+
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {

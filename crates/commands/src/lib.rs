@@ -18,13 +18,13 @@ mod totals;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use cli::{Cli, Command};
 use ledger_console::{EXIT_HELD, EXIT_USAGE, out, signals};
 use ledger_core::{Code, Error, Result};
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::of_this_process();
     let level = if cli.options.verbose { tracing::Level::DEBUG } else { tracing::Level::WARN };
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)

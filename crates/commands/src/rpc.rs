@@ -88,6 +88,9 @@ pub fn serve(options: &Options) -> Result<u8> {
             if !input.buffer().contains(&b'\n') || answers.len() > READ_BYTES {
                 server.answer(scope, &mut tickets, &mut batch, &mut answers);
                 send(&std::mem::take(&mut answers));
+                if input.buffer().is_empty() {
+                    ledger_console::input::linger();
+                }
             }
         }
         for waiter in server.waiters.lock().iter().filter_map(Weak::upgrade) {

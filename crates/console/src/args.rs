@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use ledger_core::model::{Time, TypedTime};
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Global options")]
 pub struct Options {
     /// The ledger [default: $LEDGER_DB, else runtime_state.db in the nearest .ledger folder]

@@ -5,8 +5,11 @@
 
 use std::collections::HashSet;
 
+use percent_encoding::percent_decode_str;
+
 use crate::json::tokens::{Tokens, as_text};
-use crate::model::{CallNo, Digest, Event, EventType, RunNo};
+use crate::model::{Action, CallNo, CallStatus, Digest, Event, EventType, RunNo};
+use crate::protocol::{Begun, Reply};
 use crate::secrets::leaves;
 use crate::{Error, Result};
 
@@ -92,11 +95,49 @@ impl Remark {
     }
 }
 
+/// What the walk over a job knows of an event, beyond the event itself.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct EventFacts {
+    /// The erasure takes one of its remarks.
+    pub lost_remark: bool,
+    /// For a decision.
+    pub action: Option<Action>,
+    /// The erasure has taken the arguments of its call.
+    pub lost_arguments: bool,
+    /// It is the hold of a diverged call that was removed.
+    pub of_removed_call: bool,
+    pub of_latest_run: bool,
+}
+
+/// What becomes of an event's payload.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum PayloadFate {
+    Erased,
+    Kept,
+    ErasedIfInValue,
+    ErasedIfInValueOrFiles,
+    /// It stays, and the report says so if its value holds what is sought.
+    NamedIfInValue,
+}
+
+/// Whether a stored answer may quote a user or a tool, even in part.
+pub fn may_quote(answer: &Reply) -> bool {
+    match answer {
+        Reply::CallBegin(begun) => match &**begun {
+            Begun::Execute(execution) => execution.watch.is_some(),
+            Begun::Replay(replay) => replay.result.is_some() || replay.error.is_some(),
+            Begun::Hold(_) => true,
+        },
+        Reply::CallFinish(_) | Reply::RunCheckpoint(_) | Reply::RunInterrupt(_) | Reply::ModelFinish(_) => false,
+        _ => true,
+    }
+}
+
 /// What is to be erased from a job.
 #[derive(Debug)]
 pub enum Sought {
     Everything,
-    /// Whatever holds this text, which is in lower case.
+    /// Whatever holds this text, which is in lower case, also as a URL writes it.
     Text(String),
     /// One call, with what quotes its values. `since` is the run that first asked for it.
     Call {
@@ -130,7 +171,15 @@ impl Sought {
     pub fn is_in_text(&self, text: &str) -> bool {
         match self {
             Self::Everything => true,
-            Self::Text(sought) => text.to_lowercase().contains(sought),
+            Self::Text(sought) => {
+                let holds = |text: &str| text.to_lowercase().contains(sought);
+                let holds_encoded =
+                    |text: &str| text.contains('%') && holds(&percent_decode_str(text).decode_utf8_lossy());
+                let holds_either = |text: &str| holds(text) || holds_encoded(text);
+                // A form writes a space as a plus.
+                holds_either(text)
+                    || sought.contains(' ') && text.contains('+') && holds_either(&text.replace('+', " "))
+            }
             Self::Call { words: sought, .. } => sought.contains(text) || words(text).any(|word| sought.contains(word)),
         }
     }
@@ -157,6 +206,30 @@ impl Sought {
                 (Self::Call { call: own, .. }, _) if call == Some(*own) => true,
                 _ => self.is_in_text(text),
             }
+    }
+
+    pub fn fate_of_payload(&self, event: &Event, facts: EventFacts) -> PayloadFate {
+        // A checkpoint's id follows from its label, and a decision to fail repeats its reason as the error.
+        let repeats_remark = event.kind == EventType::RunCheckpoint
+            || facts.action.is_some_and(|action| action.status() == CallStatus::Failed);
+        match (self, event.kind) {
+            _ if facts.lost_remark && repeats_remark => PayloadFate::Erased,
+            // These are digests, without which what stays would show its secrets.
+            (_, EventType::JobSecrets) => PayloadFate::Kept,
+            (Self::Everything, _) => PayloadFate::Erased,
+            // An outcome is about the same thing as the arguments.
+            (Self::Text(_), _) if facts.lost_arguments => PayloadFate::Erased,
+            (Self::Text(_), _) => PayloadFate::ErasedIfInValueOrFiles,
+            // A diverged call that was removed may repeat the arguments, and any reply of the model may quote them.
+            (Self::Call { call, .. }, _) if event.call == Some(*call) || facts.of_removed_call => PayloadFate::Erased,
+            (Self::Call { .. }, EventType::ModelReply) => PayloadFate::Erased,
+            (Self::Call { .. }, EventType::RunCheckpoint) => PayloadFate::ErasedIfInValue,
+            // These are the job's own source, and a resume needs them.
+            (Self::Call { .. }, EventType::RunStart | EventType::RunResume) if facts.of_latest_run => {
+                PayloadFate::NamedIfInValue
+            }
+            (Self::Call { .. }, _) => PayloadFate::Kept,
+        }
     }
 
     /// The event's detail without the remarks that it takes, and their number.
@@ -210,6 +283,7 @@ impl<'a> ChunkSearch<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::Method;
 
     fn event(kind: EventType, detail: &str) -> Event {
         Event { detail: detail.to_owned(), run: RunNo(2), ..Event::new(kind) }
@@ -237,6 +311,68 @@ mod tests {
         let (first, second) = "to Zoë/Ng.".as_bytes().split_at(6);
         let mut search = ChunkSearch::new(&sought);
         assert!(!search.finds_with(second) && !search.finds_with(b"other") && search.finds_with(first));
+    }
+
+    #[test]
+    fn a_text_is_found_in_a_url_and_a_form() {
+        let finds = |text, json| Sought::text(text).unwrap().is_in_json(json);
+        assert!(finds("ana+shop@example.com", r#"{"url":"https://a.example/?to=Ana%2bshop%40example.com"}"#));
+        assert!(finds("zoë ng", r#""name=Zo%C3%8B+Ng""#) && finds("ana li", r#""ana+li""#) && finds("5%40", "5%40"));
+        assert!(!finds("ana@example.com", r#""ana%41example.com, 100% of ana+example.com""#));
+    }
+
+    #[test]
+    fn a_payload_goes_by_what_is_sought_and_with_a_remark_that_it_repeats() {
+        use EventType::*;
+        use PayloadFate::*;
+        let (all, text) = (Sought::Everything, Sought::text("ana").unwrap());
+        let (own, other) = (Sought::call(CallNo(1), RunNo(1), []), Sought::call(CallNo(2), RunNo(1), []));
+        let plain = EventFacts::default();
+        let lost_remark = |action| EventFacts { lost_remark: true, action, ..plain };
+        for (sought, kind, facts, fate) in [
+            (&all, CallFinish, plain, Erased),
+            (&all, JobSecrets, plain, Kept),
+            (&text, CallFinish, plain, ErasedIfInValueOrFiles),
+            (&text, CallFinish, EventFacts { lost_arguments: true, ..plain }, Erased),
+            (&text, CallBegin, lost_remark(None), ErasedIfInValueOrFiles),
+            (&text, RunCheckpoint, lost_remark(None), Erased),
+            (&own, CallFinish, plain, Erased),
+            (&other, CallFinish, plain, Kept),
+            (&other, CallHold, EventFacts { of_removed_call: true, ..plain }, Erased),
+            (&other, CallDecision, lost_remark(Some(Action::Fail)), Erased),
+            (&other, CallDecision, lost_remark(Some(Action::Deny)), Erased),
+            (&other, CallDecision, lost_remark(Some(Action::Adopt)), Kept),
+            (&other, CallDecision, EventFacts { action: Some(Action::Fail), ..plain }, Kept),
+            (&other, ModelReply, plain, Erased),
+            (&other, RunCheckpoint, plain, ErasedIfInValue),
+            (&other, RunResume, EventFacts { of_latest_run: true, ..plain }, NamedIfInValue),
+            (&other, RunStart, plain, Kept),
+        ] {
+            let event = Event { call: Some(CallNo(1)), ..Event::new(kind) };
+            assert_eq!(sought.fate_of_payload(&event, facts), fate, "{sought:?} {kind} {facts:?}");
+        }
+    }
+
+    #[test]
+    fn only_answers_without_free_text_outlast_an_erasure() {
+        let key = Digest::of("call");
+        let begun = |rest: &str| format!(r#"{{"idempotency_key":"{key}","effect":"write",{rest}}}"#);
+        let (execute, replay) = (r#""verdict":"execute","attempt":1"#, r#""verdict":"replay","status":"succeeded""#);
+        let replay = format!(r#"{replay},"finished_at":"2027-01-04T09:30:00.000Z""#);
+        for (method, answer, quotes) in [
+            (Method::CallBegin, begun(execute), false),
+            (Method::CallBegin, begun(&format!(r#"{execute},"watch":{{"files":{{}}}}"#)), true),
+            (Method::CallBegin, begun(&replay), false),
+            (Method::CallBegin, begun(&format!(r#"{replay},"result":"to Ana""#)), true),
+            (
+                Method::CallBegin,
+                begun(r#""verdict":"hold","status":"in_doubt","reason":"in_doubt","message":"""#),
+                true,
+            ),
+            (Method::RunCheckpoint, r#"{"checkpoint_id":"1"}"#.to_owned(), false),
+        ] {
+            assert_eq!(may_quote(&method.parse_reply(&answer).unwrap()), quotes, "{answer}");
+        }
     }
 
     #[test]

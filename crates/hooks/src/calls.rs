@@ -46,13 +46,13 @@ impl Conversation<'_> {
         if let Some(open) = self.announced_before(call)? {
             return Ok(awaits_answer(&open).then(|| Reply::Ask(conversation::ask_person(&open))));
         }
-        let replaced = match self.check_other_conversations(call)? {
+        let cleared = match self.check_other_conversations(call)? {
             Clearance::Denied(reason) => return Ok(Some(Reply::Deny(reason))),
-            Clearance::Replaces(calls) => calls,
+            Clearance::Cleared(cleared) => cleared,
         };
-        let reason = match self.begin_afresh(call) {
+        let reason = match self.begin_afresh(call, &cleared.told_of) {
             Ok(Begun::Execute(execution)) => {
-                self.take_over(&replaced)?;
+                self.go_ahead(&cleared)?;
                 let asked = execution.needs_approval.then(|| self.view(execution.idempotency_key)).transpose()?;
                 return Ok(asked.map(|call| Reply::Ask(conversation::ask_person(&call))));
             }
@@ -67,9 +67,10 @@ impl Conversation<'_> {
     }
 
     /// What became of an earlier read or build never answers a new one, unless a rule or a person said so.
-    fn begin_afresh(&self, call: &ToolUse) -> Result<Begun> {
+    fn begin_afresh(&self, call: &ToolUse, told_of: &[Key]) -> Result<Begun> {
         let can_prompt = (self.harness.can_prompt)(self.input);
-        let begun = self.begin(call, can_prompt)?;
+        let begin = || self.begin(call, CallBegin { can_prompt, told_of: told_of.to_vec(), ..CallBegin::default() });
+        let begun = begin()?;
         let is_read = || effects::only_reads(self.harness, call, Some(&self.project));
         match &begun {
             Begun::Replay(_) if is_read() => {}
@@ -82,7 +83,7 @@ impl Conversation<'_> {
             }
             _ => return Ok(begun),
         }
-        self.begin(call, can_prompt)
+        begin()
     }
 
     /// The before-hook of one call can come twice: after a deferral, or from two settings files.
@@ -99,7 +100,8 @@ impl Conversation<'_> {
         Ok(self.calls(CallStatus::Running, Some(id))?.into_iter().find(|open| is_same(open) && is_awaited(open)))
     }
 
-    fn begin(&self, call: &ToolUse, can_prompt: bool) -> Result<Begun> {
+    /// `more` has the members that do not follow from the call.
+    fn begin(&self, call: &ToolUse, more: CallBegin) -> Result<Begun> {
         let begin = CallBegin {
             run_id: self.run.run_id.clone(),
             tool: call.tool.to_string(),
@@ -107,13 +109,14 @@ impl Conversation<'_> {
             call_id: Some(self.label(call)),
             effect: effects::by_arguments(call),
             attended: true,
-            can_prompt,
-            ..CallBegin::default()
+            ..more
         };
         let begun = self.client.call_with(begin, effects::context(self.harness, call), None)?;
-        if let Begun::Execute(execution) = &begun {
+        if let Begun::Execute(execution) = &begun
+            && execution.attempt > 1
+        {
             // An earlier attempt may have left its markers.
-            self.markers.take(Marker::announced(execution.idempotency_key));
+            self.markers.results().withdraw(execution.idempotency_key);
             self.markers.take(Marker::Background(execution.idempotency_key));
         }
         Ok(begun)
@@ -162,14 +165,14 @@ impl Conversation<'_> {
             let is_plain = matches!(outcome, Outcome::Succeeded(_)) && open.decision.is_none();
             let notice = self.finish_permitted(&open, outcome, awaits_answer(&open).then_some(true))?;
             if let Some(id) = call.id.as_ref().filter(|_| self.harness.ends_batches()) {
-                _ = match open.effect {
-                    Effect::Read => self.markers.set_number(Marker::Ended(id), 0),
+                match open.effect {
+                    Effect::Read => self.markers.results().note_ended(id, None),
                     // The result of any other stands for a subagent's calls, or follows what the model was told.
                     Effect::Write | Effect::Once if is_plain => {
-                        self.markers.set_number(Marker::Ended(id), open.idempotency_key.prefix().cast_unsigned())
+                        self.markers.results().note_ended(id, Some(open.idempotency_key));
                     }
-                    _ => Ok(()),
-                };
+                    _ => {}
+                }
             }
             return Ok(notice);
         }
@@ -183,10 +186,21 @@ impl Conversation<'_> {
         }
         // Its before-hook was not recorded: the hooks were installed while it ran, say.
         self.ensure_run(false)?;
-        match self.begin(call, false)? {
-            Begun::Execute(execution) => self.finish(&self.view(execution.idempotency_key)?, outcome),
-            _ => Ok(None),
+        let earlier = match self.begin(call, CallBegin::default())? {
+            Begun::Execute(execution) => return self.finish(&self.view(execution.idempotency_key)?, outcome),
+            denial => self.view(denial.idempotency_key())?,
+        };
+        if !earlier.effect.is_write() && earlier.status != CallStatus::AwaitingApproval {
+            return Ok(None);
         }
+        // It would have been denied, but it has run. Under a key of its own, it is taken for no earlier call.
+        let key = Some(format!("unchecked-{}", ledger_engine::clock::now().0));
+        if earlier.status != CallStatus::AwaitingApproval
+            && let Begun::Execute(execution) = self.begin(call, CallBegin { key, ..CallBegin::default() })?
+        {
+            self.finish(&self.view(execution.idempotency_key)?, outcome)?;
+        }
+        Ok(Some(conversation::ran_unchecked(&earlier)))
     }
 
     fn find_open(&self, call: &ToolUse) -> Result<Option<CallView>> {

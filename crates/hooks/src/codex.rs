@@ -93,16 +93,17 @@ fn tool_use<'a>(input: &Input<'a>) -> Option<ToolUse<'a>> {
     Some(call)
 }
 
-/// Only the transcript has a command's exit status. Without it, all that is known is that the
-/// command ran to its end, and calling that a success is what keeps it from being repeated.
+/// Only the transcript has a command's exit status.
 fn outcome(input: &Input) -> Outcome {
     let response = input.json("tool_response");
     if input.inner("tool_response").is_true("isError") {
         return Outcome::of_error(&outcome::mcp_text(&input.inner("tool_response")), response);
     }
-    let is_shell = input.text("tool_name") == "Bash";
-    let found = is_shell.then(|| in_transcript(input, &input.text("tool_use_id"), Some(&response))).flatten();
-    found.unwrap_or(Outcome::Succeeded(response))
+    if input.text("tool_name") != "Bash" {
+        return Outcome::Succeeded(response);
+    }
+    in_transcript(input, &input.text("tool_use_id"), Some(&response))
+        .unwrap_or_else(|| Outcome::of_unknown_exit(&input.text("tool_response")))
 }
 
 fn in_transcript(input: &Input, id: &str, response: Option<&Json>) -> Option<Outcome> {

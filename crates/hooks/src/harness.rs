@@ -149,6 +149,13 @@ pub fn fail_closed(event: &str) -> Option<(&'static str, Value)> {
     (event == "PreToolUse").then(|| ("onFailure", "block".into()))
 }
 
+/// Gemini CLI has no such option, so the hook's shell denies the call. Its other events have other names.
+pub fn ending_that_fails_closed(event: &str) -> &'static str {
+    const DENIAL: &str =
+        " || (echo 'This call was not run: the hook that records it was killed or is missing.' && exit 2)";
+    if event == "BeforeTool" { DENIAL } else { "" }
+}
+
 /// A refusal and Esc look alike, since the before-hook runs ahead of the permission prompt.
 pub fn refused_or_stopped() -> Outcome {
     Outcome::cancelled("the turn ended with no outcome: it was refused, stopped or left running")

@@ -14,7 +14,7 @@ use ledger_core::render::mask;
 use ledger_core::{Error, Result};
 use serde_json::{Value, json};
 
-use super::harness::{Harness, Name};
+use super::harness::{Harness, Name, ending_that_fails_closed};
 use super::project::{own_names, own_path};
 use ledger_console::args::Options;
 use ledger_console::connect::{current_folder, variable};
@@ -181,6 +181,7 @@ fn add_hooks(document: &CstRootNode, harness: &Harness, command: &str) -> Result
     }
     let handler = |event: &str| -> Vec<(&str, Value)> {
         let options = (harness.setup.options)(event);
+        let command = format!("{command}{}", ending_that_fails_closed(event));
         [("type", json!("command")), ("command", json!(command))].into_iter().chain(options).collect()
     };
     // One that is right stays where it is, since Codex's trust goes by position.
@@ -237,9 +238,9 @@ impl Found {
 
 fn own_handlers(document: &CstRootNode, harness: &Harness) -> Vec<Found> {
     let (names, mut found) = (own_names(), Vec::new());
-    let words_of_own = |handler: &CstNode| {
+    let words_of_own = |handler: &CstNode, event: &str| {
         let command = member(&handler.as_object()?, "command")?.value()?.as_string_lit()?.decoded_value().ok()?;
-        let words = shlex::split(&command)?;
+        let words = shlex::split(command.strip_suffix(ending_that_fails_closed(event)).unwrap_or(&command))?;
         let sets_variable = |word: &str| word.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
         let program = words.iter().find(|word| *word != "exec" && !sets_variable(word))?;
         let is_own = names.iter().any(|name| name == base_name(program))
@@ -254,15 +255,15 @@ fn own_handlers(document: &CstRootNode, harness: &Harness) -> Vec<Found> {
         for group in &groups {
             let handlers = elements(group.as_object().and_then(|group| member(&group, "hooks")?.array_value()));
             for handler in &handlers {
-                let Some(words) = words_of_own(handler) else { continue };
+                let name = event.decoded_name().unwrap_or_default();
+                let Some(words) = words_of_own(handler, &name) else { continue };
                 let outermost = match (handlers.len(), groups.len(), events.len()) {
                     (1, 1, 1) if !has_comment(&hooks.clone().into()) => hooks.clone().into(),
                     (1, 1, _) if !has_comment(&event.clone().into()) => event.clone().into(),
                     (1, _, _) if !has_comment(group) => group.clone(),
                     _ => handler.clone(),
                 };
-                let event = event.decoded_name().unwrap_or_default();
-                found.push(Found { event, words, handler: handler.clone(), outermost });
+                found.push(Found { event: name, words, handler: handler.clone(), outermost });
             }
         }
     }

@@ -18,18 +18,20 @@ mod processes;
 mod project;
 mod recollection;
 mod repeatable;
+mod result_log;
 mod transcript;
 mod turns;
 mod unreadable;
 
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::Once;
 use std::time::Duration;
 
 use conversation::Conversation;
 use event::{Event, Input, Reply, ToolUse};
 use harness::{Harness, Name};
+use ledger_client::Client;
 use ledger_core::error::Doing;
 use ledger_core::limits::MESSAGE_BYTES;
 use ledger_core::render::conversation::{NAME_THE_DECIDER, NEEDS_A_PERSON};
@@ -72,6 +74,17 @@ enum HookCommand {
 }
 
 impl HookArgs {
+    /// As `ledger hook HARNESS` is parsed.
+    pub fn for_event_of(harness: &str) -> Option<Self> {
+        let command = match harness {
+            "claude" => HookCommand::Claude,
+            "codex" => HookCommand::Codex,
+            "gemini" => HookCommand::Gemini,
+            _ => return None,
+        };
+        Some(Self { command })
+    }
+
     pub fn run(self, options: &Options) -> Result<u8> {
         let name = match self.command {
             HookCommand::Install(args) => return args.install(options),
@@ -109,7 +122,7 @@ fn serve(harness: &Harness, options: &Options) -> Result<()> {
         Some(OwnCommand::DecidesAsPerson) if is_before => Some(Reply::Deny(NAME_THE_DECIDER.to_owned())),
         Some(_) => hook.grant(),
         None if hook.has_nothing_to_record(&event) => None,
-        None => hook.handle(event).unwrap_or_else(|error| hook.failed(&error)),
+        None => hook.handle(event),
     });
     Ok(())
 }
@@ -142,34 +155,53 @@ impl Hook<'_> {
     fn has_nothing_to_record(&self, event: &Event) -> bool {
         let (Event::BatchEnded { calls, stored }, Ok(project)) = (event, &self.project) else { return false };
         let ids: Vec<&str> = calls.iter().map(|(id, _)| id.as_str()).collect();
-        project.markers(self.harness, self.input).end_plain_batch(&ids, *stored)
+        project.markers(self.harness, self.input).results().end_plain_batch(&ids, *stored)
     }
 
     fn is_read(&self) -> bool {
         self.call.as_ref().is_some_and(|call| effects::only_reads(self.harness, call, self.project.as_ref().ok()))
     }
 
-    fn handle(&self, event: Event) -> Result<Option<Reply>> {
+    fn handle(&self, event: Event) -> ! {
         let work = || Conversation::open(self.harness, self.input, self.project.clone()?)?.handle(event);
         std::thread::scope(|scope| {
-            let (_working, done) = mpsc::channel();
-            std::thread::Builder::new().spawn_scoped(scope, move || self.watch(&done)).doing("starting", "a thread")?;
+            let watching =
+                std::thread::Builder::new().spawn_scoped(scope, || self.watch()).doing("starting", "a thread");
             // A harness runs the call of a hook that crashes.
-            catch_unwind(AssertUnwindSafe(work))
-                .unwrap_or_else(|_| Err(Error::new(Code::Io, "the hook failed; its stderr says why")))
+            let reply = watching.and_then(|_| {
+                catch_unwind(AssertUnwindSafe(work))
+                    .unwrap_or_else(|_| Err(Error::new(Code::Io, "the hook failed; its stderr says why")))
+            });
+            self.answer_and_exit(reply)
         })
     }
 
-    /// Answers and exits if the ledger keeps a call waiting. An outcome waits as long as the ledger lets it.
-    fn watch(&self, done: &Receiver<()>) {
-        let is_late = |wait| done.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
-        if is_late(READ_PATIENCE) && (self.is_read() || self.is_before && is_late(WRITE_PATIENCE - READ_PATIENCE)) {
-            let error = Error::new(Code::Busy, "the ledger did not answer in time")
-                .hint("end the process that keeps it locked, or check its server and the policy's probes");
-            self.say(self.failed(&error));
-            out::flush();
-            std::process::exit(0);
+    /// Answers if the ledger keeps a call waiting. An outcome waits as long as the ledger lets it.
+    fn watch(&self) {
+        // While the other thread opens the ledger, this one loads what that needs next, the shell's grammar too.
+        Client::warm_up();
+        if self.is_before {
+            self.is_read();
         }
+        std::thread::sleep(READ_PATIENCE);
+        if !self.is_read() {
+            if !self.is_before {
+                return;
+            }
+            std::thread::sleep(WRITE_PATIENCE - READ_PATIENCE);
+        }
+        self.answer_and_exit(Err(Error::new(Code::Busy, "the ledger did not answer in time")
+            .hint("end the process that keeps it locked, or check its server and the policy's probes")));
+    }
+
+    /// Only the first of the two threads answers, and neither waits for the other.
+    fn answer_and_exit(&self, reply: Result<Option<Reply>>) -> ! {
+        static ANSWER: Once = Once::new();
+        ANSWER.call_once(|| {
+            self.say(reply.unwrap_or_else(|error| self.failed(&error)));
+            out::flush();
+        });
+        std::process::exit(0)
     }
 
     fn failed(&self, error: &Error) -> Option<Reply> {

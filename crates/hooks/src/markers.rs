@@ -11,9 +11,11 @@ use ledger_core::Result;
 use ledger_core::error::Doing;
 use ledger_core::model::{Digest, Key};
 
+use super::result_log::ResultLog;
+
 const FOLDER: &str = "hook";
 const AGENT: &str = "agent-";
-const ANNOUNCED: &str = "announced-";
+const RESULTS: &str = "results";
 const KNOWN: &str = "known-";
 const OWED: &str = "-owed";
 
@@ -34,10 +36,6 @@ pub enum Marker<'a> {
     Searched,
     AgentAtWork(&'a str),
     Background(Key),
-    /// The call with that id leaves its batch nothing to record. It holds the prefix of a write's key, or zero.
-    Ended(&'a str),
-    /// Since the last checkpoint, the harness has announced the result of the write whose key has that prefix.
-    Announced(u64),
     /// The model knows of that call of another conversation.
     Known(Key),
     /// It was denied the request with that digest on account of that call, and may ask again.
@@ -47,18 +45,12 @@ pub enum Marker<'a> {
 }
 
 impl Marker<'_> {
-    pub fn announced(key: Key) -> Self {
-        Self::Announced(key.prefix().cast_unsigned())
-    }
-
     fn name(self) -> String {
         match self {
             Self::PacketOwed => "packet-owed".to_owned(),
             Self::ReminderOwed => "reminder-owed".to_owned(),
             Self::OpenCallsOwed => "open-calls-owed".to_owned(),
             Self::WritesOwed => "writes-owed".to_owned(),
-            Self::Ended(id) => format!("ended-{}", Digest::of(id).short()),
-            Self::Announced(prefix) => format!("{ANNOUNCED}{prefix:x}"),
             Self::Known(key) => format!("{KNOWN}{key}"),
             Self::DeniedOnce(key, request) => format!("denied-{}-{}", key.short(), request.short()),
             Self::Heeded(key) => format!("heeded-{}", key.short()),
@@ -87,6 +79,14 @@ impl Markers {
         self.home.path().join(FOLDER).join(&self.name)
     }
 
+    pub fn results(&self) -> ResultLog<'_> {
+        ResultLog { markers: self, path: self.folder().join(RESULTS) }
+    }
+
+    pub fn create_folder(&self) -> Result<PathBuf> {
+        self.home.scratch(FOLDER, &self.name)
+    }
+
     pub fn has(&self, marker: Marker) -> bool {
         self.folder().join(marker.name()).exists()
     }
@@ -104,7 +104,7 @@ impl Markers {
     }
 
     fn write(&self, marker: Marker, bytes: &[u8]) -> Result<()> {
-        let path = self.home.scratch(FOLDER, &self.name)?.join(marker.name());
+        let path = self.create_folder()?.join(marker.name());
         let file = fs::File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
         file.and_then(|file| file.write_all_at(bytes, 0)).doing("writing", &path)
     }
@@ -134,21 +134,10 @@ impl Markers {
         self.remove(|name| name.starts_with(AGENT));
     }
 
-    pub fn forget_announced(&self) {
-        self.remove(|name| name.starts_with(ANNOUNCED));
-    }
-
-    /// Ends a batch of calls with those ids, if that needs no ledger. Its writes then count as a checkpoint's would.
-    pub fn end_plain_batch(&self, ids: &[&str], is_stored: bool) -> bool {
-        let ended: Vec<u64> = ids.iter().filter_map(|id| self.number(Marker::Ended(id))).collect();
-        ids.iter().for_each(|id| _ = self.take(Marker::Ended(id)));
-        let mut writes = ended.iter().filter(|&&prefix| prefix != 0 && is_stored);
-        !ids.is_empty() && ended.len() == ids.len() && writes.all(|&prefix| self.add(Marker::Announced(prefix)).is_ok())
-    }
-
     /// Keeps only what the model is still owed, and what it knows.
     pub fn forget_run(&self) {
-        self.remove(|name| !name.ends_with(OWED) && !name.starts_with(KNOWN) && !name.starts_with(ANNOUNCED));
+        self.results().forget_open_batches();
+        self.remove(|name| !name.ends_with(OWED) && !name.starts_with(KNOWN) && name != RESULTS);
         _ = fs::remove_dir(self.folder());
     }
 

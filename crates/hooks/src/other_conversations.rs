@@ -19,8 +19,16 @@ const UNPROVEN_SINCE: &str = "7d";
 
 pub enum Clearance {
     Denied(String),
-    /// It may begin. If it then executes, it takes the place of these calls.
-    Replaces(Vec<CallView>),
+    Cleared(Cleared),
+}
+
+/// What it means for the other conversations' calls if this one executes.
+#[derive(Default)]
+pub struct Cleared {
+    /// It takes their place.
+    replaced: Vec<CallView>,
+    /// The model goes ahead after a warning of them, or after their receipt.
+    pub told_of: Vec<Key>,
 }
 
 /// An edit shows in its file whether it happened.
@@ -83,7 +91,7 @@ impl Conversation<'_> {
         let mut terms = effects::terms(self.harness, call, Some(&self.project));
         let candidates = if is_guarded(&call.tool, terms.effect()) { self.candidates(&call.tool)? } else { Vec::new() };
         if candidates.is_empty() {
-            return Ok(Clearance::Replaces(Vec::new()));
+            return Ok(Clearance::Cleared(Cleared::default()));
         }
         let args = canonical::conceal(&self.arguments(call)?, &terms.secret_fields);
         let request = identity::of_request(&call.tool, args.text(), &terms);
@@ -119,15 +127,18 @@ impl Conversation<'_> {
             Guard::TakeOver => false,
         };
         let Some((guard, other)) = guards.iter().find(stands) else {
-            let mut replaced = Vec::new();
+            let mut cleared = Cleared::default();
             for (guard, other) in guards {
                 match guard {
-                    Guard::Warn => self.markers.add(Marker::Heeded(other.idempotency_key))?,
-                    Guard::Receipt => _ = self.markers.take(Marker::Known(other.idempotency_key)),
-                    _ => replaced.push(other),
+                    Guard::Warn => cleared.told_of.push(other.idempotency_key),
+                    Guard::Receipt => {
+                        self.markers.take(Marker::Known(other.idempotency_key));
+                        cleared.told_of.push(other.idempotency_key);
+                    }
+                    _ => cleared.replaced.push(other),
                 }
             }
-            return Ok(Clearance::Replaces(replaced));
+            return Ok(Clearance::Cleared(cleared));
         };
         // One denial speaks for all the calls of its kind.
         let alike: Vec<CallView> =
@@ -183,9 +194,10 @@ impl Conversation<'_> {
         Ok(self.whole_call(call.idempotency_key)?.unwrap_or(call))
     }
 
-    /// Keeps the other conversation from making those calls as well, if it is ever resumed.
-    pub fn take_over(&self, calls: &[CallView]) -> Result<()> {
-        for call in calls {
+    /// Keeps the other conversation from making the replaced calls as well, if it is ever resumed.
+    pub fn go_ahead(&self, cleared: &Cleared) -> Result<()> {
+        cleared.told_of.iter().try_for_each(|&key| self.markers.add(Marker::Heeded(key)))?;
+        for call in &cleared.replaced {
             let (by, why) = match call.status {
                 CallStatus::Pending => (Decider::Adapter, "has made it instead"),
                 _ => (Decider::Model, "was told of its stop, and made it again"),

@@ -12,7 +12,7 @@ use super::event::Input;
 #[derive(Debug)]
 pub enum Outcome {
     Succeeded(Json),
-    /// Any other end, with the error to record.
+    /// Any other end, with what to record of it.
     Error(Observed, Json),
     /// It runs on, as that process if the harness says so.
     Background(Option<u32>),
@@ -25,6 +25,12 @@ impl Outcome {
             return Self::Succeeded(report);
         }
         Self::Error(Observed { exit_code: Some(code), text: output.to_owned(), ..Observed::default() }, report)
+    }
+
+    /// The command has ended with that output. Its record says that nothing more is known.
+    pub fn of_unknown_exit(output: &str) -> Self {
+        let observed = Observed { exit_unknown: true, text: output.to_owned(), ..Observed::default() };
+        Self::Error(observed, json!({ "exit_code": "unknown", "output": output }).into())
     }
 
     pub fn of_error(text: &str, report: Json) -> Self {
@@ -66,9 +72,10 @@ impl Outcome {
             Self::Succeeded(result) => {
                 CallFinish { status: Some(Ending::Succeeded), result: Some(result.clone()), ..CallFinish::default() }
             }
-            Self::Error(observed, error) => CallFinish {
+            Self::Error(observed, report) => CallFinish {
                 observed: Some(Observed { local, ..observed.clone() }),
-                error: Some(error.clone()),
+                result: observed.exit_unknown.then(|| report.clone()),
+                error: (!observed.exit_unknown).then(|| report.clone()),
                 ..CallFinish::default()
             },
             Self::Background(_) => return None,

@@ -66,7 +66,7 @@ impl Conversation<'_> {
     /// Whether the harness has kept the result of a call that no checkpoint vouches for. The newest has the `age` 1.
     fn has_result(&self, call: &CallView, age: usize, transcript: Option<&Transcript>) -> bool {
         let Some(id) = &call.call_id else { return false };
-        if self.markers.has(Marker::announced(call.idempotency_key)) {
+        if self.markers.results().is_announced(call.idempotency_key) {
             return age > UNWRITTEN_RESULTS || transcript.is_none_or(|log| (self.harness.has_stored)(log, id));
         }
         age <= SOUGHT_RESULTS && transcript.is_some_and(|log| (self.harness.holds_result)(log, call))

@@ -19,6 +19,8 @@ const BUILDS_AND_TESTS: &Table = &[
     (&["pnpm", "yarn"], &["build *", "lint *", "typecheck *"]),
     (NODE_TOOL, &["tsc *", "jest *", "vitest *", "eslint *", "prettier *", "vite build *", "next build *"]),
     (PYTHON_TOOL, &["pytest *", "mypy *", "ruff *", "black *"]),
+    (NODE_TOOL, &["mocha *", "playwright test *"]),
+    (&[""], &["node --test *", "deno test *"]),
     (&["python -m", "python3 -m"], &["unittest *"]),
     (&["make"], &["", "-j", "-j[0-9]", "-j[0-9][0-9]", "all", "build", "test", "check", "lint"]),
     (&["mvn", "./mvnw"], &["compile", "test", "package", "verify"]),

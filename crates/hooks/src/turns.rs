@@ -111,7 +111,7 @@ impl Conversation<'_> {
         let state = Json::plain(&State { session_id: self.session.to_string(), through });
         let label = Some(self.input.text("hook_event_name").into_owned());
         self.client.call(RunCheckpoint { run_id: self.run.run_id.clone(), state, label, outputs: Vec::new() })?;
-        self.markers.forget_announced();
+        self.markers.results().clear();
         Ok(())
     }
 }

@@ -1,8 +1,6 @@
 //! What a client's cancellation does: a person's stops a write, and a timeout's lets it finish for the retry.
 
 use ledger_core::json::tokens::member;
-use ledger_core::model::Ending;
-use ledger_core::protocol::CallFinish;
 use ledger_core::rules::cancellation::is_timeout;
 
 use super::flight::{Flight, Stage};
@@ -18,6 +16,9 @@ impl Proxy {
     pub fn cancel(&mut self, cancellation: &Message) -> bool {
         let Some(id) = member(cancellation.params, "requestId").and_then(id_of) else { return false };
         let by_person = !text_at(cancellation.params, "reason").is_some_and(|reason| is_timeout(&reason));
+        if !by_person {
+            self.slow_results.patience = std::time::Duration::MAX;
+        }
         self.wire.stop_awaiting(id);
         if let Some(index) = self.flight_of(id).filter(|&index| !self.flights[index].abandoned) {
             self.record_cancellation(index, "the client cancelled it");
@@ -36,7 +37,7 @@ impl Proxy {
         }
         // The result was already on its way, and the client will throw it away.
         if let Some(attempt) = self.recent_results.take(id, self.now) {
-            self.record(CallFinish { status: Some(Ending::Succeeded), delivered: Some(false), ..attempt.finish() });
+            self.record(attempt.undelivered());
         }
         let was_for = |flight: &Flight| match &flight.waiters[..] {
             [] => flight.abandoned && flight.call.id == id,

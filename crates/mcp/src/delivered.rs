@@ -3,8 +3,11 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use ledger_core::model::Digest;
+use ledger_core::rules::cancellation::{SHORTEST_TIMEOUT, may_be_retry};
+
 use super::flight::Attempt;
-use super::message::Id;
+use super::message::{Id, ToolCall};
 
 /// Some clients also cancel requests that were answered long ago, whenever a turn is aborted.
 const KEPT_FOR: Duration = Duration::from_secs(30);
@@ -60,6 +63,56 @@ impl RecentResults {
 
     fn expire(&mut self, now: Instant) {
         self.0.drain(..self.0.partition_point(|(at, ..)| now.duration_since(*at) > KEPT_FOR));
+    }
+}
+
+/// The results of slow writes, until the client goes on to another call. It may have timed out without saying so.
+pub struct SlowResults {
+    sent: Vec<SlowResult>,
+    /// How long the client is known to wait for an answer, or else to cancel.
+    pub patience: Duration,
+    /// The write that was last taken for a retry, and how long its first attempt took.
+    doubted: Option<(Digest, Duration)>,
+}
+
+struct SlowResult {
+    identity: Digest,
+    attempt: Attempt,
+    took: Duration,
+    at: Instant,
+}
+
+impl Default for SlowResults {
+    fn default() -> Self {
+        Self { sent: Vec::new(), patience: SHORTEST_TIMEOUT, doubted: None }
+    }
+}
+
+impl SlowResults {
+    pub fn add(&mut self, identity: Digest, attempt: &Attempt, asked: Instant, at: Instant) {
+        let took = at.duration_since(asked);
+        if took > self.patience {
+            self.sent.push(SlowResult { identity, attempt: attempt.clone(), took, at });
+        }
+    }
+
+    /// The attempt of which that call may be a retry.
+    pub fn retried_by(&mut self, call: &ToolCall, identity: Digest, client: &str) -> Option<Attempt> {
+        // It insists, so it did have that answer.
+        if let Some((_, took)) = self.doubted.take().filter(|(doubted, _)| *doubted == identity) {
+            self.patience = self.patience.max(took);
+        }
+        let Some(index) = self.sent.iter().position(|result| result.identity == identity) else {
+            self.sent.retain(|result| result.at > call.arrived);
+            return None;
+        };
+        let SlowResult { attempt, took, at, .. } = self.sent.remove(index);
+        // A call that crossed the answer is no reaction to it.
+        let since_answer = call.arrived.checked_duration_since(at).unwrap_or(Duration::MAX);
+        may_be_retry(client, took, self.patience, since_answer).then(|| {
+            self.doubted = Some((identity, took));
+            attempt
+        })
     }
 }
 

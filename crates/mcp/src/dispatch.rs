@@ -112,9 +112,16 @@ impl Proxy {
             };
             return Ok(Disposition::Run(found.into(), attempt));
         }
+        let client_name = call.client_name().unwrap_or(self.client_name.as_str().into());
+        let first = self.slow_results.retried_by(call, found.identity, &client_name);
+        self.unrecorded.extend(first.as_ref().map(Attempt::undelivered));
         // Until its outcome is on record, an earlier write would not be known for what it is.
         self.flush_finishes()?;
-        self.begin(call, found)
+        Ok(match self.begin(call, found)? {
+            // It is a guess, and a program that means the repeat would take a replay for its success.
+            Disposition::Respond(replay) if first.is_some() => Disposition::Respond(tool_result::as_error(&replay)),
+            disposition => disposition,
+        })
     }
 
     fn begin(&mut self, call: &ToolCall, found: Found) -> Result<Disposition> {
@@ -134,7 +141,7 @@ impl Proxy {
                 process: Some(self.me.clone()),
                 ..CallBegin::default()
             };
-            match client.call(begin) {
+            match client.call_with(begin, self.jobs.context(), None) {
                 Err(error) if error.code == Code::RunNotLive && !std::mem::replace(&mut resumed, true) => {
                     self.jobs.lose(&run_id)
                 }
@@ -166,7 +173,7 @@ impl Proxy {
             }
             Begun::Hold(hold) if hold.reason == HoldReason::Running => return Disposition::Wait(found.identity),
             Begun::Hold(hold) => tool_result::refusal(&hold.message),
-            Begun::Replay(replay) if replay.status == CallStatus::Succeeded => {
+            Begun::Replay(replay) if replay.status == CallStatus::Succeeded && !replay.other_credentials => {
                 self.replay(call, &replay.result.unwrap_or_default(), &replay.notice.unwrap_or_default())
             }
             Begun::Replay(replay) => tool_result::refusal(&replay.notice.unwrap_or_default()),

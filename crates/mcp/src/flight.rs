@@ -21,7 +21,7 @@ use ledger_console::out;
 const TOGETHER: Duration = Duration::from_millis(250);
 
 /// The attempt that the ledger has for a flight.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Attempt {
     pub run_id: String,
     pub key: Key,
@@ -39,6 +39,11 @@ impl Attempt {
             attempt: Some(self.number),
             ..CallFinish::default()
         }
+    }
+
+    /// For a success that is on record, but that the client may not have.
+    pub fn undelivered(&self) -> CallFinish {
+        CallFinish { status: Some(Ending::Succeeded), delivered: Some(false), ..self.finish() }
     }
 }
 
@@ -205,6 +210,9 @@ impl Proxy {
                     self.respond(call, &self.replay(call, result, &notice));
                 }
                 if flight.is_write() && !flight.attempt.by_hook {
+                    if flight.effect == Effect::Write && flight.stage == Stage::Sent {
+                        self.slow_results.add(flight.identity, &flight.attempt, flight.call.arrived, self.now);
+                    }
                     self.recent_results.add(flight.call.id, flight.attempt, self.now);
                 }
             }

@@ -6,11 +6,12 @@
 use ledger_client::Client;
 use ledger_core::model::{Effect, IfDone, RunStatus, Style};
 use ledger_core::protocol::{
-    Begun, CallFind, Found, IfUnfinished, JobCharter, Relaunch, RunCheckpoint, RunEnd, RunStart,
+    Begun, CallFind, Context, Found, IfUnfinished, JobCharter, Relaunch, RunCheckpoint, RunEnd, RunStart,
 };
 use ledger_core::{Code, Result};
 use serde_json::json;
 
+use super::credentials::Credentials;
 use super::former_jobs::FormerJobs;
 use super::identity::ServerIdentity;
 use super::message::ToolCall;
@@ -43,6 +44,8 @@ pub struct Jobs {
     name: String,
     /// Absent if the user named the job. It is then one piece of work, however often its client exits.
     server: Option<ServerIdentity>,
+    /// Absent then too, since the user has said that it is one account's.
+    credentials: Option<Credentials>,
     /// Looked for at the first call.
     former: Option<FormerJobs>,
     /// The first takes all new calls.
@@ -55,11 +58,17 @@ fn nth(name: &str, number: usize) -> String {
 
 impl Jobs {
     pub fn named(name: String) -> Self {
-        Self { name, server: None, former: None, runs: Vec::new() }
+        Self { name, server: None, credentials: None, former: None, runs: Vec::new() }
     }
 
-    pub fn of_server(server: ServerIdentity) -> Self {
-        Self { name: server.job(), server: Some(server), former: None, runs: Vec::new() }
+    pub fn of_server(server: ServerIdentity, credentials: Credentials) -> Self {
+        let name = server.job();
+        Self { server: Some(server), credentials: Some(credentials), ..Self::named(name) }
+    }
+
+    /// For each request whose answer may show a call's outcome.
+    pub fn context(&self) -> Context {
+        self.credentials.as_ref().map(Credentials::context).unwrap_or_default()
     }
 
     /// Those that exist, but for the one that takes this client's new calls.
@@ -169,7 +178,7 @@ impl Jobs {
     fn find_in(&self, client: &Client, call: &ToolCall, effect: Effect, jobs: Vec<String>) -> Result<Found> {
         let RunStart { from, if_done, .. } = self.start_request(&self.name);
         let own_runs = self.runs.iter().map(|run| run.run_id.clone()).collect();
-        client.call(CallFind { jobs, own_runs, from, if_done, ..find_request(call, effect) })
+        client.call_with(CallFind { jobs, own_runs, from, if_done, ..find_request(call, effect) }, self.context(), None)
     }
 
     /// Records that the client has every result so far, so that the next session replays none of them.

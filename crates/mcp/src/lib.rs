@@ -2,6 +2,7 @@
 
 mod cancelling;
 mod catalog;
+mod credentials;
 mod delivered;
 mod dispatch;
 mod driver;
@@ -32,6 +33,7 @@ use ledger_client::{Use, process};
 use ledger_console::args::Options;
 use ledger_core::Result;
 
+use credentials::Credentials;
 use driver::Driver;
 use http::HttpServer;
 use http::endpoint::Endpoint;
@@ -106,7 +108,8 @@ impl McpArgs {
             None => (Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy(), &self.command),
         };
         let server = ServerIdentity::new(settings.home.path(), &program, words);
-        let jobs = self.job.map_or_else(|| Jobs::of_server(server), Jobs::named);
+        let credentials = endpoint.as_ref().map_or_else(|| Credentials::of_command(words), Credentials::of_endpoint);
+        let jobs = self.job.map_or_else(|| Jobs::of_server(server, credentials), Jobs::named);
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
         let proxy = Proxy::new(client, jobs, process::current()?, seconds(self.cancel_after), Instant::now());
         let session = Session::new(proxy, seconds(self.drain));

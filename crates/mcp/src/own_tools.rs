@@ -27,5 +27,5 @@ pub fn added_to(page: &Message, catalog: &Catalog) -> Option<String> {
 pub fn answer(client: &Client, jobs: &mut Jobs, name: LedgerTool, call: &ToolCall) -> Result<ToolAnswer> {
     let (_, run_id) = jobs.own(client)?;
     let peers = jobs.peers(client)?;
-    client.call(ToolsCall { run_id, name, args: call.args.clone(), peers })
+    client.call_with(ToolsCall { run_id, name, args: call.args.clone(), peers }, jobs.context(), None)
 }

@@ -11,7 +11,7 @@ use ledger_core::model::{Digest, Process};
 use ledger_core::protocol::CallFinish;
 
 use super::catalog::Catalog;
-use super::delivered::{Acknowledgement, RecentResults};
+use super::delivered::{Acknowledgement, RecentResults, SlowResults};
 use super::flight::Flight;
 use super::hooked::HookCalls;
 use super::jobs::Jobs;
@@ -55,6 +55,7 @@ pub struct Proxy {
     pub blocked: Vec<(Digest, Requests)>,
     pub flights: Vec<Flight>,
     pub recent_results: RecentResults,
+    pub slow_results: SlowResults,
     pub acknowledgement: Acknowledgement,
     /// Outcomes that the ledger has failed to take so far.
     pub unrecorded: VecDeque<CallFinish>,
@@ -84,6 +85,7 @@ impl Proxy {
             blocked: Vec::new(),
             flights: Vec::new(),
             recent_results: RecentResults::default(),
+            slow_results: SlowResults::default(),
             acknowledgement: Acknowledgement::default(),
             unrecorded: VecDeque::new(),
             own_tasks: VecDeque::new(),

@@ -25,6 +25,11 @@ pub fn refusal(text: &str) -> String {
     format!(r#"{{"content":[{}],"isError":true}}"#, text_block(text))
 }
 
+/// Only the result's content, as an error.
+pub fn as_error(result: &str) -> String {
+    format!(r#"{{"content":{},"isError":true}}"#, member(result, "content").unwrap_or("[]"))
+}
+
 pub fn fault(what: &str, error: &Error) -> String {
     refusal(&mask::text(&format!("{what} [{}]: {error}", error.code)))
 }

@@ -1,11 +1,10 @@
 //! `--wait`: sleeps at the hold that stopped a run, until it is worth resuming.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use ledger_client::{Client, Waiter};
 use ledger_core::model::{CallStatus, CallView, EventType, Key, RunStatus, RunView};
-use ledger_core::protocol::{CallGet, CallQuery, Context, EventsFollow, JobGet, Started};
+use ledger_core::protocol::{CallGet, CallQuery, CallWait, Context, EventsFollow, JobGet, Started};
 use ledger_core::{Code, Result};
 
 use ledger_console::out;
@@ -69,8 +68,14 @@ impl HoldWatch {
             history => history?.call,
         };
         if matches!(call.status, CallStatus::Running | CallStatus::InDoubt | CallStatus::AwaitingApproval) {
-            while !client.wait_for_call(key, Duration::MAX, waiter)? && !waiter.is_cancelled() {}
-            return Ok(());
+            loop {
+                let wait = CallWait { idempotency_key: key.to_string(), wait_ms: u32::MAX };
+                let waited = client.call_until(wait, Context::default(), waiter)?;
+                // A resume runs no probe for another job's call.
+                if waited.decided || waited.ask_again && call.job == stop.run.job || waiter.is_cancelled() {
+                    return Ok(());
+                }
+            }
         }
         if call.job != stop.run.job && !call.unproven {
             return Ok(());

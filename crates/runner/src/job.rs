@@ -278,6 +278,7 @@ impl Job {
         }
         Ok(vec![
             ("LEDGER_DB", Some(self.location.clone().into())),
+            ("LEDGER_PG_VARIABLES", ledger_client::postgres_variables(&self.location).map(Into::into)),
             ("LEDGER_HOME", Some(self.home.path().into())),
             ("LEDGER_POLICY", self.client.policy.named().map(Into::into)),
             ("LEDGER_JOB", Some(started.job.clone().into())),

@@ -6,6 +6,7 @@ mod background;
 mod bodies;
 mod bulk;
 mod dispatch;
+mod health;
 mod listen;
 mod long_poll;
 mod metrics;
@@ -64,6 +65,7 @@ pub struct ServeArgs {
 struct Service {
     dispatcher: dispatch::Dispatcher,
     gate: auth::Gate,
+    health: health::Health,
     bodies: bodies::Bodies,
     answers: answers::Answers,
     long_polls: long_poll::LongPolls,
@@ -96,6 +98,7 @@ impl ServeArgs {
         let routes = routes(Service {
             dispatcher,
             gate,
+            health: health::Health::new(&engine),
             bodies,
             answers,
             long_polls,
@@ -161,7 +164,7 @@ fn routes(service: Service) -> Router {
         .merge(bulk::routes())
         .merge(signin::routes())
         .route("/openapi.json", get(openapi::show))
-        .route("/healthz", get(metrics::health))
+        .route("/healthz", get(health::show))
         .route("/metrics", get(metrics::show))
         .fallback(problem::no_such_path)
         .method_not_allowed_fallback(problem::wrong_verb)

@@ -1,4 +1,4 @@
-//! `/metrics` and `/healthz`. No label holds a caller's text.
+//! `/metrics`. No label holds a caller's text.
 
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
@@ -15,7 +15,6 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use serde_json::json;
 
 use super::auth::Caller;
 use super::dispatch::Lane;
@@ -133,9 +132,4 @@ async fn backlogs(service: &Service, principal: Principal) -> Registry {
         add("pending_notices", "Notices that a destination has yet to take", vec![(Vec::new(), found.notices)]);
     }
     registry
-}
-
-pub async fn health(State(service): Shared) -> HttpResult {
-    service.dispatcher.in_time(service.gate.reach_store()).await?;
-    Ok(problem::json(&json!({ "status": "ok" })))
 }

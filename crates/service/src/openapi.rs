@@ -68,7 +68,8 @@ fn other_paths(types: &mut SchemaGenerator) -> [(&'static str, Value); 8] {
     let mut import = post("job.import", "Adds the job in a bundle.", Some(bytes(BUNDLE)), head);
     import["post"]["parameters"] =
         json!([{ "name": "workspace", "in": "query", "required": true, "schema": { "type": "string" } }]);
-    let mut health = described("health", "Whether the database answers.", content(JSON, json!({ "type": "object" })));
+    let mut health =
+        described("health", "Whether a call could be recorded.", content(JSON, json!({ "type": "object" })));
     health["security"] = json!([]);
     let metrics = described("metrics", "For Prometheus.", content(OPEN_METRICS, json!({ "type": "string" })));
     [

@@ -112,6 +112,7 @@ impl Service {
         if access.may_share_commit() {
             let reply = dispatcher.in_time(dispatcher.write(vec![envelope], room)).await?.remove(0);
             reply.iter().for_each(|reply| self.metrics.replied(reply));
+            self.health.note(&reply);
             return Ok(answer(reply));
         }
         let work = move |engine: &ledger_engine::database::Engine| {
@@ -141,6 +142,7 @@ impl Service {
             self.read_log.note(token, read.answered(reply));
             self.metrics.answered(method.into(), reply.as_ref().err(), began);
             reply.iter().for_each(|reply| self.metrics.replied(reply));
+            self.health.note(reply);
         }
         if replies.len() == methods.len() {
             replies.extend(refusal.map(Err));

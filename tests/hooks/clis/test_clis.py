@@ -215,6 +215,16 @@ class CodexCli(Scenarios, unittest.TestCase):
 class GeminiCli(Scenarios, unittest.TestCase):
     harness = Gemini
 
+    def test_a_call_whose_hook_is_killed_does_not_run(self):
+        agent = self.agent
+        settings, killed = agent.project / ".gemini/settings.json", agent.root / "killed"
+        killed.write_text("#!/bin/sh\nkill -9 $$\n")
+        killed.chmod(0o700)
+        settings.write_text(settings.read_text().replace(f"{LEDGER} hook gemini ||", f"{killed} ||"))
+        sent = agent.talk([agent.shell(MAIL)])
+        self.assertEqual(agent.read("mails"), "")
+        self.assertIn("was killed or is missing", sent[-1])
+
     def test_a_result_lost_with_a_batch_is_replayed(self):
         agent = self.agent
         self.lose_a_result([agent.shell(MAIL), agent.shell(PAY)], repeat=agent.shell(MAIL))

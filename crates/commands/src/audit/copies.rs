@@ -103,7 +103,7 @@ impl ImportArgs {
         );
         let client = options.open(Use::Recording)?;
         let mut context = Context::default();
-        context.client.actor = Some(client.actor().to_owned());
+        context.client.actor = Some(ledger_client::process::actor().to_owned());
         let head = client.backend().import(
             &context,
             &current_folder()?.to_string_lossy(),

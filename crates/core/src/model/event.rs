@@ -2,7 +2,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CallNo, Digest, Ending, EventNo, RunNo, ShortDigest, Time, is_default, word_enum};
-use crate::Json;
 
 word_enum! {
     /// What an event records.
@@ -87,8 +86,8 @@ impl Event {
 
     #[must_use]
     pub fn with(mut self, detail: &impl Serialize) -> Self {
-        let text = Json::plain(detail);
-        self.detail = if text.text() == "{}" { String::new() } else { text.text().to_owned() };
+        let text = serde_json::to_string(detail).expect("plain data has a JSON form");
+        self.detail = if text == "{}" { String::new() } else { text };
         self
     }
 
@@ -139,6 +138,9 @@ pub struct BeginDetail {
     /// The token that asked, through a service.
     #[serde(default, skip_serializing_if = "is_default")]
     pub by: Option<String>,
+    /// The digest of those with which the tool acts, if its client gave one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub credentials: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withheld: Option<Withheld>,
 }
@@ -153,6 +155,7 @@ pub struct Withheld {
 /// What the details of `call.begin` and `call.hold` both say.
 #[derive(Debug, Default, Deserialize)]
 pub struct AskDetail {
+    pub credentials: Option<String>,
     pub origin: Option<String>,
     pub withheld: Option<Withheld>,
 }

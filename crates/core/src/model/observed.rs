@@ -26,6 +26,9 @@ pub struct Observed {
     pub signal: Option<i32>,
     #[serde(skip_serializing_if = "is_default")]
     pub exit_code: Option<i64>,
+    /// The command ran to its end, but its exit code could not be learnt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exit_unknown: bool,
     /// The command answers by its exit code, as `test` does, so non-zero is no failure.
     #[serde(skip_serializing_if = "is_default")]
     pub exit_is_answer: bool,

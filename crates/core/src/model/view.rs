@@ -93,6 +93,9 @@ pub struct CallView {
     /// A failure that executes again when it is next asked for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retry_due: bool,
+    /// It was made under other credentials than the reader's, so its outcome is not shown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_credentials: bool,
     /// Some value is not shown whole: a text that says why stands in its place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cut: bool,

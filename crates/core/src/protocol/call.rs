@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Json;
 use crate::model::*;
+use crate::secrets::Trace;
 
 /// Asks whether a tool may run. On `execute`, the intent is on disk.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +36,9 @@ pub struct CallBegin {
     /// in place of a hold. It counts only for a caller that may approve.
     #[serde(default, skip_serializing_if = "is_default")]
     pub can_prompt: bool,
+    /// Calls of other jobs of which the caller was told before it asked again. Going ahead is recorded as its decision.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub told_of: Vec<Key>,
     /// Who asks for this call, if not the run's usual caller: `continue` for a model inside a script.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub style: Option<Style>,
@@ -83,6 +87,9 @@ pub struct Execution {
     /// With `can_prompt`: run the tool only if a person agrees, and send the answer with the finish.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs_approval: bool,
+    /// With `exec`: the traces of its secret fields, to be kept out of output that is sent as bytes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withhold: Vec<Trace>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Watch>,
 }
@@ -112,6 +119,9 @@ pub struct Replay {
     /// The fields whose new values were not applied, since `key_fields` make this the earlier call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub differs: Vec<String>,
+    /// It was made under other credentials than the caller's, so it comes with no outcome.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_credentials: bool,
     /// For a command: how much of its stdin it read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Input>,
@@ -172,6 +182,9 @@ impl<'de> Deserialize<'de> for Begun {
 impl Replay {
     #[must_use]
     pub fn with_outcome(self, outcome: Outcome) -> Self {
+        if self.other_credentials {
+            return self;
+        }
         let failed = self.status == CallStatus::Failed;
         Self {
             result: outcome.result.or((!failed).then(Json::null)),

@@ -1,8 +1,10 @@
 //! What comes with a request besides its operation's own params.
 
 use schemars::JsonSchema;
+use serde::de::IntoDeserializer;
 use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize};
+use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 
 use super::version::check_protocol;
@@ -55,6 +57,9 @@ pub struct ClientInfo {
     /// Traces of the secrets in its environment that this request holds.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<crate::secrets::Trace>,
+    /// A short digest of the credentials with which its tools act. It is shown no outcome that others got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<String>,
     #[serde(rename = "voice")]
     pub audience: Audience,
 }
@@ -145,7 +150,18 @@ impl Envelope {
     }
 }
 
-type Members<'a, 'i> = MapDeserializer<'a, &'i mut dyn Iterator<Item = (&'a str, &'a RawValue)>, serde_json::Error>;
+type Members<'a, 'i> = MapDeserializer<'a, &'i mut dyn Iterator<Item = (&'a str, Unparsed<'a, 'i>)>, serde_json::Error>;
+
+/// A member's text, read only once: a `RawValue` would scan it first.
+struct Unparsed<'a, 'i>(&'i mut serde_json::Deserializer<StrRead<'a>>);
+
+impl<'a, 'i> IntoDeserializer<'a, serde_json::Error> for Unparsed<'a, 'i> {
+    type Deserializer = &'i mut serde_json::Deserializer<StrRead<'a>>;
+
+    fn into_deserializer(self) -> Self::Deserializer {
+        self.0
+    }
+}
 
 /// Deserialises from members already split, so that an error can name the one at fault.
 fn read_members<'a, T>(
@@ -154,9 +170,10 @@ fn read_members<'a, T>(
     read: impl FnOnce(Members<'a, '_>) -> serde_json::Result<T>,
 ) -> Result<T> {
     let mut current = "";
-    let mut pairs = given.iter().filter_map(|(name, value)| {
+    let mut values: Vec<_> = given.iter().map(|(_, value)| serde_json::Deserializer::from_str(value)).collect();
+    let mut pairs = given.iter().zip(&mut values).map(|((name, _), value)| {
         current = name;
-        Some((&**name, serde_json::from_str::<&RawValue>(value).ok()?))
+        (&**name, Unparsed(value))
     });
     read(MapDeserializer::new(&mut pairs)).map_err(|cause| {
         let text = cause.to_string();

@@ -18,8 +18,11 @@ pub struct CallWait {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Waited {
-    /// It is no longer running, in doubt or awaiting approval, so ask for it again.
+    /// It is no longer running, in doubt or awaiting approval.
     pub decided: bool,
+    /// It is worth asking for again: it is decided, or that would run its probe.
+    #[serde(default)]
+    pub ask_again: bool,
     pub status: CallStatus,
     pub decision: Option<Decision>,
     /// When it may lift with no decision: its approval expires, or its probe's "no" counts.

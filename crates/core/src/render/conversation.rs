@@ -40,6 +40,16 @@ pub fn receipt_of_other(call: &CallView) -> String {
     replay(&(notice + way_out), call)
 }
 
+/// For a call that ran with no before-hook, and that would have been denied on account of `earlier`.
+pub fn ran_unchecked(earlier: &CallView) -> String {
+    let why = match earlier.status {
+        CallStatus::AwaitingApproval => "without the approval that it needs".to_owned(),
+        status => format!("and may have repeated {}, which is {status}", brief(earlier, CALL_CHARS)),
+    };
+    let key = earlier.idempotency_key.short();
+    format!("This call ran before the ledger could check it, {why} (call {key}). Tell the person.")
+}
+
 /// For a model that ends its turn while those calls, which a crash cut off, are unsettled.
 pub fn reminder(calls: &[CallView], job: &str, audience: &Audience) -> String {
     let mut text = "Before you finish: a crash cut off these calls, and they are not settled. Settle each, or tell \

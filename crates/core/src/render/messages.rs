@@ -16,7 +16,23 @@ pub const COUNTED_CALLS: usize = 100;
 const CALL_CHARS: usize = 400;
 
 fn named(call: &CallView) -> String {
-    format!("{} (call {})", code(&describe::call(call, CALL_CHARS), CALL_CHARS), call.idempotency_key.short())
+    let whose = if call.other_credentials { ", under other credentials" } else { "" };
+    format!("{} (call {}{whose})", code(&describe::call(call, CALL_CHARS), CALL_CHARS), call.idempotency_key.short())
+}
+
+const FOR_ANOTHER_ACCOUNT: &str = "tell a person, who can give each account a job of its own with `ledger mcp --job`";
+
+/// In place of the receipt of a call that was made under other credentials.
+pub fn under_other_credentials(call: &Call) -> String {
+    let way_out = if call.is_unique() { FOR_ANOTHER_ACCOUNT } else { "make the same call once more, and it will run" };
+    format!(
+        "This call was not run: the same one (call {}, {} since {}) was made under other credentials, so its result \
+         is not shown. If that was this account with an earlier secret or login, do not repeat it. If it was another \
+         account, {way_out}.",
+        call.key.short(),
+        call.status(),
+        call.state.settled().unwrap_or_default().at.brief()
+    )
 }
 
 /// The start of every replay's notice.
@@ -67,6 +83,8 @@ impl Audience {
             self.choices(call).iter().map(|(case, words)| format!("\n  {:<18}{words}", format!("{case}:"))).collect();
         if lines.is_empty() {
             "\n  Only a person can decide this: tell them, and name the call.".to_owned()
+        } else if call.other_credentials {
+            format!("{lines}\n  If another account made it, record nothing, and {FOR_ANOTHER_ACCOUNT}.")
         } else {
             lines
         }

@@ -58,6 +58,8 @@ pub fn judge(call: &Call, args: &str, seen: &Observed) -> Judgement {
         seen.http_status.is_some_and(|code| (400..500).contains(&code) && !INCONCLUSIVE_HTTP_STATUSES.contains(&code));
     let inconclusive = Judgement::InDoubt(DoubtCause::Inconclusive);
     match lost_reply::sign(seen, command.as_ref(), args) {
+        // Whatever its code was, a plain write may be made again. A `once` one may have done half of its work.
+        None if seen.exit_unknown && !call.is_unique() => return Judgement::Succeeded,
         Some(Sign::NoAnswer) => return inconclusive,
         // An answer did come, so its wording shows no lost one.
         Some(Sign::Wording) if refused => {}
@@ -129,6 +131,8 @@ mod tests {
             (json!({ "exit_code": 3, "classes": ["CalledProcessError"] }), FAILED, UNPROVEN, DOUBT),
             (json!({ "classes": ["ConnectionRefusedError", "ConnectionError"] }), FAILED, UNPROVEN, DOUBT),
             (json!({ "text": "Error executing tool pay" }), FAILED, UNPROVEN, DOUBT),
+            (json!({ "exit_unknown": true, "text": "sent" }), Judgement::Succeeded, Judgement::Succeeded, DOUBT),
+            (json!({ "exit_unknown": true, "text": "curl: (52) Empty reply from server" }), FAILED, DOUBT, DOUBT),
             (json!({}), FAILED, UNPROVEN, DOUBT),
         ] {
             let judged = [Effect::Read, Effect::Write, Effect::Once].map(|effect| of_tool(effect, seen.clone()));
@@ -180,6 +184,15 @@ mod tests {
             ("python pay.py", 1, "Traceback:\n  File x\nConnectionResetError: [Errno 104]", DOUBT),
             ("./check.sh", 1, "error: tests failed at line 503, test_timeout", FAILED),
             ("./check.sh", 1, &long_ago, FAILED),
+            ("./check.sh", 1, "FAILED t.py::a - TimeoutError\n=== 1 failed, 2 passed in 0.31s ===", FAILED),
+            ("./check.sh", 1, "TimeoutError: timed out\n\nRan 3 tests in 0.002s\n\nFAILED (errors=1)", FAILED),
+            ("./check.sh", 1, "Error: Test timed out in 5000ms.\n      Tests  1 failed | 2 passed (3)", FAILED),
+            ("./check.sh", 1, "HTTP 502\nTests:       1 failed, 1 total\nTime: 1 s", FAILED),
+            ("./check.sh", 101, "connection reset\ntest result: FAILED. 0 passed; 1 failed", FAILED),
+            ("./check.sh", 1, "panic: test timed out after 1s\nFAIL\texample.com/a\t1.003s\nFAIL", FAILED),
+            ("./ship.sh", 1, "3 passed in 0.31s\nupload: request timed out", DOUBT),
+            ("./mail.sh", 1, "smtp: request timed out\n2 sent, 1 failed in 3s", DOUBT),
+            ("./mail.sh", 1, "smtp: request timed out\n1 failed in 3s", DOUBT),
             ("git commit -m 'request timed out'", 1, "rejected: request timed out", FAILED),
             ("./mail.sh 'the job timed out'", 1, "smtp: request timed out", DOUBT),
         ] {

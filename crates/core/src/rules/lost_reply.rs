@@ -128,8 +128,8 @@ pub fn sign(seen: &Observed, command: Option<&Command>, args: &str) -> Option<Si
     {
         return Some(Sign::NoAnswer);
     }
-    let is_stderr = seen.exit_code.is_some() && seen.classes.is_empty();
-    let own_text = if is_stderr { end_of(&seen.text) } else { start_of(&seen.text) };
+    let is_stderr = (seen.exit_code.is_some() || seen.exit_unknown) && seen.classes.is_empty();
+    let own_text = if is_stderr { after_tests(end_of(&seen.text)) } else { start_of(&seen.text) };
     let text = without_echoes(&format!("{own_text}\n{}", start_of(&seen.context_text)), command, args);
     if seen.http_status.is_some_and(is_inconclusive_status)
         || seen.exit_code.is_some_and(|code| by_exit_code(code, command, &text))
@@ -183,6 +183,29 @@ fn end_of(stderr: &str) -> &str {
     let stderr = &stderr[stderr.ceil_char_boundary(stderr.len().saturating_sub(TEXT_BYTES))..];
     let starts_line = |&(end, _): &(usize, &str)| stderr[end + 1..].starts_with(|first: char| !first.is_whitespace());
     stderr.rmatch_indices('\n').filter(starts_line).nth(STDERR_LINES - 1).map_or(stderr, |(end, _)| &stderr[end..])
+}
+
+/// What a test runner printed up to its summary is about its tests, and not about a request of the command's.
+fn after_tests(output: &str) -> &str {
+    let later_lines = output.split_inclusive('\n').rev().take_while(|line| !is_test_summary(line));
+    &output[output.len() - later_lines.map(str::len).sum::<usize>()..]
+}
+
+/// Only a runner's exact words, since any batch may end in "1 failed".
+fn is_test_summary(line: &str) -> bool {
+    let is_number = |word: &str| word.parse::<f64>().is_ok();
+    let is_time = |word: &str| word.strip_suffix('s').is_some_and(|time| time.contains('.') && is_number(time));
+    let is_pytest = || line.starts_with("==") || line.contains(" passed") || line.contains(" skipped");
+    match line.split_whitespace().filter(|word| !word.starts_with('=')).collect::<Vec<_>>()[..] {
+        // Cargo, unittest, Jest and Vitest, RSpec, Go, pytest.
+        ["test", "result:", ..] => true,
+        ["Ran", count, "test" | "tests", "in", _] => is_number(count),
+        ["Tests:" | "Tests", count, "failed" | "failed,", ..] => is_number(count),
+        [count, "example," | "examples,", _, "failure" | "failures" | "failures,", ..] => is_number(count),
+        ["FAIL", _, time] => line.starts_with("FAIL\t") && is_time(time),
+        [count, "failed" | "failed,", .., "in", time] => is_number(count) && is_time(time) && is_pytest(),
+        _ => false,
+    }
 }
 
 /// The text in lower case, without what it merely repeats of the call's arguments.

@@ -2,6 +2,7 @@
 
 pub mod cancellation;
 pub mod concern;
+pub mod credentials;
 pub mod divergence;
 pub mod end;
 pub mod finish;

@@ -16,6 +16,22 @@ const LIVENESS_CHECK: Duration = Duration::from_secs(1);
 const LOST_WAKE_CHECK: Duration = Duration::from_secs(10);
 /// For a time that has passed by this machine's clock, but not yet by the ledger's.
 const CLOCK_SKEW_CHECK: Duration = Duration::from_millis(250);
+/// Asking for another job's call runs no probe, so a loop that waits and asks must not spin.
+const SHORTEST_PROBE_WAIT: Duration = Duration::from_secs(1);
+
+impl Waited {
+    pub fn of(status: CallStatus, decision: Option<Decision>, lifts_at: Option<Time>, now: Time) -> Self {
+        let has_lifted = lifts_at.is_some_and(|at| at <= now);
+        let has_expired = has_lifted && status == CallStatus::AwaitingApproval;
+        let decided = status.is_finished() || status == CallStatus::Pending || has_expired;
+        Self { decided, ask_again: decided || has_lifted, status, decision, lifts_at }
+    }
+
+    /// Of a call that was only ever held, and that a decision has removed.
+    pub fn removed() -> Self {
+        Self::of(CallStatus::Pending, None, None, Time::default())
+    }
+}
 
 /// A kind of change that can be waited for. Some calls and jobs share one, which costs only a needless look.
 ///
@@ -58,8 +74,8 @@ impl Topic {
 pub struct Wait {
     limit: Duration,
     pub topics: Vec<Topic>,
-    /// For a call: the latest answer, and when it came.
-    last: Option<(Waited, Time)>,
+    /// For a call: the latest answer.
+    last: Option<Waited>,
 }
 
 impl Wait {
@@ -100,15 +116,15 @@ impl Wait {
         waited: Duration,
         now: Time,
     ) -> Option<Duration> {
-        if let (Err(error), Some((last, _))) = (&result, &self.last)
+        if let (Err(error), Some(last)) = (&result, &self.last)
             && error.code == Code::NotFound
         {
             // It was only ever held, and has been removed: asking for it again gives its verdict.
-            let gone = Waited { decided: true, status: CallStatus::Pending, lifts_at: None, ..last.clone() };
+            let gone = Waited { decision: last.decision.clone(), ..Waited::removed() };
             *result = Ok(Reply::CallWait(gone.into()));
         }
-        let pause = match (request, &*result) {
-            (_, Ok(Reply::CallWait(call))) => self.pause_for_call(call, now)?,
+        let pause = match (request, result) {
+            (_, Ok(Reply::CallWait(call))) => self.pause_for_call(call, waited, now)?,
             (Request::EventsFollow(op), Ok(Reply::EventsFollow(page))) if page.events.is_empty() => {
                 op.cursor = Some(page.next_cursor.clone());
                 if page.caught_up { LOST_WAKE_CHECK } else { Duration::ZERO }
@@ -119,15 +135,14 @@ impl Wait {
         self.limit.checked_sub(waited).filter(|left| !left.is_zero()).map(|left| left.min(pause))
     }
 
-    fn pause_for_call(&mut self, call: &Waited, now: Time) -> Option<Duration> {
-        let last = self.last.replace((call.clone(), now));
-        // In both cases, asking for the call again runs its probe.
-        let is_worth_asking = call.status == CallStatus::InDoubt
-            && last.is_some_and(|(last, then)| {
-                last.status == CallStatus::Running || call.lifts_at.is_some_and(|at| then < at && at <= now)
-            });
+    fn pause_for_call(&mut self, call: &mut Waited, waited: Duration, now: Time) -> Option<Duration> {
+        let was_running = self.last.replace(call.clone()).is_some_and(|last| last.status == CallStatus::Running);
+        // Its probe has not been asked yet.
+        let fell_in_doubt = was_running && call.status == CallStatus::InDoubt;
+        call.ask_again |= call.decided || fell_in_doubt;
         match (call.status, call.lifts_at) {
-            _ if call.decided || is_worth_asking => None,
+            _ if call.decided || fell_in_doubt => None,
+            _ if call.ask_again => SHORTEST_PROBE_WAIT.checked_sub(waited),
             (CallStatus::Running, _) => Some(LIVENESS_CHECK),
             (_, Some(at)) if now < at => Some(LOST_WAKE_CHECK.min(Duration::from_millis(at.0.abs_diff(now.0)))),
             (CallStatus::AwaitingApproval, Some(_)) => Some(CLOCK_SKEW_CHECK),
@@ -144,5 +159,30 @@ pub fn set_wait(request: &mut Request, wait: Duration) {
         Request::EventsFollow(op) => op.wait_ms = wait_ms,
         Request::RunStart(op) => op.wait_ms = Some(wait_ms),
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_is_worth_asking_for_once_that_would_settle_it_or_run_its_probe() {
+        use CallStatus::*;
+        for (before, status, lifts_at, ask_again, ends) in [
+            (InDoubt, InDoubt, None, false, false),
+            (InDoubt, InDoubt, Some(Time(9)), false, false),
+            (InDoubt, InDoubt, Some(Time(1)), true, true),
+            (InDoubt, Pending, None, true, true),
+            (Running, InDoubt, None, true, true),
+            (AwaitingApproval, AwaitingApproval, Some(Time(1)), true, true),
+            (AwaitingApproval, Running, None, false, false),
+        ] {
+            let last = Some(Waited::of(before, None, lifts_at, Time(5)));
+            let mut wait = Wait { limit: Duration::MAX, topics: Vec::new(), last };
+            let mut call = Waited::of(status, None, lifts_at, Time(5));
+            let pause = wait.pause_for_call(&mut call, 2 * SHORTEST_PROBE_WAIT, Time(5));
+            assert_eq!((call.ask_again, pause.is_none()), (ask_again, ends), "{before} {status} {lifts_at:?}");
+        }
     }
 }

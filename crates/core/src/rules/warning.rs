@@ -26,6 +26,11 @@ pub fn is_due(call: &Call, style: Style, parent: Option<CallNo>, memory: &Memory
     }
 }
 
+/// Whether a reply's name was made up for that one reply, and so is not that of a conversation.
+pub fn is_unique_reply(name: &str) -> bool {
+    name.starts_with("unique-")
+}
+
 /// The name of the model's reply, if those origins are two different calls of it.
 pub fn common_reply<'a>(origin: &'a str, other: &str) -> Option<&'a str> {
     let ((reply, call), (other_reply, other_call)) = (origin.rsplit_once('/')?, other.rsplit_once('/')?);
@@ -51,8 +56,8 @@ impl Told {
     }
 }
 
-pub fn went_ahead(told_of: &[Call], style: Style) -> Ruling {
-    let calls = listed(told_of.iter().map(|call| call.key.short()));
+pub fn went_ahead(told_of: &[Key], style: Style) -> Ruling {
+    let calls = listed(told_of.iter().map(Key::short));
     let reason = format!("went ahead: its caller was told of call {calls}, and asked again");
     let decider = if style == Style::Continue { Decider::Model } else { Decider::Rule };
     Ruling::new(Action::Proceed, DecisionRule::AskedAgain, reason).by(decider)

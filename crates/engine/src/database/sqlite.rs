@@ -15,6 +15,10 @@ use ledger_core::rules::wait::Topic;
 use ledger_core::{Code, Error, Result};
 
 const READERS: u32 = 4;
+/// A hook leaves its WAL to the next, since overwriting a file is quicker to sync than extending a new one.
+/// Each must first read all the frames in it, so they are kept few.
+const FRAMES_BEFORE_RESTART: u64 = 128;
+const MOST_FRAMES_KEPT: u64 = 1000;
 const WAIT_FOR_READERS: Duration = Duration::from_secs(60);
 
 /// How a process uses the ledger, which decides what is worth setting up.
@@ -44,6 +48,10 @@ impl SqliteDatabase {
     pub fn open(path: &Path, lifespan: Lifespan) -> Result<Self> {
         let (mut db, serves) = (Sqlite::open(path)?, lifespan == Lifespan::Service);
         let wal_checkpointer = serves.then(|| WalCheckpointer::start(path, &mut db)).transpose()?;
+        if lifespan == Lifespan::Moment && db.frames_in_wal().is_ok_and(|frames| frames > FRAMES_BEFORE_RESTART) {
+            // Its first write then starts the WAL over. If this fails, the frames stay for the next process.
+            _ = db.checkpoint_wal();
+        }
         let wait_files = Arc::new(WaitFiles::beside(path));
         let writer = Writer::new(db, wal_checkpointer, Arc::clone(&wait_files), !serves);
         Ok(Self { readers: OnceLock::new(), writer, file: Some(LedgerFile::at(path)?), wait_files, lifespan })
@@ -98,9 +106,12 @@ impl SqliteDatabase {
 
 impl Drop for SqliteDatabase {
     fn drop(&mut self) {
-        if let (Some(file), Lifespan::Moment) = (&self.file, self.lifespan) {
-            // If this fails, the close only takes longer.
-            _ = self.writer.idle().keep_short_wal_on_close(&file.path);
+        if self.lifespan == Lifespan::Moment {
+            let mut db = self.writer.idle();
+            if db.frames_in_wal().is_ok_and(|frames| frames <= MOST_FRAMES_KEPT) {
+                // If this fails, the close only takes longer.
+                _ = db.keep_wal_on_close();
+            }
         }
     }
 }

@@ -15,7 +15,7 @@ use ledger_core::policy::{Subject, Terms};
 use ledger_core::protocol::{Begun, Context, Execution, Hold, HoldReason};
 use ledger_core::rules::transition::Change;
 use ledger_core::rules::verdict::{self, Caller, Step};
-use ledger_core::rules::{prompt, reconcile, retry};
+use ledger_core::rules::{prompt, reconcile, retry, warning};
 use ledger_core::{Error, Result, identity};
 
 impl OpenJob<'_> {
@@ -27,7 +27,7 @@ impl OpenJob<'_> {
         if let Finding::Hold(hold) = finding {
             return Ok(Begun::Hold(hold));
         }
-        let mut occurrence = ask.last_occurrence.map_or(0, |last| last.saturating_add(1));
+        let mut occurrence = ask.twins.map_or(0, |twins| twins.last_occurrence.saturating_add(1));
         // A change of policy can leave a key with a call that has another fingerprint now.
         while self.store.call_by_key(self.job.id, &identity::key(ask.fingerprint, occurrence))?.is_some() {
             occurrence = occurrence.wrapping_add(1);
@@ -63,7 +63,10 @@ impl OpenJob<'_> {
                 self.decide(call, ruling, Settlement::Plain)?;
                 self.execute(ask, call)
             }
-            Finding::New => self.execute(ask, call),
+            Finding::New if ask.begin.told_of.is_empty() => self.execute(ask, call),
+            Finding::New => {
+                self.follow(ask, call, Finding::Proceed(warning::went_ahead(&ask.begin.told_of, ask.style)))
+            }
         }
     }
 
@@ -195,6 +198,7 @@ impl OpenJob<'_> {
             call_id: ask.begin.call_id.clone().filter(|_| call.attempt > 1),
             origin: ask.begin.origin.clone(),
             by: self.context.authority.actor.clone(),
+            credentials: self.context.client.credentials.clone(),
             withheld,
         };
         self.record_ask(ask, call, Event::new(EventType::CallBegin).with(&detail))?;
@@ -208,6 +212,7 @@ impl OpenJob<'_> {
             effect: call.effect,
             attempt: call.attempt,
             needs_approval: unapproved.is_some(),
+            withhold: Vec::new(),
             watch: self.announce_outputs(call, &ask.begin.outputs)?,
         }))
     }

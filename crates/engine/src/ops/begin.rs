@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::outputs::check_paths;
 use super::payloads::Loss;
 use super::{OpenJob, Target, Transaction, check_label, check_name, check_value};
+use crate::store::Twins;
 use ledger_core::identity::{self, Identity};
 use ledger_core::json::canonical;
 use ledger_core::model::*;
@@ -31,7 +32,7 @@ pub(super) struct Ask<'a> {
     pub is_new_tool: bool,
     pub fingerprint: Digest,
     /// Absent when no call has that fingerprint.
-    pub last_occurrence: Option<u32>,
+    pub twins: Option<Twins>,
     pub memory: Memory,
     /// What all jobs know it by, if its scope is `ledger`.
     pub shared_key: Option<ShortDigest>,
@@ -70,7 +71,7 @@ impl<'a> Ask<'a> {
             inner_programs: identity::inner_programs(&open.lineage().id, &subject, begin.exec),
             is_new_tool,
             program: subject.command.map(|command| command.program().to_owned()),
-            last_occurrence: open.store.last_occurrence(open.job.id, &fingerprint.shortened())?,
+            twins: open.store.twins(open.job.id, &fingerprint.shortened())?,
             memory: open.memory(),
             shared_key,
             parent: parent.map(|call| call.seq).filter(|&seq| seq > open.lineage().calls_before),
@@ -129,8 +130,11 @@ pub(super) fn call_begin(op: &CallBegin, tx: &mut Transaction) -> Result<Begun> 
     check(op)?;
     tx.change(Target::Run(&op.run_id), |open| {
         let mut answer = answer_once(op, open)?;
-        if let Begun::Replay(replay) = &mut answer {
-            open.restore_echoes(replay, &op.args)?;
+        // Only now, so that neither secrets nor their traces are in the answer that is kept.
+        match &mut answer {
+            Begun::Replay(replay) => open.restore_echoes(replay, &op.args)?,
+            Begun::Execute(execution) if op.exec => open.name_what_to_withhold(execution)?,
+            _ => {}
         }
         Ok(answer)
     })
@@ -195,7 +199,7 @@ fn repeat(op: &CallBegin, open: &mut OpenJob, first: Begun) -> Result<Begun> {
         Begun::Hold(_) => {}
     }
     match call.status().is_finished().then(|| open.receipt(&call)).transpose()? {
-        Some(Ok(outcome)) => Ok(Begun::Replay(open.replay_of(&call, outcome, op.style.unwrap_or(open.run.style)))),
+        Some(Ok(outcome)) => Ok(Begun::Replay(open.replay_of(&call, outcome, op.style.unwrap_or(open.run.style))?)),
         Some(Err(Loss::TooLarge)) => Err(open.too_large(&call)),
         _ => open.held(&mut call),
     }

@@ -38,7 +38,7 @@ impl OpenJob<'_> {
         if let Some(from) = self.opaque_relative(&ask.family())? {
             return Ok(Finding::Resembles(Divergence { from, fields: vec!["*".to_owned()], is_lasting: true }));
         }
-        if ask.terms.effect() == Effect::Once && ask.last_occurrence.is_some() {
+        if ask.terms.effect() == Effect::Once && ask.twins.is_some() {
             let twins =
                 self.store.finished_twins(self.job.id, &ask.fingerprint.shortened(), CallNo::NONE, usize::MAX)?;
             if let Some(twin) = twins.iter().find(|twin| divergence::may_have_ignored_its_input(twin)) {

@@ -5,11 +5,12 @@ use std::collections::{BTreeSet, HashSet};
 use serde_json::json;
 
 use super::OpenJob;
+use super::open_job::stored_reply;
 use super::payloads::{self, Loss};
-use crate::store::format::{CallRecord, RunRecord};
+use crate::store::format::{CallRecord, DecisionRecord, RunRecord};
 use crate::store::{Erasure, json_text};
 use ledger_core::Result;
-use ledger_core::erasure::{ChunkSearch, ERASED, Remark, Sought, stand_in};
+use ledger_core::erasure::{ChunkSearch, ERASED, EventFacts, PayloadFate, Remark, Sought, may_quote, stand_in};
 use ledger_core::limits::PAGE_ROWS;
 use ledger_core::model::*;
 use ledger_core::protocol::JobErased;
@@ -21,7 +22,7 @@ pub(super) struct Eraser<'a, 'job> {
     open: &'a mut OpenJob<'job>,
     sought: &'a Sought,
     report: JobErased,
-    /// The calls whose arguments went. Their outcomes are about the same thing, so they go too.
+    /// The calls whose arguments went.
     whole_calls: HashSet<CallNo>,
     calls: HashSet<CallNo>,
     payloads: ErasedPayloads,
@@ -53,7 +54,7 @@ impl<'a, 'job> Eraser<'a, 'job> {
         let (job, sought, has_changed) = (self.open.job.id, self.sought, !self.report.is_nothing());
         // An answer may quote a value in part, so after any change only those without text stay.
         self.report.answers = self.open.store.erase_answers(job, |id, answer| {
-            has_changed && !is_plain_answer(id, answer)
+            has_changed && stored_reply(id, answer).is_none_or(|reply| may_quote(&reply))
                 || matches!(sought, Sought::Text(_)) && sought.is_in_json(answer)
         })?;
 
@@ -70,8 +71,12 @@ impl<'a, 'job> Eraser<'a, 'job> {
         Ok((self.report, shared_with.into_iter().collect()))
     }
 
+    fn seeks_text(&self) -> bool {
+        matches!(self.sought, Sought::Text(_))
+    }
+
     fn is_named_in(&self, text: &str) -> bool {
-        matches!(self.sought, Sought::Text(_)) && self.sought.is_in_json(text)
+        self.seeks_text() && self.sought.is_in_json(text)
     }
 
     fn leave(&mut self, place: String) {
@@ -125,36 +130,27 @@ impl<'a, 'job> Eraser<'a, 'job> {
     }
 
     fn takes_payload(&mut self, event: &Event, lost_remark: bool, of_removed_call: bool) -> Result<bool> {
-        let text = event.payload.as_ref().and_then(|payload| payload.text.as_deref());
-        // A checkpoint's id follows from its label, and a decision to fail repeats its reason as the error.
-        let repeats_remark =
-            event.kind == EventType::RunCheckpoint || text.is_some_and(|text| text.starts_with(r#"{"error""#));
-        if lost_remark && repeats_remark && event.kind != EventType::CallFinish {
-            return Ok(true);
-        }
-        match self.sought {
-            // These are digests, without which what stays would show its secrets.
-            _ if event.kind == EventType::JobSecrets => Ok(false),
-            Sought::Everything => Ok(true),
-            Sought::Text(_) if event.call.is_some_and(|call| self.whole_calls.contains(&call)) => Ok(true),
-            Sought::Text(_) => Ok(self.is_in_payload(event)? || self.is_in_chunks(event.seq)?),
-            // A diverged call that was removed may repeat the arguments, and any reply of the model may quote them.
-            Sought::Call { call, .. } if event.call == Some(*call) || of_removed_call => Ok(true),
-            Sought::Call { .. } => match event.kind {
-                EventType::ModelReply => Ok(true),
-                EventType::RunCheckpoint => self.is_in_payload(event),
-                // These are the job's own source, and a resume needs them.
-                EventType::RunStart | EventType::RunResume if event.run == self.open.run.no => {
-                    if self.is_in_payload(event)? {
-                        self.leave(
-                            "the job's goal, config, input or command, which shares words with the call".to_owned(),
-                        );
-                    }
-                    Ok(false)
+        // A damaged decision must not stop an erasure, so it counts as one that repeats its reason.
+        let action = || DecisionRecord::of_event(event).map_or(Action::Fail, |decision| decision.action);
+        let facts = EventFacts {
+            lost_remark,
+            action: (event.kind == EventType::CallDecision).then(action),
+            lost_arguments: event.call.is_some_and(|call| self.whole_calls.contains(&call)),
+            of_removed_call,
+            of_latest_run: event.run == self.open.run.no,
+        };
+        Ok(match self.sought.fate_of_payload(event, facts) {
+            PayloadFate::Erased => true,
+            PayloadFate::Kept => false,
+            PayloadFate::ErasedIfInValue => self.is_in_payload(event)?,
+            PayloadFate::ErasedIfInValueOrFiles => self.is_in_payload(event)? || self.is_in_chunks(event.seq)?,
+            PayloadFate::NamedIfInValue => {
+                if self.is_in_payload(event)? {
+                    self.leave("the job's goal, config, input or command, which shares words with the call".to_owned());
                 }
-                _ => Ok(false),
-            },
-        }
+                false
+            }
+        })
     }
 
     fn is_in_payload(&mut self, event: &Event) -> Result<bool> {
@@ -227,10 +223,9 @@ impl<'a, 'job> Eraser<'a, 'job> {
                 let lost_id = self.erase_remark(Remark::Tag, call.call_id.as_mut().filter(|_| !is_running));
                 if self.erase_remark(Remark::Note, call.external_id.as_mut()) || lost_key || lost_id || only {
                     self.calls.insert(call.seq);
-
                     self.open.record(&mut call, Event::new(EventType::CallRedact).with(detail), None)?;
                 }
-                if self.is_named_in(&json_text(&CallRecord::from(&call))) {
+                if self.seeks_text() && self.is_named_in(&json_text(&CallRecord::from(&call))) {
                     self.leave(format!(
                         "the tool, probe, field names or running `call_id` of call {}",
                         call.key.short()
@@ -291,16 +286,6 @@ impl<'a, 'job> Eraser<'a, 'job> {
         }
         self.open.unstore_outputs(|file| self.payloads.contains(file.event))
     }
-}
-
-/// Whether the stored answer to that request holds no text of a user's or a tool's.
-fn is_plain_answer(id: &str, answer: &str) -> bool {
-    let is_plain_begin =
-        id.ends_with(" call.begin") && !answer.contains(r#""message":"#) && !answer.contains(r#""files":"#);
-    is_plain_begin
-        || [" call.finish", " run.checkpoint", " run.interrupt", " model.finish"]
-            .iter()
-            .any(|method| id.ends_with(method))
 }
 
 impl OpenJob<'_> {

@@ -112,7 +112,7 @@ impl OpenJob<'_> {
             Err(Loss::TooLarge) => return Err(self.too_large(call)),
             receipt => receipt.unwrap_or_default(),
         };
-        let mut replay = self.replay_of(call, outcome, Style::Continue);
+        let mut replay = self.replay_of(call, outcome, Style::Continue)?;
         super::secrets::restore_echoes(&mut replay, &op.args);
         if let Ok(stored) = self.value(call.args_event)? {
             let asked = canonical::conceal(&op.args, &terms.secret_fields);

@@ -82,7 +82,7 @@ impl OpenJob<'_> {
     }
 
     fn origin_match(&mut self, ask: &Ask) -> Result<Option<(Call, Origin)>> {
-        let Some(origin) = ask.origin.filter(|_| ask.last_occurrence.is_some()) else { return Ok(None) };
+        let Some(origin) = ask.origin.filter(|_| ask.twins.is_some()) else { return Ok(None) };
         for origin in self.store.origins(self.job.id, &origin)? {
             let call = self.store.call(self.job.id, origin.call)?;
             if let Some(call) = call.filter(|call| call.fingerprint == ask.fingerprint.shortened())
@@ -102,12 +102,12 @@ impl OpenJob<'_> {
         let mut old = ask.clone();
         old.terms.ignore_fields.push(VARIABLES.to_owned());
         old.fingerprint = self.fingerprint(&ask.begin.tool, ask.begin.args.text(), &old.terms);
-        old.last_occurrence = self.store.last_occurrence(self.job.id, &old.fingerprint.shortened())?;
-        if old.last_occurrence.is_some() { self.match_by_identity(&old) } else { Ok(None) }
+        old.twins = self.store.twins(self.job.id, &old.fingerprint.shortened())?;
+        if old.twins.is_some() { self.match_by_identity(&old) } else { Ok(None) }
     }
 
     fn match_by_identity(&mut self, ask: &Ask) -> Result<Option<Call>> {
-        if ask.last_occurrence.is_some() {
+        if ask.twins.is_some() {
             let exact = match verdict::matching(ask.begin.key.is_some(), ask.terms.effect(), ask.style) {
                 _ if ask.begin.always => self.unfinished_match(ask)?,
                 Matching::Unique => self.unique_match(ask)?,
@@ -174,6 +174,9 @@ impl OpenJob<'_> {
     }
 
     fn unfinished_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
+        if !ask.twins.is_some_and(|twins| twins.any_unfinished) {
+            return Ok(None);
+        }
         let twins = self.store.unfinished_twins(self.job.id, &ask.fingerprint.shortened(), self.run.no)?;
         Ok(twins.into_iter().find(|call| self.has_same_input(call)))
     }
@@ -181,14 +184,24 @@ impl OpenJob<'_> {
     /// The latest of the forgotten twins. Being told of it makes all of them seen.
     fn forgotten_match(&mut self, ask: &Ask) -> Result<Option<Call>> {
         let twins = self.answering_twins(ask, usize::MAX)?;
-        let (set_aside, mut finished): (Vec<_>, Vec<_>) =
-            twins.into_iter().partition(|call| matches!(call.state, CallState::SetAside { .. }));
-        let Some(latest) = finished.pop() else {
+        let (mut set_aside, mut finished, mut of_others) = (Vec::new(), Vec::new(), Vec::new());
+        for call in twins {
+            match call.state {
+                CallState::SetAside { .. } => set_aside.push(call),
+                _ if !self.has_other_credentials(&call)? => finished.push(call),
+                _ if !call.marks.has(Mark::Replayed, &ask.memory) => of_others.push(call),
+                _ => {}
+            }
+        }
+        let Some(latest) = finished.pop().or_else(|| of_others.pop()) else {
             return Ok(self.replayed_in_same_reply(ask)?.or(set_aside.into_iter().next()));
         };
         for call in &mut finished {
             self.mark(call, &[Mark::Asked, Mark::Seen])?;
             self.account_for_children(call.seq, EventNo::MAX)?;
+        }
+        for call in &mut of_others {
+            self.note_told(call)?;
         }
         Ok(Some(latest))
     }

@@ -13,7 +13,7 @@ const LEAST_COMPARED: usize = 3;
 impl Ask<'_> {
     /// Whether no call can be nearer than one that differs in those fields. Only a twin differs in none.
     pub(super) fn is_nearest(&self, fields: &[String]) -> bool {
-        divergence::distance(fields) <= usize::from(self.last_occurrence.is_none())
+        divergence::distance(fields) <= usize::from(self.twins.is_none())
     }
 }
 

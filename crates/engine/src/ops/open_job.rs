@@ -61,6 +61,11 @@ pub(super) fn answer_id(request_id: &str, method: Method) -> String {
     format!("{request_id} {method}")
 }
 
+/// The answer that is stored under such an id, if this release can read it.
+pub(super) fn stored_reply(id: &str, answer: &str) -> Option<ledger_core::protocol::Reply> {
+    id.rsplit_once(' ')?.1.parse::<Method>().ok()?.parse_reply(answer).ok()
+}
+
 impl Transaction<'_> {
     pub fn find_job(&mut self, target: Target, lock: bool) -> Result<Job> {
         let (job, kind, name) = match target {

@@ -75,7 +75,7 @@ fn of_begin(op: &CallBegin, context: &Context, scope: &RunScope, reads: &mut Rea
     let whole_fingerprint = begin::fingerprint(op, &terms, &scope.lineage);
     let fingerprint = whole_fingerprint.shortened();
     reads.add(Lookup::narrowing(job, &op.tool));
-    reads.add(Lookup::last_occurrence(job, &fingerprint));
+    reads.add(Lookup::twins(job, &fingerprint));
     reads.add(Lookup::call_by_key(job, &identity::key(whole_fingerprint, 0)));
     if let Some(key) = begin::shared_key(op, &terms) {
         reads.add(Lookup::locked_shared_key(&key));

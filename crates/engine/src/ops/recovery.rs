@@ -204,7 +204,7 @@ pub(super) fn call_wait(op: &CallWait, tx: &mut Transaction) -> Result<Waited> {
     let (job, key) = match tx.find_call(&op.idempotency_key) {
         // Some decisions remove a call that was only ever held. A whole key comes from an answer, and is no typo.
         Err(error) if error.code == Code::NotFound && op.idempotency_key.parse::<Key>().is_ok() => {
-            return Ok(Waited { decided: true, status: CallStatus::Pending, decision: None, lifts_at: None });
+            return Ok(Waited::removed());
         }
         found => found?,
     };
@@ -213,6 +213,5 @@ pub(super) fn call_wait(op: &CallWait, tx: &mut Transaction) -> Result<Waited> {
     let status = open.call_status(&call);
     let decision =
         open.current_decision(&call)?.map(|decision| super::views::Showing::MASKED.decision(open.masker(), decision));
-    let decided = status.is_finished() || status == CallStatus::Pending || recovery::has_expired(&call, open.now);
-    Ok(Waited { decided, status, decision, lifts_at: open.lifts_at(&call)? })
+    Ok(Waited::of(status, decision, open.lifts_at(&call)?, open.now))
 }

@@ -11,7 +11,7 @@ use ledger_core::policy::Terms;
 use ledger_core::protocol::Replay;
 use ledger_core::render::messages;
 use ledger_core::render::text::listed;
-use ledger_core::rules::verdict;
+use ledger_core::rules::{credentials, verdict};
 use ledger_core::{Code, Error, Json, Result};
 
 const ERASED_FAILURE: &str = "it failed; the details were erased";
@@ -51,9 +51,12 @@ impl OpenJob<'_> {
         origin: Option<Origin>,
         differs: Vec<String>,
     ) -> Result<Replay> {
-        self.mark(call, &[Mark::Asked, Mark::Seen, Mark::Replayed])?;
+        let mut replay = self.replay_of(call, outcome, ask.style)?;
+        match replay.other_credentials {
+            true => self.note_told(call)?,
+            false => self.mark(call, &[Mark::Asked, Mark::Seen, Mark::Replayed])?,
+        }
         self.account_for_children(call.seq, EventNo::MAX)?;
-        let mut replay = self.replay_of(call, outcome, ask.style);
         if origin.is_none() {
             self.link_origin(ask, call, false)?;
         }
@@ -71,8 +74,20 @@ impl OpenJob<'_> {
         Ok(replay)
     }
 
-    pub(super) fn replay_of(&self, call: &Call, outcome: Outcome, style: Style) -> Replay {
+    /// Whether its latest attempt ran under other credentials than the caller's. Without both, nothing shows that.
+    pub(super) fn has_other_credentials(&mut self, call: &Call) -> Result<bool> {
+        let Some(own) = self.context.client.credentials.as_ref().filter(|_| call.attempt > 0) else { return Ok(false) };
+        Ok(self.event(call.begin_event)?.detail::<AskDetail>()?.credentials.is_some_and(|theirs| theirs != *own))
+    }
+
+    pub(super) fn note_told(&mut self, call: &mut Call) -> Result<()> {
+        credentials::note_told(call, self.run.position());
+        self.store.save_working_state(self.job.id, call)
+    }
+
+    pub(super) fn replay_of(&mut self, call: &Call, outcome: Outcome, style: Style) -> Result<Replay> {
         let settled = call.state.settled().unwrap_or_default();
+        let other_credentials = self.has_other_credentials(call)?;
         let replay = Replay {
             idempotency_key: call.key,
             downstream_key: call.downstream_key(),
@@ -80,12 +95,16 @@ impl OpenJob<'_> {
             status: call.status(),
             finished_at: settled.at,
             event: settled.outcome,
-            notice: Some(self.audience().replayed(call, style)),
+            notice: Some(match other_credentials {
+                true => messages::under_other_credentials(call),
+                false => self.audience().replayed(call, style),
+            }),
+            other_credentials,
             unproven: call.state.is_unproven(),
             input: call.input,
             ..Replay::default()
         };
-        replay.with_outcome(outcome)
+        Ok(replay.with_outcome(outcome))
     }
 
     /// An earlier attempt's failure, so that a retry loop takes the branch that it took before.

@@ -7,7 +7,7 @@ use super::begin::Ask;
 use crate::store::json_text;
 use ledger_core::json::canonical;
 use ledger_core::model::*;
-use ledger_core::protocol::Replay;
+use ledger_core::protocol::{Execution, Replay};
 use ledger_core::render::mask::Masker;
 use ledger_core::secrets::{self, KnownSecrets, Trace};
 use ledger_core::{Json, Result};
@@ -82,6 +82,16 @@ impl OpenJob<'_> {
         let Some(own) = self.event(call.begin_event)?.detail::<AskDetail>()?.withheld else { return Ok(Vec::new()) };
         let known: KnownSecrets = self.parsed(own.event)?.unwrap_or_default();
         Ok(own.positions.iter().filter_map(|&at| known.withheld().get(at).copied()).collect())
+    }
+
+    /// A command's output may come as bytes and in chunks, so its caller must take the echoes out of those.
+    pub(super) fn name_what_to_withhold(&mut self, execution: &mut Execution) -> Result<()> {
+        if self.job.state.secrets.is_some()
+            && let Some(call) = self.store.call_by_key(self.job.id, &execution.idempotency_key)?
+        {
+            execution.withhold = self.secret_fields_of(&call)?;
+        }
+        Ok(())
     }
 
     /// For the text with which a run ends, which often quotes a call's error.

@@ -141,7 +141,7 @@ impl OpenJob<'_> {
             Err(Loss::Erased) => Outcome::of_error("its receipt was erased"),
             Err(Loss::Corrupt) => Outcome::of_error("its receipt fails its digest"),
         };
-        let mut replay = self.replay_of(owner, outcome, ask.style);
+        let mut replay = self.replay_of(owner, outcome, ask.style)?;
         if let Ok(stored) = self.value(owner.args_event)? {
             let by_identity = identity::differences(&stored, ask.args.text(), &ask.terms);
             match &ask.begin.key {

@@ -11,6 +11,7 @@ use ledger_core::{Json, Result};
 
 /// Of a larger value, a brief view shows only the start.
 const ABRIDGED_BYTES: u64 = 256 * 1024;
+const WITHHELD: &str = "[not shown: it was made under other credentials]";
 
 /// How values are shown.
 #[derive(Debug, Clone, Copy)]
@@ -179,6 +180,7 @@ impl OpenJob<'_> {
             parent: self.key_of(call.parent)?,
             diverged_from: self.key_of(call.state.diverged().map(|divergence| divergence.from))?,
             may_be_gone: call.state.diverged().is_some_and(|divergence| !divergence.is_lasting),
+            other_credentials: self.has_other_credentials(call)?,
             ..CallView::default()
         };
         if call.status() == CallStatus::AwaitingApproval {
@@ -202,7 +204,8 @@ impl OpenJob<'_> {
 
     pub fn call_view(&mut self, call: &Call, showing: Showing) -> Result<CallView> {
         let mut view = self.call_view_without_outcome(call, showing)?;
-        match call.state.outcome_event().map(|event| self.text_at(event, showing)).transpose()? {
+        let outcome = |event| if view.other_credentials { Ok(Err(WITHHELD)) } else { self.text_at(event, showing) };
+        match call.state.outcome_event().map(outcome).transpose()? {
             None => {}
             Some(Err(why)) => (view.result, view.cut) = (Some(Json::string(why)), true),
             Some(Ok((text, bytes))) => {

@@ -80,7 +80,7 @@ impl OpenJob<'_> {
         if ask.style == Style::Replay && self.run.has_only_turn() {
             return Ok(Finding::New);
         }
-        let may_follow_replay = ask.style == Style::Continue && ask.last_occurrence.is_some();
+        let may_follow_replay = ask.style == Style::Continue && ask.twins.is_some();
         let replayed = if may_follow_replay { self.told(ask, Topic::Replayed)? } else { 0 };
         // The notice of a replay promises that the same call runs when it is made once more.
         let concerns = [Concern::CutOff(ask.style), Concern::Owed(ask.style), Concern::Unseen(ask.style)];
@@ -99,7 +99,8 @@ impl OpenJob<'_> {
         if calls.is_empty() {
             return Ok(Finding::New);
         }
-        let ruling = warning::went_ahead(&calls, ask.style);
+        let keys = calls.iter().map(|call| call.key).chain(ask.begin.told_of.iter().copied());
+        let ruling = warning::went_ahead(&keys.collect::<Vec<_>>(), ask.style);
         self.heed(ask, calls)?;
         Ok(Finding::Proceed(ruling))
     }
@@ -125,16 +126,19 @@ impl OpenJob<'_> {
 
     /// A model that asked for two calls in one reply meant both, so neither can be the other in other words.
     ///
-    /// Only a recorded reply counts. Any other is named after its conversation, which a reworded reply shares.
+    /// A reply that is neither recorded nor named as unique may be named after its conversation, which a reworded one shares.
     fn is_sibling(&mut self, ask: &Ask, call: &Call, reply_is_recorded: &mut Option<bool>) -> Result<bool> {
-        let Some(origin) = ask.begin.origin.as_deref().filter(|_| self.lineage().model.calls > 0) else {
+        let Some(origin) = ask.begin.origin.as_deref() else { return Ok(false) };
+        let is_unique = warning::is_unique_reply(origin);
+        if !is_unique && self.lineage().model.calls == 0 {
             return Ok(false);
-        };
+        }
         let asked: AskDetail = self.event(call.begin_event)?.detail()?;
         let Some(reply) = asked.origin.and_then(|other| warning::common_reply(origin, &other)) else {
             return Ok(false);
         };
         match *reply_is_recorded {
+            _ if is_unique => Ok(true),
             Some(known) => Ok(known),
             None => Ok(*reply_is_recorded.insert(self.is_recorded_reply(reply, call.begin_event)?)),
         }

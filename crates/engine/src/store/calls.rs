@@ -69,7 +69,7 @@ impl<'a> Lookup<'a> {
         lookup!(BY_KEY, Value::key_prefix(key), Value::key(key), job)
     }
 
-    pub fn last_occurrence(job: JobId, fingerprint: &'a ShortDigest) -> Self {
+    pub fn twins(job: JobId, fingerprint: &'a ShortDigest) -> Self {
         lookup!(LAST_OCCURRENCES, job_partition(job, true), job_partition(job, false), fingerprint)
     }
 
@@ -146,6 +146,14 @@ pub struct CallFilter<'a> {
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub order: Order,
+}
+
+/// What one look at the index tells of the calls with a fingerprint.
+#[derive(Clone, Copy)]
+pub struct Twins {
+    /// The highest number among the newest.
+    pub last_occurrence: u32,
+    pub any_unfinished: bool,
 }
 
 pub struct CallText<'a> {
@@ -255,10 +263,14 @@ impl Store<'_> {
         Ok(found)
     }
 
-    /// The highest occurrence number among the newest calls with that fingerprint, if there is any.
-    pub fn last_occurrence(&mut self, job: JobId, fingerprint: &ShortDigest) -> Result<Option<u32>> {
-        let highest = |row: &mut Row| Ok(row.take::<Option<u32>>()?.max(row.take()?));
-        Ok(self.look_up(Lookup::last_occurrence(job, fingerprint), highest)?.flatten())
+    /// `None` if no call has that fingerprint.
+    pub fn twins(&mut self, job: JobId, fingerprint: &ShortDigest) -> Result<Option<Twins>> {
+        let decode = |row: &mut Row| {
+            let (finished, unfinished): (Option<u32>, Option<u32>) = (row.take()?, row.take()?);
+            let any_unfinished = unfinished.is_some();
+            Ok(finished.max(unfinished).map(|last_occurrence| Twins { last_occurrence, any_unfinished }))
+        };
+        Ok(self.look_up(Lookup::twins(job, fingerprint), decode)?.flatten())
     }
 
     /// The position of the latest call with that fingerprint that succeeded.

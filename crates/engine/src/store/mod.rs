@@ -10,6 +10,7 @@ mod events;
 mod feed;
 pub(crate) mod fence;
 pub mod format;
+mod health;
 mod holds;
 mod jobs;
 mod labels;
@@ -32,7 +33,7 @@ pub mod tokens;
 mod value;
 
 pub use call_lists::{CallList, ListKind};
-pub use calls::{CallFilter, CallText, Order};
+pub use calls::{CallFilter, CallText, Order, Twins};
 pub use erasures::Erasure;
 pub use feed::{FeedEvent, FeedRange};
 pub use jobs::Jobs;

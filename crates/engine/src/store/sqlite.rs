@@ -121,12 +121,9 @@ impl Sqlite {
         }
     }
 
-    /// For a process that lives for one request: a WAL checkpoint on close would cost it three
-    /// more syncs. The next process must read the whole WAL, so a long one is still checkpointed.
-    pub fn keep_short_wal_on_close(&self, path: &Path) -> Result<()> {
-        const SHORT_WAL_BYTES: u64 = 512 * 1024;
-        let short = size(&beside(path, "-wal")) < Some(SHORT_WAL_BYTES);
-        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, short).map_err(translate)?;
+    /// By default, the last connection to close checkpoints the WAL and removes it.
+    pub fn keep_wal_on_close(&self) -> Result<()> {
+        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(translate)?;
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use ledger_core::render::mask;
+use ledger_core::secrets::replace_echoes;
 use ledger_core::{Error, Result};
 use oauth2::url::{Host, Url};
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, header};
@@ -55,6 +56,13 @@ pub fn resource(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), if url.path() == "/" { "" } else { url.path() })
 }
 
+/// Each as the server reads it, and as it was sent, which may be a spelling of the user's own.
+fn secrets_in_query(url: &Url) -> Vec<String> {
+    let sent = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+    let pairs = url.query_pairs().chain(sent.map(|(name, value)| (name.into(), value.into())));
+    pairs.filter(|(name, _)| mask::is_secret_name(name)).map(|(_, value)| value.into_owned()).collect()
+}
+
 /// Fills in each `${NAME}`, and adds its value to `secrets`.
 fn expand(template: &str, variable: impl Fn(&str) -> Option<String>, secrets: &mut Vec<String>) -> Result<String> {
     let mut parts = template.split("${");
@@ -77,8 +85,7 @@ impl Endpoint {
         if !headers.is_empty() && !is_private_channel(&url) {
             return Err(Error::invalid("beyond loopback, plain HTTP would expose the headers").hint("use https://"));
         }
-        let secrets = url.query_pairs().filter(|(name, _)| mask::is_secret_name(name)).map(|(_, value)| value.into());
-        let (words, secrets) = (vec![url.as_str().into()], secrets.collect());
+        let (words, secrets) = (vec![url.as_str().into()], secrets_in_query(&url));
         let mut endpoint = Self { url, headers: HeaderMap::new(), words, secrets };
         for given in headers {
             endpoint.add_header(given, &variable)?;
@@ -120,9 +127,7 @@ impl Endpoint {
     /// An error's text without what was sent to authenticate, which some servers quote.
     pub fn without_secrets(&self, text: &str, token: Option<&str>) -> String {
         let secrets = self.secrets.iter().map(String::as_str).chain(token);
-        secrets
-            .filter(|secret| secret.len() >= SHORTEST_SECRET)
-            .fold(text.to_owned(), |text, secret| text.replace(secret, mask::MASK))
+        replace_echoes(text, secrets.filter(|secret| secret.len() >= SHORTEST_SECRET), mask::MASK)
     }
 }
 
@@ -142,6 +147,13 @@ mod tests {
         assert_eq!(found.words, ["https://mcp.example/", "x-team: shop"]);
         assert_eq!(found.without_secrets("bad a1b2c3d4${X} for shop", None), "bad [masked] for shop");
         assert!(!found.takes_logins());
+    }
+
+    #[test]
+    fn a_secret_in_the_query_is_masked_as_it_was_sent_and_as_it_is_read() {
+        let found = endpoint("https://mcp.example/?team=shop-floor&api_key=a1%2fb2+c3=", &[]).unwrap();
+        let quoted = "shop-floor: a1%2fb2+c3= or a1/b2 c3= or a1%2Fb2%20c3%3D";
+        assert_eq!(found.without_secrets(quoted, None), "shop-floor: [masked] or [masked] or [masked]");
     }
 
     #[test]

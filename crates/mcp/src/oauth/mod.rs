@@ -55,6 +55,7 @@ impl LoginArgs {
         let callback = Callback::listen(self.port)?;
         let earlier = file.read().ok().flatten().filter(|login| login.issuer == authority.issuer);
         let mut login = Login {
+            id: CsrfToken::new_random().into_secret(),
             issuer: authority.issuer.clone(),
             resource,
             token_endpoint: TokenUrl::from_url(token_endpoint),

@@ -32,6 +32,9 @@ pub struct Registration {
 
 #[derive(Serialize, Deserialize)]
 pub struct Login {
+    /// New with each sign-in, which may be another account's. A refresh keeps it.
+    #[serde(default)]
+    pub id: String,
     pub issuer: String,
     pub resource: String,
     pub token_endpoint: TokenUrl,

@@ -38,6 +38,7 @@ pub enum Ran {
     /// `changed` are the files that its line names, and that have changed since it ran.
     Replayed {
         replay: Replay,
+        args: Json,
         printed: CommandResult,
         code: u8,
         changed: Vec<String>,
@@ -71,7 +72,7 @@ impl CommandCall {
                     (_, code) => code.unwrap_or(0) as u8,
                 };
                 let changed = NamedFiles::of(&self.command).changed_since(&printed.named_files);
-                Ok(Ran::Replayed { replay, printed, code, changed })
+                Ok(Ran::Replayed { replay, args: self.begin.args, printed, code, changed })
             }
         }
     }
@@ -102,7 +103,7 @@ impl CommandCall {
         self.command.env("LEDGER_IDEMPOTENCY_KEY", idempotency_key.to_string());
         self.command.env("LEDGER_DOWNSTREAM_KEY", execution.downstream_key.to_string());
         let _lease = client.keep_call_alive(run_id, idempotency_key);
-        let mut recorder = Recorder::new(client, run_id, sink);
+        let mut recorder = Recorder::new(client, run_id, &execution.withhold, sink);
         let named_files = NamedFiles::of(&self.command);
         let ended = launch(self.command, stdin, &mut recorder, &attach);
         let mut seen =

@@ -86,6 +86,9 @@ fn relay(mut streams: [(Channel, Option<PipeReader>); 2], exited: &PipeReader, r
     // Returns how much it copied. Closing a stream whose reader is gone gives the command its SIGPIPE.
     let mut copy = |channel: Channel, stream: &mut Option<PipeReader>| {
         let read = stream.as_mut().map_or(0, |stream| stream.read(&mut buffer).unwrap_or(0));
+        if let Some(full) = stream.as_ref().filter(|_| read == buffer.len()) {
+            widen(full);
+        }
         if read == 0 || recorder.take(channel, &buffer[..read]).is_err() {
             *stream = None;
         }
@@ -115,6 +118,16 @@ fn relay(mut streams: [(Channel, Option<PipeReader>); 2], exited: &PipeReader, r
         }
     }
 }
+
+/// Lets a command that has filled its pipe print the next chunk while the last one is stored.
+#[cfg(target_os = "linux")]
+fn widen(stream: &PipeReader) {
+    // Past the user's quota of pipe memory, the command only waits more.
+    _ = rustix::pipe::fcntl_setpipe_size(stream, ledger_core::limits::CHUNK_BYTES);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn widen(_: &PipeReader) {}
 
 fn has_writers(stream: &PipeReader) -> bool {
     let mut watched = [PollFd::new(stream, PollFlags::IN)];

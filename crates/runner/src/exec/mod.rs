@@ -111,12 +111,12 @@ impl ExecArgs {
                 }
                 Ok(code)
             }
-            Ok(Ran::Replayed { replay, printed, code, changed }) => {
+            Ok(Ran::Replayed { replay, args, printed, code, changed }) => {
                 if let Some(notice) = notices.notice(&replay, changed, &client.audience) {
                     let line = shell::join(&self.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
                     out::say(format!("{}: {notice}", text::one_line(&mask_with_own_secrets(&line), 100)));
                 }
-                play(&client, &run_id, &printed, &mut Terminal)
+                play(&client, &run_id, &args, &printed, &mut Terminal)
                     .inspect_err(|error| _ = stop_run(&client, &run_id, &error.message))?;
                 if let Some(input) = &replay.input {
                     stdin.skip(input);

@@ -6,7 +6,8 @@ use std::os::fd::AsFd;
 use ledger_client::Client;
 use ledger_core::limits::{CHUNK_BYTES, COMMAND_OUTPUT_BYTES};
 use ledger_core::model::{Bytes, CommandResult, Digest, Stream};
-use ledger_core::{Error, Result};
+use ledger_core::secrets::{Trace, output};
+use ledger_core::{Error, Json, Result};
 use rustix::event::{PollFd, PollFlags, poll};
 use sha2::{Digest as _, Sha256};
 
@@ -60,6 +61,8 @@ struct Tape {
 pub struct Recorder<'a> {
     client: &'a Client,
     run_id: &'a str,
+    /// The secret fields whose echoes are not stored.
+    withhold: &'a [Trace],
     sink: &'a mut dyn Sink,
     tapes: [Tape; 2],
     turns: Vec<u64>,
@@ -69,10 +72,11 @@ pub struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(client: &'a Client, run_id: &'a str, sink: &'a mut dyn Sink) -> Self {
+    pub fn new(client: &'a Client, run_id: &'a str, withhold: &'a [Trace], sink: &'a mut dyn Sink) -> Self {
         Self {
             client,
             run_id,
+            withhold,
             sink,
             tapes: Default::default(),
             turns: vec![0],
@@ -101,7 +105,7 @@ impl<'a> Recorder<'a> {
         tape.bytes += bytes.len() as u64;
         tape.pending.extend_from_slice(bytes);
         self.incomplete |= self.tapes[0].bytes + self.tapes[1].bytes > COMMAND_OUTPUT_BYTES;
-        while self.tapes[channel as usize].pending.len() >= CHUNK_BYTES {
+        while self.tapes[channel as usize].pending.len() >= CHUNK_BYTES + output::lookahead(self.withhold) {
             self.store(channel);
         }
         passed
@@ -109,12 +113,11 @@ impl<'a> Recorder<'a> {
 
     fn store(&mut self, channel: Channel) {
         let tape = &mut self.tapes[channel as usize];
-        let rest = tape.pending.split_off(tape.pending.len().min(CHUNK_BYTES));
-        let chunk = std::mem::replace(&mut tape.pending, rest);
+        let chunk = output::take_chunk(&mut tape.pending, CHUNK_BYTES, self.withhold);
         if tape.start.is_empty() {
             tape.start = String::from_utf8_lossy(&chunk[..chunk.len().min(START_BYTES)]).into_owned();
         }
-        if !self.incomplete && !chunk.is_empty() {
+        if !self.incomplete {
             let stored = self.client.put_chunk(self.run_id, chunk).inspect_err(ledger_console::out::complain);
             self.incomplete = stored.is_err();
             tape.chunks.extend(stored);
@@ -124,9 +127,14 @@ impl<'a> Recorder<'a> {
     fn stream(&mut self, channel: Channel) -> Stream {
         if self.tapes[channel as usize].bytes <= INLINE_BYTES as u64 {
             let text = String::from_utf8(std::mem::take(&mut self.tapes[channel as usize].pending));
-            return text.map_or_else(|binary| Stream::Binary { base64: Bytes(binary.into_bytes()) }, Stream::Text);
+            // The ledger takes the echoes out of a text itself.
+            return text.map(Stream::Text).unwrap_or_else(|binary| Stream::Binary {
+                base64: Bytes(output::take_chunk(&mut binary.into_bytes(), usize::MAX, self.withhold)),
+            });
         }
-        self.store(channel);
+        while !self.tapes[channel as usize].pending.is_empty() {
+            self.store(channel);
+        }
         let Tape { chunks, start, hasher, bytes, .. } = std::mem::take(&mut self.tapes[channel as usize]);
         Stream::Large { start, bytes, sha256: hasher.into(), chunks: (!self.incomplete).then_some(chunks) }
     }
@@ -142,12 +150,12 @@ impl<'a> Recorder<'a> {
     }
 }
 
-/// Writes recorded output again, byte for byte and in its order.
-pub fn play(client: &Client, run_id: &str, printed: &CommandResult, sink: &mut dyn Sink) -> Result<()> {
+/// Writes recorded output again, byte for byte and in its order. `args` hold the secrets that were withheld from it.
+pub fn play(client: &Client, run_id: &str, args: &Json, printed: &CommandResult, sink: &mut dyn Sink) -> Result<()> {
     let mut players = [&printed.stdout, &printed.stderr].map(|stream| {
         let inline = match stream {
             Stream::Text(text) => text.clone().into_bytes(),
-            Stream::Binary { base64 } => base64.0.clone(),
+            Stream::Binary { base64 } => output::restore(base64.0.clone(), args),
             Stream::Large { .. } => Vec::new(),
         };
         (inline, 0, stream.chunks().iter())
@@ -158,7 +166,7 @@ pub fn play(client: &Client, run_id: &str, printed: &CommandResult, sink: &mut d
         while left > 0 {
             if *played == piece.len() {
                 let Some(&chunk) = chunks.next() else { break };
-                (*piece, *played) = (client.get_chunk(run_id, chunk)?, 0);
+                (*piece, *played) = (output::restore(client.get_chunk(run_id, chunk)?, args), 0);
             }
             let length = left.min((piece.len() - *played) as u64) as usize;
             match sink.write(channel, &piece[*played..][..length]) {

@@ -193,7 +193,7 @@ impl Runner<'_> {
         let copy = (!self.plan.needed_by[position].is_empty()).then(create).transpose()?;
         let mut sink = StepSink { bar: &self.bar, copy, shown: true };
         let ran = call.run_without_input(client, &mut sink)?;
-        if let Ran::Replayed { replay, printed, .. } = &ran {
+        if let Ran::Replayed { replay, args, printed, .. } = &ran {
             // The step changed and changed back: this receipt no longer tells how things stand.
             if !redone
                 && replay.status != CallStatus::Failed
@@ -221,7 +221,7 @@ impl Runner<'_> {
                 return self.run_step(position, needs, true);
             }
             if sink.copy.is_some() {
-                play(client, &self.job.started.run_id, printed, &mut StepSink { shown: false, ..sink })?;
+                play(client, &self.job.started.run_id, args, printed, &mut StepSink { shown: false, ..sink })?;
             }
         }
         Ok(self.printed_by(&step.id, ran).map_or_else(Outcome::Stopped, |printed| Outcome::Produced(product(&printed))))
@@ -267,7 +267,7 @@ impl Runner<'_> {
                 self.say(name, &format!("held: {}", hold.message));
                 return Err(Ending::Held(format!("step {name} waits for a decision")));
             }
-            Ran::Replayed { replay, printed, code, changed } => {
+            Ran::Replayed { replay, printed, code, changed, .. } => {
                 if let Some(notice) = self.job.replay_notices().notice(&replay, changed, &self.job.client.audience) {
                     self.say(name, &notice);
                 }

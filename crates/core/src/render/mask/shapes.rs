@@ -50,6 +50,16 @@ static OPENINGS: [u128; 128] = {
     openings
 };
 
+/// A table, since in a long random word the processor keeps mispredicting whether a digit or a letter comes next.
+static IS_ALPHANUMERIC: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < table.len() {
+        table[byte] = (byte as u8).is_ascii_alphanumeric();
+        byte += 1;
+    }
+    table
+};
+
 pub const SHORTEST: usize = 15;
 /// A shape is judged by its start, so that a long word is not read again from each of its parts.
 const JUDGED: usize = 160;
@@ -57,7 +67,7 @@ const JUDGED: usize = 160;
 /// Where in a word a token starts. It reaches to the word's end.
 pub fn start_in(word: &[u8]) -> Option<usize> {
     (0..=word.len().checked_sub(SHORTEST)?)
-        .filter(|&at| at == 0 || !word[at - 1].is_ascii_alphanumeric())
+        .filter(|&at| at == 0 || !IS_ALPHANUMERIC[usize::from(word[at - 1])])
         .find(|&at| is_token(&word[at..word.len().min(at + JUDGED)]))
 }
 

@@ -1,14 +1,16 @@
 //! What a `postgres://` address asks for. Its parameters mean what they mean to libpq.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::environment::Environment;
 use super::parameters::{Parameters, malformed};
-use super::{errors, tls};
+use super::{errors, password_file, tls};
 use ledger_core::render::text::one_line;
 use ledger_core::{Error, Result};
 
@@ -38,6 +40,10 @@ pub struct Address {
     pub pool_size: u32,
     /// The address says that it leads to a pooler. If not, each connection finds out.
     pub is_pooled: bool,
+    /// Consulted at each login, if no password is given.
+    password_file: Option<PathBuf>,
+    /// The variables and files that completed it.
+    sources: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -73,12 +79,25 @@ impl Host {
 }
 
 impl Address {
-    pub fn parse(url: &str) -> Result<Self> {
+    pub fn parse(url: &str, environment: &Environment) -> Result<Self> {
         let mut given = Parameters::parse(url.trim())?;
+        // Certificates in the environment may be meant for other servers, so they do not turn TLS on.
+        let names_certificates = given.get("sslrootcert").or(given.get("sslcert")).is_some();
+        let sources = environment.complete(&mut given)?;
+        let passfile = given.take("passfile").map(PathBuf::from).or_else(|| environment.in_home(".pgpass"));
+        let password_file = passfile.filter(|_| given.password.is_none());
+        match Self::of(given, names_certificates) {
+            Ok(address) => Ok(Self { password_file, sources, ..address }),
+            Err(error) if sources.is_empty() => Err(error),
+            Err(error) => Err(error.context(format!("with {}", sources.join(", ")))),
+        }
+    }
+
+    fn of(mut given: Parameters, names_certificates: bool) -> Result<Self> {
         let hosts = hosts(&mut given)?;
         let [roots, certificate, key] = ["sslrootcert", "sslcert", "sslkey"].map(|name| given.take(name));
         let files = tls::Files { roots: roots.as_deref(), certificate: certificate.as_deref(), key: key.as_deref() };
-        let encrypted = needs_tls(&hosts, given.take("sslmode"), files.roots.or(files.certificate).is_some())?;
+        let encrypted = needs_tls(&hosts, given.take("sslmode"), names_certificates)?;
         let pool_size = given.take("pool_size").map_or(Some(DEFAULT_POOL_SIZE), |size| size.parse().ok());
         let pool_size = pool_size.filter(|size| (1..=1000).contains(size));
         let target = given.take("target_session_attrs").map_or(Ok(Target::Any), |target| target.parse());
@@ -98,14 +117,27 @@ impl Address {
             is_pooled: choice(&mut given, "pgbouncer", ["false", "true"])?,
             config: driver_config(given, encrypted)?,
             tls: MakeRustlsConnect::new(if encrypted { tls::verifying(&files)? } else { tls::unused() }),
+            password_file: None,
+            sources: Vec::new(),
         })
+    }
+
+    /// The password file's entry for that server.
+    pub fn stored_password(&self, host: &Host) -> Option<String> {
+        let text = password_file::read(self.password_file.as_ref()?)?;
+        let user = self.config.get_user().map_or_else(whoami::username, str::to_owned);
+        let name = if DEFAULT_SOCKETS.contains(&&*host.name) { "localhost" } else { &host.name };
+        let database = self.config.get_dbname().unwrap_or(&user);
+        password_file::password_in(&text, [name, &host.port.to_string(), database, &user])
     }
 
     /// Says which database the error is about.
     pub fn blame(&self, error: Error) -> Error {
         let hosts: Vec<String> = self.hosts.iter().map(|host| format!("{}:{}", host.name, host.port)).collect();
         let server = format!("{}/{}", hosts.join(","), self.config.get_dbname().unwrap_or_default());
-        error.context(format!("cannot use PostgreSQL at {}", one_line(&server, 300)))
+        let sources =
+            if self.sources.is_empty() { String::new() } else { format!(" (with {})", self.sources.join(", ")) };
+        error.context(format!("cannot use PostgreSQL at {}{sources}", one_line(&server, 300)))
     }
 }
 
@@ -162,14 +194,16 @@ fn driver_config(mut given: Parameters, encrypted: bool) -> Result<Config> {
         }
     }
     let fallback = given.take("fallback_application_name");
-    given.set_default("application_name", fallback.as_deref().unwrap_or("tool-ledger"));
-    given.set_default("keepalives_idle", "15");
-    given.set_default("keepalives_interval", "5");
+    let name = fallback.as_deref().unwrap_or("tool-ledger");
+    for (parameter, default) in [("application_name", name), ("keepalives_idle", "15"), ("keepalives_interval", "5")] {
+        let value = given.take(parameter);
+        given.set_default(parameter, value.as_deref().unwrap_or(default));
+    }
     // Zero means the system's default.
     if let Some(count) = given.take("keepalives_count").filter(|count| count != "0") {
         given.set_default("keepalives_retries", &count);
     }
-    let password = given.password.take().or_else(|| Some(std::env::var_os("PGPASSWORD")?.into_encoded_bytes()));
+    let password = given.password.take();
     let mut config: Config = given.into_keywords()?.parse().map_err(|cause| malformed(&errors::causes(&cause)))?;
     if let Some(password) = password {
         config.password(password);
@@ -188,7 +222,18 @@ mod tests {
     }
 
     fn plain(rest: &str) -> Address {
-        Address::parse(&format!("postgres://{rest}&sslmode=disable")).unwrap()
+        with_variables(&format!("{rest}&sslmode=disable"), &[]).unwrap()
+    }
+
+    fn with_variables(rest: &str, variables: &[(&str, &str)]) -> Result<Address> {
+        let variables = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+        Address::parse(&format!("postgres://{rest}"), &Environment { variables, password: None })
+    }
+
+    fn place(address: &Address) -> String {
+        let hosts: Vec<_> = address.hosts.iter().map(|host| format!("{}:{}", host.name, host.port)).collect();
+        let [user, database] = [address.config.get_user(), address.config.get_dbname()].map(Option::unwrap_or_default);
+        format!("{user}@{}/{database}", hosts.join(","))
     }
 
     #[test]
@@ -239,6 +284,63 @@ mod tests {
     }
 
     #[test]
+    fn the_variables_give_only_what_the_address_leaves_out() {
+        let variables =
+            [("PGHOST", "v"), ("PGPORT", "7"), ("PGUSER", "env"), ("PGDATABASE", "app"), ("PGSSLMODE", "disable")];
+        for (rest, expected) in [
+            ("", "env@v:7/app"),
+            ("/db", "env@v:7/db"),
+            ("me@a", "me@a:7/app"),
+            (":1/db", "env@v:1/db"),
+            ("me@a:1/db", "me@a:1/db"),
+            // In libpq too, a list of hosts has a list of ports.
+            ("a,b/db", "env@a:5432,b:5432/db"),
+            ("a/db?port=&user=", "@a:5432/db"),
+        ] {
+            assert_eq!(place(&with_variables(rest, &variables).unwrap()), expected, "{rest}");
+        }
+        let local = with_variables("localhost/db", &[("PGSSLROOTCERT", "for-another-server.pem")]).unwrap();
+        assert_eq!(local.config.get_ssl_mode(), SslMode::Disable);
+    }
+
+    #[test]
+    fn variables_for_another_database_do_not_move_a_ledger_whose_server_is_named() {
+        let variables = [("PGHOSTADDR", "127.0.0.9"), ("PGOPTIONS", "-c search_path=app"), ("PGSERVICE", "absent")];
+        let named = with_variables("localhost:1/db", &variables).unwrap();
+        assert_eq!((named.hosts[0].ip, named.config.get_options()), (None, None));
+        let unnamed = with_variables("/db", &variables[..2]).unwrap();
+        assert!(unnamed.hosts[0].ip.is_some() && unnamed.config.get_options().is_some());
+    }
+
+    #[test]
+    fn a_service_comes_between_the_address_and_the_variables() {
+        let home = tempfile::tempdir().unwrap();
+        let own = "[other]\nhost=no\n[books]\n# ours\n host=/s\nhost=/later\nport=2\npassword=a=b\n[last]\nuser=no";
+        std::fs::write(home.path().join(".pg_service.conf"), own).unwrap();
+        std::fs::write(home.path().join("pg_service.conf"), "[books]\nuser=no\n[shared]\nhost=/all\n[bad]\nx").unwrap();
+        let folder = home.path().to_str().unwrap();
+        let variables =
+            [("HOME", folder), ("PGSYSCONFDIR", folder), ("PGSERVICE", "books"), ("PGHOST", "/v"), ("PGUSER", "env")];
+        let found = |rest| with_variables(rest, &variables).map(|it| place(&it)).map_err(|error| error.message);
+        assert_eq!(found("/db").unwrap(), "env@/s:2/db");
+        assert_eq!(found(":1/db").unwrap(), "env@/s:1/db");
+        assert_eq!(found("/db?service=shared").unwrap(), "env@/all:5432/db");
+        assert_eq!(found("/db?service=").unwrap(), "env@/v:5432/db");
+        assert!(found("/db?service=book").unwrap_err().contains("`book` is not defined"));
+        assert!(found("/db?service=bad").unwrap_err().contains("bad line"));
+        assert_eq!(with_variables("", &variables).unwrap().config.get_password(), Some(&b"a=b"[..]));
+    }
+
+    #[test]
+    fn a_variable_that_cannot_be_met_is_named_and_an_empty_parameter_overrides_it() {
+        for (variable, value, parameter) in [("PGPORT", "x", "port"), ("PGREQUIREAUTH", "gss", "require_auth")] {
+            let error = with_variables("localhost/db", &[(variable, value)]).err().unwrap().message;
+            assert!(error.contains(variable) && error.contains(parameter), "{error}");
+            assert!(with_variables(&format!("localhost/db?{parameter}="), &[(variable, value)]).is_ok());
+        }
+    }
+
+    #[test]
     fn each_keepalive_has_a_default_of_its_own() {
         let keepalives = |query: &str| {
             let config = plain(&format!("a/db?{query}")).config;
@@ -275,7 +377,7 @@ mod tests {
             "me:hunter2@localhost/db?unheard=of",
             "me:hunter2@localhost/db?a%3D1%20host=b",
         ] {
-            let message = Address::parse(&format!("postgres://{rest}")).err().expect(rest).to_string();
+            let message = with_variables(rest, &[]).err().expect(rest).to_string();
             assert!(message.contains("malformed") && !message.contains("hunter2"), "{message}");
         }
     }

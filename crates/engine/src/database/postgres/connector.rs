@@ -102,6 +102,9 @@ impl Connector {
     async fn log_in(&self, host: &Host, target: Target) -> Result<Connected, Refusal> {
         let mut config = self.address.config.clone();
         config.host(&host.name).port(host.port);
+        if let Some(password) = self.address.stored_password(host) {
+            config.password(password);
+        }
         match host.ip {
             Some(ip) => config.hostaddr(ip),
             None => config.ssl_mode(SslMode::Disable),

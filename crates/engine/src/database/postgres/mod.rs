@@ -4,12 +4,14 @@ mod address;
 mod batch;
 mod chores;
 mod connector;
+mod environment;
 mod errors;
 mod group;
 mod key_locks;
 mod link;
 mod listener;
 mod parameters;
+mod password_file;
 mod pool;
 mod prefetch;
 mod prepared;
@@ -24,6 +26,8 @@ use std::time::{Duration, Instant};
 
 use address::Address;
 use connector::Connector;
+use environment::Environment;
+pub use environment::variables_to_hand_on;
 use listener::Listener;
 use pool::{Pool, Quota};
 use prefetch::{Scopes, prefetch};
@@ -69,7 +73,7 @@ struct PostgresDatabase {
 
 /// Opens the ledger at a `postgres://` address, migrating its tables as needed. `None` if there is none, and none may be created.
 pub fn open(url: &str, lifespan: Lifespan, may_create: bool) -> Result<Option<Engine>> {
-    let connector = Arc::new(Connector::new(Address::parse(url)?));
+    let connector = Arc::new(Connector::new(Address::parse(url, &Environment::of_process(url))?));
     let connect = || Session::connect(&connector).map_err(|error| Failure::transient_if(Code::Unavailable, error));
     let first = retry(RETRY_AT_OPEN, connect)
         .and_then(|mut session| schema::migrate(&mut session, may_create).map(|exists| exists.then_some(session)))

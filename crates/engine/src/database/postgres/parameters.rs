@@ -7,7 +7,8 @@ use percent_encoding::percent_decode_str;
 use ledger_core::render::text::one_line;
 use ledger_core::{Error, Result};
 
-/// Each part of the address under its name. As in libpq, a later value replaces an earlier one, and an empty one is none.
+/// Each part of the address under its name. As in libpq, a later value replaces an earlier one.
+/// An empty parameter has no value, and takes none from elsewhere.
 pub struct Parameters {
     values: BTreeMap<String, String>,
     pub password: Option<Vec<u8>>,
@@ -31,7 +32,9 @@ impl Parameters {
         for (name, value) in
             [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)]
         {
-            all.set(name, value)?;
+            if !value.is_empty() {
+                all.set(name, value)?;
+            }
         }
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             match parameter.split_once('=').ok_or_else(|| malformed("a parameter has no `=`"))? {
@@ -39,7 +42,6 @@ impl Parameters {
                 (name, value) => all.set(&percent_decode_str(name).decode_utf8_lossy(), value)?,
             }
         }
-        all.values.retain(|_, value| !value.is_empty());
         Ok(all)
     }
 
@@ -54,8 +56,12 @@ impl Parameters {
         Ok(())
     }
 
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
     pub fn take(&mut self, name: &str) -> Option<String> {
-        self.values.remove(name)
+        self.values.remove(name).filter(|value| !value.is_empty())
     }
 
     /// The items of a value that is a list, of which some may be empty.
@@ -63,8 +69,9 @@ impl Parameters {
         self.take(name).iter().flat_map(|list| list.split(',')).map(str::to_owned).collect()
     }
 
-    pub fn set_default(&mut self, name: &str, value: &str) {
-        self.values.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+    /// Returns whether it was left out.
+    pub fn set_default(&mut self, name: &str, value: &str) -> bool {
+        !self.values.contains_key(name) && self.values.insert(name.to_owned(), value.to_owned()).is_none()
     }
 
     /// Those that were not taken, in the form `name='value' …`.
@@ -75,7 +82,7 @@ impl Parameters {
             }
             Ok(format!("{name}='{}' ", value.replace('\\', r"\\").replace('\'', r"\'")))
         };
-        self.values.into_iter().map(keyword).collect()
+        self.values.into_iter().filter(|(_, value)| !value.is_empty()).map(keyword).collect()
     }
 }
 

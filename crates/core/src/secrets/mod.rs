@@ -3,10 +3,13 @@
 //! An echo of a `secret_fields` value is stored as a placeholder. A caller that asks for the call again sends the
 //! value again, so its replay is exact.
 
+pub mod output;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +34,8 @@ const PLACEHOLDER: &str = "[withheld ";
 const PLACEHOLDER_DIGITS: usize = 12;
 /// Follows the digits where the echo was a number.
 const AS_NUMBER: &str = "#";
+/// All but RFC 3986's unreserved characters.
+const ENCODED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// A value's length, its rolling hash, by which one pass finds it in a text, and its digest.
@@ -49,6 +54,11 @@ impl Trace {
     fn id(&self) -> String {
         const_hex::encode(&self.2.0[..PLACEHOLDER_DIGITS / 2])
     }
+
+    /// `mark` is empty, or `AS_NUMBER`.
+    fn placeholder(&self, mark: &str) -> String {
+        format!("{PLACEHOLDER}{}{mark}]", self.id())
+    }
 }
 
 fn rolling_hash(bytes: &[u8]) -> u64 {
@@ -59,38 +69,39 @@ fn short(hash: u64) -> u32 {
     (hash >> 32) as u32
 }
 
+/// As it stands between the quotes of a JSON string.
+fn json_escaped(value: &str) -> String {
+    let quoted = Json::string(value);
+    quoted.text()[1..quoted.text().len() - 1].to_owned()
+}
+
 /// The value as it is, and as it is written in JSON within text, in Python's `repr` and in a URL.
 pub fn spellings(value: &str) -> Vec<String> {
     if !(SHORTEST..=LONGEST).contains(&value.len()) {
         return Vec::new();
     }
-    let quoted = Json::string(value);
-    let in_json = &quoted.text()[1..quoted.text().len() - 1];
+    let in_json = json_escaped(value);
     let in_ascii = in_json.encode_utf16().map(|unit| match u8::try_from(unit) {
         Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
         _ => format!("\\u{unit:04x}"),
     });
-    let in_url = value.bytes().map(|byte| match byte {
-        _ if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    });
-    let in_url: String = in_url.collect();
+    let in_url = utf8_percent_encode(value, ENCODED_IN_URL).to_string();
+    let (in_form, in_path) = (in_url.replace("%20", "+"), in_url.replace("%2F", "/"));
     let in_python = in_json.replace("\\\"", "\"");
-    let mut all =
-        vec![value.to_owned(), in_json.to_owned(), in_ascii.collect(), in_python, in_url.replace("%20", "+"), in_url];
+    let mut all = vec![value.to_owned(), in_ascii.collect(), in_json, in_python, in_url, in_form, in_path];
     all.sort();
     all.dedup();
     all
 }
 
 /// Where those values stand in the text, in order and apart.
-pub fn find(text: &str, traces: &[Trace]) -> Vec<(Range<usize>, Trace)> {
-    let (bytes, mut found) = (text.as_bytes(), Vec::new());
+pub fn find(text: impl AsRef<[u8]>, traces: &[Trace]) -> Vec<(Range<usize>, Trace)> {
+    let (bytes, mut found) = (text.as_ref(), Vec::new());
     if traces.is_empty() {
         return found;
     }
     let mut traces: Vec<Trace> =
-        traces.iter().filter(|it| (SHORTEST..=text.len()).contains(&it.length())).copied().collect();
+        traces.iter().filter(|it| (SHORTEST..=bytes.len()).contains(&it.length())).copied().collect();
     traces.sort_by_key(|trace| (trace.0, trace.1));
     for alike in traces.chunk_by(|one, other| one.0 == other.0) {
         let length = alike[0].length();
@@ -106,7 +117,9 @@ pub fn find(text: &str, traces: &[Trace]) -> Vec<(Range<usize>, Trace)> {
             {
                 // Also after a false alarm, so that a made-up trace cannot cost a digest at every byte.
                 from = end;
-                if text.get(start..end).is_some_and(|value| Digest::of(value).shortened() == alike[index].2) {
+                // A made-up trace could stand for half a character, which cannot be cut out of a text.
+                let value = str::from_utf8(&bytes[start..end]);
+                if value.is_ok_and(|value| Digest::of(value).shortened() == alike[index].2) {
                     found.push((start..end, alike[index]));
                 }
             }
@@ -143,7 +156,7 @@ pub fn found_in(json: &str, traces: &[Trace]) -> Vec<Trace> {
     let mut found = Vec::new();
     for token in Tokens::new(json).filter(|token| token.text.len() >= SHORTEST) {
         let text = if token.first() == b'"' { Unescaped::new(token.text).text } else { token.text.into() };
-        add_new(&mut found, find(&text, traces).into_iter().map(|(_, trace)| trace));
+        add_new(&mut found, find(&*text, traces).into_iter().map(|(_, trace)| trace));
     }
     found
 }
@@ -158,8 +171,7 @@ fn add_new(traces: &mut Vec<Trace>, more: impl IntoIterator<Item = Trace>) {
 
 /// The text with a placeholder for each of those values.
 pub fn withhold_from_text(text: &str, traces: &[Trace]) -> String {
-    let edits = find(text, traces).into_iter().map(|(place, trace)| (place, format!("{PLACEHOLDER}{}]", trace.id())));
-    edited(text, edits)
+    edited(text, find(text, traces).into_iter().map(|(place, trace)| (place, trace.placeholder(""))))
 }
 
 /// The same for JSON. Without `numbers`, only its strings change, so that a typed value keeps its type.
@@ -169,24 +181,34 @@ pub fn withhold(value: &Json, traces: &[Trace], numbers: bool) -> Json {
         let placed = |part: Range<usize>| token.offset + part.start..token.offset + part.end;
         if token.first() == b'"' {
             let string = Unescaped::new(token.text);
-            let mut found = find(&string.text, traces);
+            let mut found = find(&*string.text, traces);
             // A member's name is more likely to be an ordinary word than an echo.
             found.retain(|(place, _)| place.len() >= SHORTEST_INSIDE_WORDS || !tokens.at_colon());
             let places = string.written_at(found.iter().map(|(place, _)| place.clone()));
-            edits.extend(
-                places.zip(&found).map(|(place, (_, it))| (placed(place), format!("{PLACEHOLDER}{}]", it.id()))),
-            );
+            edits.extend(places.zip(&found).map(|(place, (_, trace))| (placed(place), trace.placeholder(""))));
         } else if numbers
             && matches!(token.first(), b'-' | b'0'..=b'9')
             && let Some((place, trace)) = find(token.text, traces).pop().filter(|it| it.0.len() == token.text.len())
         {
-            edits.push((placed(place), format!("\"{PLACEHOLDER}{}{AS_NUMBER}]\"", trace.id())));
+            edits.push((placed(place), format!("\"{}\"", trace.placeholder(AS_NUMBER))));
         }
     }
     if edits.is_empty() {
         return value.clone();
     }
     Json::parse(edited(value.text(), edits)).expect("a string stays a string")
+}
+
+/// The text with `by` for each spelling of those values. It may be or hold JSON, with any of its escapes.
+pub fn replace_echoes<'a>(text: &str, values: impl IntoIterator<Item = &'a str>, by: &str) -> String {
+    let traces: Vec<Trace> = values.into_iter().flat_map(spellings).map(|spelling| Trace::of(&spelling)).collect();
+    let places = |text: &str| find(text, &traces).into_iter().map(|(place, _)| place);
+    let quoted = format!("\"{text}\"");
+    let string = Unescaped::new(&quoted);
+    let quoted = edited(&quoted, string.written_at(places(&string.text)).map(|place| (place, by.to_owned())));
+    // Outside JSON, a backslash stands for itself.
+    let text = &quoted[1..quoted.len() - 1];
+    edited(text, places(text).map(|place| (place, by.to_owned())))
 }
 
 /// The placeholder that starts there, with what stands inside it.
@@ -202,8 +224,7 @@ pub fn restore(value: &mut Json, args: &Json, restored: &mut Vec<Trace>) {
     if !text.contains(PLACEHOLDER) {
         return;
     }
-    let spellings = leaves(args.text()).flat_map(|leaf| spellings(&leaf));
-    let by_id: HashMap<String, String> = spellings.map(|spelling| (Trace::of(&spelling).id(), spelling)).collect();
+    let by_id = spellings_by_id(args);
     let edits = text.match_indices(PLACEHOLDER).filter_map(|(start, _)| {
         let (place, id) = placeholder_at(text, start)?;
         let secret = by_id.get(id.trim_end_matches(AS_NUMBER))?;
@@ -211,12 +232,17 @@ pub fn restore(value: &mut Json, args: &Json, restored: &mut Vec<Trace>) {
         if id.ends_with(AS_NUMBER) && text[..place.start].ends_with('"') && text[place.end..].starts_with('"') {
             return Some((place.start - 1..place.end + 1, secret.clone()));
         }
-        let quoted = Json::string(secret);
-        Some((place, quoted.text()[1..quoted.text().len() - 1].to_owned()))
+        Some((place, json_escaped(secret)))
     });
     if let Ok(exact) = Json::parse(edited(text, edits)) {
         *value = exact;
     }
+}
+
+/// All that a placeholder can stand for in the outcome of a call with those arguments.
+fn spellings_by_id(args: &Json) -> HashMap<String, String> {
+    let spellings = leaves(args.text()).flat_map(|leaf| spellings(&leaf));
+    spellings.map(|spelling| (Trace::of(&spelling).id(), spelling)).collect()
 }
 
 fn edited(text: &str, edits: impl IntoIterator<Item = (Range<usize>, String)>) -> String {
@@ -299,6 +325,22 @@ mod tests {
         assert_eq!(for_another.text(), stored.text());
         restore(&mut stored, &args, &mut Vec::new());
         assert_eq!(stored.read::<Value>().unwrap(), echo);
+    }
+
+    #[test]
+    fn an_echo_is_replaced_however_a_server_escapes_it() {
+        for echo in [
+            r"k/é+y &\n1",
+            r"k\/\u00e9+y \u0026\\n1",
+            r"k/\u00E9\u002By &\\n1",
+            r"k/\\u00e9+y &\\\\n1",
+            "k%2F%C3%A9%2By%20%26%5Cn1",
+            "k%2F%C3%A9%2By+%26%5Cn1",
+            r"k\/%C3%A9%2By%20%26%5Cn1",
+        ] {
+            let text = format!(r#"{{"error":"\"{echo}\" is\nbad", "cut":"{echo}\"#);
+            assert_eq!(replace_echoes(&text, [r"k/é+y &\n1"], "*"), r#"{"error":"\"*\" is\nbad", "cut":"*\"#, "{echo}");
+        }
     }
 
     #[test]

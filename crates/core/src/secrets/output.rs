@@ -1,0 +1,80 @@
+//! Echoes of secret fields in a command's output, which is stored as bytes and in chunks.
+
+use std::sync::LazyLock;
+
+use regex::bytes::{Captures, Regex};
+
+use super::{PLACEHOLDER, PLACEHOLDER_DIGITS, Trace, find, spellings_by_id};
+use crate::Json;
+
+/// How far past a chunk's end the output must be known, so that an echo across that end is found.
+pub fn lookahead(traces: &[Trace]) -> usize {
+    traces.iter().map(Trace::length).max().unwrap_or(0)
+}
+
+/// Takes a chunk of at most `size` bytes off the front of `output`, with a placeholder for each echo.
+/// No placeholder is split, so each chunk can be restored by itself.
+pub fn take_chunk(output: &mut Vec<u8>, size: usize, traces: &[Trace]) -> Vec<u8> {
+    let known = &output[..output.len().min(size.saturating_add(lookahead(traces)))];
+    let (mut chunk, mut taken, mut end) = (Vec::new(), 0, output.len().min(size));
+    for (place, trace) in find(known, traces) {
+        let placeholder = trace.placeholder("");
+        if place.start >= end || chunk.len() + (place.start - taken) + placeholder.len() > size {
+            end = end.min(place.start);
+            break;
+        }
+        chunk.extend_from_slice(&output[taken..place.start]);
+        chunk.extend_from_slice(placeholder.as_bytes());
+        taken = place.end;
+    }
+    let end = end.max(taken);
+    let end = taken + (end - taken).min(size - chunk.len());
+    chunk.extend_from_slice(&output[taken..end]);
+    output.drain(..end);
+    chunk
+}
+
+/// Puts back each withheld value that the arguments hold.
+pub fn restore(chunk: Vec<u8>, args: &Json) -> Vec<u8> {
+    static PLACEHOLDERS: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = format!(r"{}([0-9a-f]{{{PLACEHOLDER_DIGITS}}})\]", regex::escape(PLACEHOLDER));
+        Regex::new(&pattern).expect("the pattern is valid")
+    });
+    if !PLACEHOLDERS.is_match(&chunk) {
+        return chunk;
+    }
+    let by_id = spellings_by_id(args);
+    let secret = |found: &Captures| {
+        by_id.get(&*String::from_utf8_lossy(&found[1])).map_or(&found[0], |secret| secret.as_bytes()).to_vec()
+    };
+    PLACEHOLDERS.replace_all(&chunk, secret).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::traces_of;
+    use super::*;
+
+    #[test]
+    fn wherever_the_chunks_end_no_echo_is_left_and_the_output_comes_back_exactly() {
+        let (short, long) = ("4711", "a passphrase that is longer than its placeholder");
+        let args = Json::from(json!([short, long]));
+        let traces: Vec<Trace> = traces_of(args.text()).collect();
+        let line = format!("\0{short} {short} {long}{long}, and a stretch of text with no echo in it: {short}");
+        let printed = [line.as_bytes(), b"\xff"].concat().repeat(5);
+        for size in 30..200 {
+            let (mut output, mut stored, mut played) = (printed.clone(), Vec::new(), Vec::new());
+            while !output.is_empty() {
+                let chunk = take_chunk(&mut output, size, &traces);
+                assert!((1..=size).contains(&chunk.len()), "{size}");
+                stored.extend_from_slice(&chunk);
+                played.extend(restore(chunk, &args));
+            }
+            let stored = String::from_utf8_lossy(&stored);
+            assert!(!stored.contains(short) && !stored.contains("passphrase"), "{size}: {stored}");
+            assert_eq!(played, printed, "{size}");
+        }
+    }
+}
