@@ -280,8 +280,9 @@ def test_a_tool_that_the_adapter_cannot_see_draws_a_warning(provider):
     from tool_ledger.openai_agents import with_ledger
     from tool_ledger.pydantic_ai import LedgerCapability
 
+    hosted = ShellTool(environment={"type": "container_auto"})
     with pytest.warns(tool_ledger.UnrecordedToolWarning, match="helper's shell"):
-        with_ledger(Agent(name="triage", handoffs=[Agent(name="helper", tools=[ShellTool(executor=str)])]))
+        with_ledger(Agent(name="triage", handoffs=[Agent(name="helper", tools=[hosted])]))
     with pytest.warns(tool_ledger.UnrecordedToolWarning, match="code_execution"):
         PydanticAgent("test", capabilities=[NativeTool(CodeExecutionTool()), LedgerCapability()])
     provider.script = lambda _: []

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sys
+import threading
 
 import pytest
 import tool_ledger
@@ -137,6 +138,30 @@ def test_outside_a_run_the_tool_does_not_run(server, framework):
     with contextlib.suppress(Exception):
         assert "outside any run" in getattr(agents, framework)([["a"]])[0]
     assert not server.counts
+
+
+def test_the_second_write_of_a_reply_is_not_warned_of_the_first_after_a_stop(server):
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    def in_order(request, execute):
+        if request.tool_call["args"]["name"] != first:
+            assert first_ended.wait(60)
+            if first == "a":
+                raise KeyboardInterrupt
+        try:
+            return execute(request)
+        finally:
+            first_ended.set()
+
+    graph = agents.tool_node_graph([["a", "b"]], checkpointer=InMemorySaver(), wrap_tool_call=in_order)
+    config = {"configurable": {"thread_id": "1"}}
+    first, first_ended = "a", threading.Event()
+    with pytest.raises(KeyboardInterrupt), tool_ledger.run("job"):
+        graph.invoke({"messages": "go"}, config)
+    first, first_ended = "b", threading.Event()
+    with tool_ledger.run("job"):
+        assert agents.tool_messages(graph.invoke(None, config)) == ["sent a", "sent b"]
+    assert server.counts == {"a": 1, "b": 1}
 
 
 def test_a_langgraph_interrupt_pauses_the_call_and_spares_its_finished_sibling(server, ledger, statuses):

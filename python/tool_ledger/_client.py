@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import time
 import weakref
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -12,7 +11,7 @@ from typing import Any, Literal
 from ._codec import encode_or_raise
 from ._flow import Flow, run_flow, run_flow_async
 from ._json import dumps, without_none
-from ._rpc import query, send
+from ._rpc import rows, send
 from ._sidecar import Sidecar, spawn_lock
 
 Action = Literal["adopt", "rerun", "fail", "skip", "approve", "deny", "same", "gone", "invalidate"]
@@ -69,10 +68,10 @@ class Client:
 
     def query(self, *, limit: int | None = None, **filters: Any) -> list[dict[str, Any]]:
         """The calls that pass the filters of `call.query`, from all its pages. Masked unless `reveal=True`."""
-        return run_flow(query(self._sidecar(), filters, limit))
+        return run_flow(rows(self._sidecar(), "call.query", filters, "calls", limit))
 
     async def aquery(self, *, limit: int | None = None, **filters: Any) -> list[dict[str, Any]]:
-        return await run_flow_async(query(self._sidecar(), filters, limit))
+        return await run_flow_async(rows(self._sidecar(), "call.query", filters, "calls", limit))
 
     def resolve(
         self, idempotency_key: str, action: Action, reason: str, *, result: object = None, by: Decider | None = None
@@ -111,11 +110,8 @@ class Client:
 
     def _wait(self, key: str, timeout: float | None) -> Flow[bool]:
         seconds = math.inf if timeout is None else max(timeout, 0)
-        deadline = time.monotonic() + seconds
         params = {"idempotency_key": key, "wait_ms": math.ceil(min(seconds * 1000, _LONGEST_WAIT_MS))}
-        waited = yield from send(self._sidecar(), "call.wait", params)
-        # An early answer with no decision means that asking again will run the call's probe.
-        return bool(waited["decided"]) or time.monotonic() < deadline
+        return bool((yield from send(self._sidecar(), "call.wait", params))["ask_again"])
 
     def _repair(self, job: str, messages: Sequence[Any], format: TranscriptFormat) -> Flow[list[Any]]:
         are_objects = format == "langchain" and any(hasattr(message, "additional_kwargs") for message in messages)

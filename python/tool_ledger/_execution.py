@@ -142,8 +142,8 @@ class Execution:
     tool_error: BaseException | None = None
     #: The call was rejected before the tool's body ran.
     never_started = False
-    #: The code of the JSON-RPC error, if the tool is that one request. A function may have acted before it sent one.
-    rpc_code: int | None = None
+    #: Members of `observed` that only an adapter knows, such as the exit code in a result.
+    facts: Mapping[str, Any] = {}
     #: The exception that the caller was handling when it called the tool.
     _handled: BaseException | None = None
 
@@ -229,7 +229,7 @@ class Execution:
         if self.tool_error is not None:
             yield from self.record_exception(self.tool_error, fallback_details(value))
         else:
-            yield from self._finish(f'"status":"succeeded",{result_member(value)}')
+            yield from self._finish('"status":"succeeded",', *result_member(value))
 
     def record_error_result(self, text: str, value: object) -> Flow[None]:
         """The framework's result, `value`, says that the tool failed."""
@@ -255,33 +255,27 @@ class Execution:
         else:
             tool_error = error if self.tool_error is None else self.tool_error
             observed = observe(tool_error, error, self._handled, self._started)
-            if self.rpc_code is not None:
-                observed["rpc_code"] = self.rpc_code
             mark_recorded(tool_error)
             mark_recorded(error)
             answer = yield from self._record_error(observed, {**describe(error), **(details or {})})
             add_note(error, answer.get("notice"))
 
     def _record_error(self, observed: dict[str, Any], error: dict[str, Any]) -> Flow[dict[str, Any]]:
-        if self.never_started:
-            observed = {"never_started": True}
+        observed = {"never_started": True} if self.never_started else {**observed, **self.facts}
         return self._finish(f'"observed":{dumps(observed)},"error":{dumps(error)}')
 
-    def _finish(self, outcome: str) -> Flow[dict[str, Any]]:
-        """`outcome` is JSON members."""
+    def _finish(self, *outcome: str) -> Flow[dict[str, Any]]:
+        """`outcome` is JSON members, in pieces."""
         self._is_recorded = True
         sidecar = self.run.sidecar()
-        params = (
-            f'{{"run_id":"{self.run.run_id}","idempotency_key":"{self.idempotency_key}",'
-            f'"attempt":{self.attempt},{outcome}'
-        )
+        call = f'{{"run_id":"{self.run.run_id}","idempotency_key":"{self.idempotency_key}","attempt":{self.attempt},'
         if self.external_id is None and self.cost_usd is None and not self.outputs:
-            return dict(result_of((yield Request(sidecar, "call.finish", params + "}"))))
+            return dict(result_of((yield Request(sidecar, "call.finish", call, *outcome, "}"))))
         try:
-            return dict(result_of((yield Request(sidecar, "call.finish", f"{params},{self._extras()[1:]}"))))
+            return dict(result_of((yield Request(sidecar, "call.finish", call, *outcome, ",", self._extras()[1:]))))
         except (LedgerError, TypeError, ValueError):
             # A bad cost or path must not keep the outcome from being recorded.
-            result_of((yield Request(sidecar, "call.finish", params + "}")))
+            result_of((yield Request(sidecar, "call.finish", call, *outcome, "}")))
             raise
 
     def _extras(self) -> str:

@@ -24,8 +24,8 @@ R = TypeVar("R")
 
 
 def unique_name() -> str:
-    """For a reply that cannot be recognised again. Its calls are then matched by their arguments alone."""
-    return os.urandom(16).hex()
+    """For a reply that is not recorded. By its start, the ledger knows that no other reply has that name."""
+    return f"unique-{os.urandom(16).hex()}"
 
 
 def origin_of(reply: str, call_id: str | None) -> str:
@@ -42,6 +42,9 @@ def warn_of_unrecorded(tools: Iterable[str], stacklevel: int = 3) -> None:
 class ModelCall(Generic[R]):
     """An adapter says how its framework's results are stored and shown, and how it pauses."""
 
+    #: In place of the rule that is declared for the tool's name.
+    rule: Rule | None = None
+
     def __init__(self, tool: str, args: Mapping[str, Any], call_id: str | None, reply: str, on_hold: OnHold) -> None:
         """`reply` names the model's reply: the same for all its calls, and for no other reply in the job.
 
@@ -57,7 +60,7 @@ class ModelCall(Generic[R]):
         self._tells = on_hold == "tell"
         self._is_ledger_tool = self._tells and tool in definitions()
         self._under_way = Latch()
-        rule = Rule(tool, {"effect": "read"}) if self._is_ledger_tool else rule_for(tool)
+        rule = Rule(tool, {"effect": "read"}) if self._is_ledger_tool else self.rule or rule_for(tool)
         args = rule.converted(args)
         self._request = CallRequest(
             self._run,

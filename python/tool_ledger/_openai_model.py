@@ -12,12 +12,15 @@ from openai.types import responses
 
 from ._flow import Flow, run_flow_async
 from ._model_call import origin_of, unique_name
+from ._openai_screens import Screens, screens, with_notes
 from ._replies import REPLY_NAME, Cost, Exchange, run_to_record_in
 from ._usage import member, read_usage
 
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
 #: Settings that never decide a reply. `extra_args` holds a cache key that is new in each run.
 _TRANSPORT = ("extra_headers", "metadata", "retry", "timeout", "include_usage", "prompt_cache_key")
+#: The types of the items that ask for a recorded tool.
+_CALLS = ("function_call", "shell_call", "local_shell_call", "apply_patch_call", "custom_tool_call", "computer_call")
 
 
 def reply_name_in(call: Any) -> str | None:
@@ -28,8 +31,12 @@ def reply_name_in(call: Any) -> str | None:
 
 def _put_name(output: Iterable[Any], name: str) -> None:
     for item in output:
-        if isinstance(item, responses.ResponseFunctionToolCall):
-            setattr(item, "provider_data", {**(member(item, "provider_data") or {}), REPLY_NAME: name})  # noqa: B010
+        if member(item, "type") in _CALLS:
+            data = {**(member(item, "provider_data") or {}), REPLY_NAME: name}
+            if isinstance(item, dict):
+                item["provider_data"] = data
+            else:
+                item.provider_data = data
 
 
 def _without_name(item: Any) -> Any:
@@ -44,9 +51,9 @@ def kept_origins_in(items: Iterable[Any]) -> Iterator[str]:
     replies: dict[str, str | None] = {}
     for item in items:
         kind, call_id = member(item, "type"), member(item, "call_id")
-        if kind == "function_call":
+        if kind in _CALLS:
             replies[call_id] = reply_name_in(item)
-        elif kind == "function_call_output" and (reply := replies.get(call_id)):
+        elif str(kind).removesuffix("_output") in _CALLS and (reply := replies.get(call_id)):
             yield origin_of(reply, call_id)
 
 
@@ -75,6 +82,7 @@ class RecordingModel:
         given = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         exchange, response = await run_flow_async(self._begin(given))
         if response is None:
+            given["input"] = await screens.get(Screens()).refreshed(given["input"])
             with exchange.asking() if exchange else contextlib.nullcontext():
                 response = await self._model.get_response(**given)
             await run_flow_async(self._finish(exchange, response, response))
@@ -87,6 +95,7 @@ class RecordingModel:
             for event in _events_of(recorded, self._model_name() or ""):
                 yield event
             return
+        given["input"] = await screens.get(Screens()).refreshed(given["input"])
         positional = [given.pop(name) for name in _PARAMETERS]
         source = self._model.stream_response(*positional, **given)
         done_items = []
@@ -120,6 +129,7 @@ class RecordingModel:
         if isinstance(items := given["input"], list):
             if run:
                 yield from run.recall(kept_origins_in(items))
+                items = with_notes(items, run.notes) if run.notes else items
             given["input"] = [_without_name(item) for item in items]
         if run is None or not self._records:
             return None, None

@@ -17,6 +17,7 @@ from agents.run_internal import run_loop, tool_execution
 
 from ._ledger_tools import OnHold
 from ._openai_model import RecordingModel, reply_name_in
+from ._openai_screens import Screens, screens
 from ._replies import Cost, run_to_record_in
 from ._start import print_notice
 from ._usage import member
@@ -111,11 +112,12 @@ def _going_on_from(input: Any) -> Iterator[None]:
         items = [item.raw_item for item in input._generated_items]
         for paused in input.get_interruptions():
             run.end_pause(f"openai {paused.call_id}")
-    token = restored_items.set(items)
+    token, screens_token = restored_items.set(items), screens.set(Screens())
     try:
         yield
     finally:
         restored_items.reset(token)
+        screens.reset(screens_token)
 
 
 def _watch_pause(result: Any) -> None:

@@ -96,18 +96,18 @@ class Receipt:
         return error
 
 
-def result_member(value: object) -> str:
-    """The member of `call.finish` for a returned value, as JSON."""
+def result_member(value: object) -> tuple[str, str]:
+    """The member of `call.finish` for a returned value: its name and its JSON."""
     try:
         encoded = encode(value)
         if isinstance(encoded, dict) and _RAISED in encoded:
             encoded = {TAG: "dict", "value": list(encoded.items())}
-        member = '"result":' + dumps(encoded)
-        if len(member) > MAX_REQUEST_BYTES // 2:
-            raise NotSerializable(f"it takes {len(member)} bytes")
+        text = dumps(encoded)
+        if len(text) > MAX_REQUEST_BYTES // 2:
+            raise NotSerializable(f"it takes {len(text)} bytes")
     except (NotSerializable, RecursionError) as cause:
-        return '"error":' + dumps({"message": f"the result was not stored: {cause}"})
-    return member
+        return '"error":', dumps({"message": f"the result was not stored: {cause}"})
+    return '"result":', text
 
 
 def control_flow_member(error: BaseException) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ._flow import Flow
-from ._rpc import send
+from ._rpc import rows, send
 from ._sidecar import Sidecar
 from ._start import RunOptions, StoredConfig
 from .errors import LedgerError
@@ -23,9 +23,9 @@ class Recovered(NamedTuple):
 
 def due_runs(sidecar: Sidecar, labels: Mapping[str, str] | None) -> Flow[list[str]]:
     """The last run of each turn that has an input, and has crashed or had its holds settled. Longest due first."""
-    yield from _all_pages(sidecar, "ledger.sweep", {})
-    pages = yield from _all_pages(sidecar, "job.recoverable", {"by": "input", "labels": dict(labels or {})})
-    return [run["run_id"] for page in pages for run in page["runs"]]
+    yield from rows(sidecar, "ledger.sweep", {}, None)
+    runs = yield from rows(sidecar, "job.recoverable", {"by": "input", "labels": dict(labels or {})}, "runs")
+    return [run["run_id"] for run in runs]
 
 
 def claim(sidecar: Sidecar, run_id: str) -> Flow[tuple[str, RunOptions] | None]:
@@ -41,10 +41,3 @@ def claim(sidecar: Sidecar, run_id: str) -> Flow[tuple[str, RunOptions] | None]:
     if claimed["workspace"]:
         options["workspace"] = claimed["workspace"]
     return run["job"], options
-
-
-def _all_pages(sidecar: Sidecar, method: str, params: dict[str, Any]) -> Flow[list[dict[str, Any]]]:
-    pages = [(yield from send(sidecar, method, params))]
-    while cursor := pages[-1]["next_cursor"]:
-        pages.append((yield from send(sidecar, method, {**params, "cursor": cursor})))
-    return pages

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._flow import Flow
-from ._json import dumps
+from ._json import dumps, without_none
 from ._probes import ProbeStep
 from ._sidecar import Request, Sidecar
 from .errors import from_wire
@@ -43,14 +43,16 @@ def send_with_probes(
             reports.append((yield ProbeStep(need["probe"])))
 
 
-def query(sidecar: Sidecar, filters: dict[str, Any], limit: int | None) -> Flow[list[dict[str, Any]]]:
-    """The calls of all pages, up to `limit`."""
-    calls: list[dict[str, Any]] = []
+def rows(
+    sidecar: Sidecar, method: str, params: dict[str, Any], name: str | None, limit: int | None = None
+) -> Flow[list[dict[str, Any]]]:
+    """The list of that name from all pages, up to `limit`. With no name, the pages are only asked for."""
+    found: list[dict[str, Any]] = []
     cursor = None
-    while limit is None or len(calls) < limit:
-        rows = None if limit is None else min(limit - len(calls), 2**31)
-        page = yield from send(sidecar, "call.query", {**filters, "limit": rows, "cursor": cursor})
-        calls += page["calls"]
+    while limit is None or len(found) < limit:
+        wanted = None if limit is None else min(limit - len(found), 2**31)
+        page = yield from send(sidecar, method, {**params, **without_none(limit=wanted, cursor=cursor)})
+        found += page[name] if name else ()
         if not (cursor := page["next_cursor"]):
             break
-    return calls
+    return found

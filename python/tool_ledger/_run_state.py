@@ -50,6 +50,8 @@ class RunState:
         self.known_origins: set[str] = set()
         #: For each of a model's calls that is under way: a latch that opens at its end, and its reply's name.
         self.calls_under_way: dict[Latch, str] = {}
+        #: By call id, what a model is to be told of the calls whose outputs can hold no text.
+        self.notes: dict[str, str] = {}
         #: The key and the JSON of the latest replies that `@model` gave, in any thread or task.
         self.recent_replies: collections.deque[tuple[str, str]] = collections.deque(maxlen=64)
         #: By tool, the qualified name of the function that was called under that name.

@@ -54,19 +54,19 @@ class Request(Latch):
 
     __slots__ = ("_sidecar", "line", "number", "written")
 
-    def __init__(self, sidecar: Sidecar, method: str, params: str) -> None:
-        if len(params) > MAX_REQUEST_BYTES:
-            message = f"the request is {len(params)} bytes long; the limit is {MAX_REQUEST_BYTES}"
-            raise LedgerError("too_large", message, "keep large data in a file and pass its path")
+    def __init__(self, sidecar: Sidecar, method: str, *params: str) -> None:
+        """`params` are the pieces of its JSON, so that a large value is not copied for each."""
         self.value, self.waiters = None, []
         self._sidecar = sidecar
-        self.number = b"%d" % next(sidecar.numbers)
+        number = str(next(sidecar.numbers))
+        self.number = number.encode()
         # The first line break ends whatever an interrupted write has left.
-        self.line = b'\n{"jsonrpc":"2.0","id":%b,"method":"%b","params":%b}\n' % (
-            self.number,
-            method.encode(),
-            params.encode(),
-        )
+        self.line = "".join(
+            (f'\n{{"jsonrpc":"2.0","id":{number},"method":"{method}","params":', *params, "}\n")
+        ).encode()
+        if len(self.line) > MAX_REQUEST_BYTES:
+            message = f"the request is {len(self.line)} bytes long; the limit is {MAX_REQUEST_BYTES}"
+            raise LedgerError("too_large", message, "keep large data in a file and pass its path")
         self.written: list[int] = []
 
     @property

@@ -10,10 +10,15 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 
 from agents import (
     Agent,
+    ApplyPatchTool,
+    ComputerTool,
+    CustomTool,
     FunctionTool,
     ItemHelpers,
+    LocalShellTool,
     ModelBehaviorError,
     RunContextWrapper,
+    ShellTool,
     Tool,
     ToolOutputText,
 )
@@ -31,6 +36,7 @@ from ._execution import Execution, executing
 from ._ledger_tools import OnHold, checked_on_hold, definitions
 from ._model_call import ModelCall, unique_name, warn_of_unrecorded, with_notice
 from ._observed import functions_in_traceback
+from ._openai_local_tools import watch_local_tools
 from ._openai_model import kept_origins_in
 from ._openai_runner import HeldInAgent, Options, reply_name_of, restored_items, watch_runner
 from ._replies import Cost
@@ -43,11 +49,19 @@ A = TypeVar("A", bound=Agent[Any])
 #: Set on the context of a call whose MCP result had `isError`.
 _MCP_ERROR = "_ledger_mcp_error"
 #: The last two only find and call function tools.
-_SEEN_TOOLS = (FunctionTool, ToolSearchTool, ProgrammaticToolCallingTool)
+_SEEN_TOOLS = (
+    FunctionTool,
+    ApplyPatchTool,
+    ComputerTool,
+    CustomTool,
+    LocalShellTool,
+    ToolSearchTool,
+    ProgrammaticToolCallingTool,
+)
 
 
 def with_ledger(agent: A, *, record_model: bool = True, on_hold: OnHold = "pause", cost: Cost | None = None) -> A:
-    """Has the agent record its model calls and its function and MCP tools in the current run, and returns it.
+    """Has the agent record its model calls and the tools that run here in the current run, and returns it.
 
     So do its clones, the agents that it hands off to and those that it uses as tools.
     """
@@ -63,9 +77,14 @@ def _wrap(agent: Agent[Any], options: Options) -> None:
     if not isinstance(agent, _Recording):
         kind: Any = type(agent)
         agent.__class__ = _recording(kind, options)
-        unseen = (tool for tool in agent.tools if not isinstance(tool, _SEEN_TOOLS))
+        unseen = (tool for tool in agent.tools if not _is_seen(tool))
         warn_of_unrecorded((f"{agent.name}'s {tool.name}" for tool in unseen), stacklevel=4)
         _wrap_related(agent, agent.tools, options)
+
+
+def _is_seen(tool: Tool) -> bool:
+    """A shell with no executor is hosted."""
+    return isinstance(tool, _SEEN_TOOLS) or (isinstance(tool, ShellTool) and tool.executor is not None)
 
 
 def _wrap_related(agent: Agent[Any], tools: list[Tool], options: Options) -> None:
@@ -100,7 +119,11 @@ def _recording(kind: type, options: Options) -> type:
 
 @functools.cache
 def _watch_agents() -> None:
-    watch_runner(lambda agent: agent.ledger_options if isinstance(agent, _Recording) else None)
+    def options_of(agent: object) -> Options | None:
+        return agent.ledger_options if isinstance(agent, _Recording) else None
+
+    watch_runner(options_of)
+    watch_local_tools(options_of)
 
 
 def _ledger_tool(definition: dict[str, Any]) -> FunctionTool:
@@ -138,8 +161,9 @@ class _Invoker(_FailureHandlingFunctionToolInvoker):
             return None
         if execution := executing.get():
             execution.saw_error(error, never_started=self._rejected_arguments(error))
+            # Only an MCP tool is that one request. A function may have acted before it sent one.
             if self._tool._mcp_server_ref is not None:
-                execution.rpc_code = getattr(getattr(error, "error", None), "code", None)
+                execution.facts = {"rpc_code": getattr(getattr(error, "error", None), "code", None)}
         return await maybe_invoke_function_tool_failure_error_function(
             function_tool=self._tool, context=context, error=error
         )
