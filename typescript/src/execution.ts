@@ -134,6 +134,8 @@ export class Execution {
   heldInside: Held | undefined;
   /** The call was rejected before the tool's body ran. */
   neverStarted = false;
+  /** Members of `observed` that only an adapter knows, such as the exit code in a result. */
+  facts: Members = {};
   #started = tick();
   #isRecorded = false;
 
@@ -225,7 +227,7 @@ export class Execution {
 
   #recordError(observed: Members, error: string): Promise<void> {
     return this.#finish(
-      `"observed":${JSON.stringify(this.neverStarted ? { never_started: true } : observed)},"error":{${error}}`,
+      `"observed":${JSON.stringify(this.neverStarted ? { never_started: true } : { ...observed, ...this.facts })},"error":{${error}}`,
     );
   }
 

@@ -165,22 +165,14 @@ export class Ledger {
     { timeoutMs = Number.POSITIVE_INFINITY, signal }: WaitOptions = {},
   ): Promise<boolean> {
     const deadline = Date.now() + timeoutMs;
-    let before: string | undefined;
-    for (;;) {
-      // The first look does not wait, so that a change of status can be told.
-      const waitMs = before ? Math.ceil(Math.max(0, Math.min(LONG_POLL_MS, deadline - Date.now()))) : 0;
+    // A service answers before its own timeout, so one request may not last.
+    do {
+      const waitMs = Math.ceil(Math.max(0, Math.min(LONG_POLL_MS, deadline - Date.now())));
       const params = objectText({ idempotency_key: idempotencyKey, wait_ms: waitMs });
       const transport = await this.#transport();
-      const found = await transport.send<{ decided: boolean; status: string; lifts_at: string | null }>(
-        "call.wait",
-        params,
-        signal,
-      );
-      const hasLifted = found.lifts_at !== null && Date.parse(found.lifts_at) <= Date.now();
-      if (found.decided || hasLifted || (before && found.status !== before)) return true;
-      if (Date.now() >= deadline) return false;
-      before = found.status;
-    }
+      if ((await transport.send<{ ask_again: boolean }>("call.wait", params, signal)).ask_again) return true;
+    } while (Date.now() < deadline);
+    return false;
   }
 
   /** Any operation, with plain JSON values and the protocol's own names. */

@@ -27,6 +27,8 @@ export function checkedOnHold(onHold: OnHold = "pause"): OnHold {
 
 export interface ModelCall<R> {
   tool: string;
+  /** In place of the rule that is declared for the tool's name. */
+  rule?: Rule;
   args: unknown;
   callId: string | undefined;
   /** The name of the reply that asked for it, where the framework has kept that. */
@@ -109,7 +111,7 @@ export async function performModelCall<R>(call: ModelCall<R>): Promise<R> {
 async function answer<R>(run: RunState, call: ModelCall<R>, origin: string): Promise<R> {
   const tells = call.onHold === "tell";
   const own = tells ? (await run.ledger.tools()).find(({ name }) => name === call.tool) : undefined;
-  const rule = own ? new Rule(call.tool, { effect: "read" }) : ruleFor(call.tool);
+  const rule = own ? new Rule(call.tool, { effect: "read" }) : (call.rule ?? ruleFor(call.tool));
   const named = isPlainObject(call.args) ? call.args : { $args: [call.args] };
   const request = new CallRequest(run, rule, [call.args], named, {
     key: keyIfAny(rule, call.args),

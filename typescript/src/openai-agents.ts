@@ -34,17 +34,21 @@ import {
   textOf,
   withNotice,
 } from "./model-call.js";
+import { refreshed, runnerSignal, withNotes } from "./openai-computer.js";
+import { recordedLocalTool, throwIfStopped, watchCallIds } from "./openai-local-tools.js";
 import type { RunState } from "./run-state.js";
 import { member, readUsage } from "./usage.js";
 
 export type { AdapterOptions };
+
+const RESULTS = ["function_call_result", "shell_call_output", "apply_patch_call_output", "computer_call_result"];
 
 /** For each agent and model that is recorded: the options of the runner that took it up last. */
 const optionsOf = new WeakMap<object, AdapterOptions>();
 const recordedTools = new WeakMap<FunctionTool, FunctionTool>();
 const warnedOf = new Set<string>();
 
-/** Makes the runner record the models and function tools of the agents that it runs, and of their handoffs. */
+/** Makes the runner record the models and local tools of the agents that it runs, and of their handoffs. */
 export function withLedger(runner: Runner, options: AdapterOptions = {}): Runner {
   checkedOnHold(options.onHold);
   const { modelProvider, model } = runner.config;
@@ -62,7 +66,7 @@ export function withLedger(runner: Runner, options: AdapterOptions = {}): Runner
     }
     const state = findRun();
     if (state && restored) await recall(state, await keptOrigins(state, restored.history));
-    return run(agent, input, ...rest);
+    return runnerSignal.run(member(rest[0], "signal") as AbortSignal | undefined, run, agent, input, ...rest);
   };
   return runner;
 }
@@ -75,8 +79,11 @@ async function keptOrigins(run: RunState, history: AgentInputItem[]): Promise<st
   const origins: string[] = [];
   const latest = history.slice(history.findLastIndex((item) => member(item, "role") === "user") + 1);
   for (const item of latest) {
-    if (item.type !== "function_call_result") continue;
-    const calls = await run.ledger.query({ job: run.job, callId: item.callId, currentLineage: true, limit: 2 });
+    if (!RESULTS.includes(item.type ?? "")) continue;
+    const callId = member(item, "callId") as string;
+    // A computer call's screenshot is a read of its own, with the same id.
+    const only = item.type === "computer_call_result" && { tool: "computer" };
+    const calls = await run.ledger.query({ job: run.job, callId, ...only, currentLineage: true, limit: 2 });
     // An id that came twice names no call for certain.
     if (calls.length !== 1) continue;
     const { events } = await run.ledger.request<{ events: unknown[] }>("call.get", {
@@ -97,6 +104,7 @@ function recordAgent(agent: Agent, options: AdapterOptions): void {
   const isRecorded = optionsOf.has(agent);
   optionsOf.set(agent, options);
   if (isRecorded) return;
+  watchCallIds(agent);
   const getAllTools = agent.getAllTools.bind(agent);
   // Not enumerable, or `clone` would copy it.
   Object.defineProperty(agent, "getAllTools", {
@@ -107,6 +115,8 @@ function recordAgent(agent: Agent, options: AdapterOptions): void {
       ];
       return tools.map((each) => {
         if (each.type === "function") return recordedTool(each as FunctionTool, agent);
+        const local = recordedLocalTool(each, () => optionsOf.get(agent)?.onHold ?? "pause");
+        if (local) return local;
         if (!warnedOf.has(each.name))
           printNotice(`calls of ${each.name} are not recorded, so a resume may repeat what they did`);
         warnedOf.add(each.name);
@@ -187,7 +197,9 @@ function recordedModel(model: Model, name: string | undefined, options: AdapterO
     return model;
   }
 
-  async function begin(run: RunState, request: ModelRequest, stream: boolean) {
+  async function begin(run: RunState, given: ModelRequest, stream: boolean) {
+    throwIfStopped(run, given);
+    const request = withNotes(run, given);
     const { signal: _signal, tracing: _tracing, systemInstructions, ...decisive } = request;
     const expected = expectCalls(run, optionsOf.get(recorded));
     const exchange = new Exchange(run, name || model.constructor.name, optionsOf.get(recorded)?.cost);
@@ -197,19 +209,16 @@ function recordedModel(model: Model, name: string | undefined, options: AdapterO
           expected.add(item.callId);
       }
     };
-    return {
-      exchange,
-      expect,
-      found: await exchange.begin({ ...decisive, _internal: undefined, instructions: systemInstructions, stream }),
-    };
+    const found = await exchange.begin({ ...decisive, _internal: undefined, instructions: systemInstructions, stream });
+    return { exchange, expect, found, toSend: found ? request : await refreshed(run, request) };
   }
 
   const methods: Model = {
     async getResponse(request) {
       const run = runToRecordIn();
       if (!run) return model.getResponse(request);
-      const { exchange, expect, found } = await begin(run, request, false);
-      const reply = found ? (found[0] as ModelResponse) : await exchange.ask(() => model.getResponse(request));
+      const { exchange, expect, found, toSend } = await begin(run, request, false);
+      const reply = found ? (found[0] as ModelResponse) : await exchange.ask(() => model.getResponse(toSend));
       // `providerData` repeats the output, the instructions and the tools.
       const { providerData: _data, ...stored } = reply;
       if (!found) await exchange.record(asData(stored), { ...readUsage([reply]), model: name });
@@ -220,11 +229,11 @@ function recordedModel(model: Model, name: string | undefined, options: AdapterO
     async *getStreamedResponse(request) {
       const run = runToRecordIn();
       if (!run) return yield* model.getStreamedResponse(request);
-      const { exchange, expect, found } = await begin(run, request, true);
+      const { exchange, expect, found, toSend } = await begin(run, request, true);
       const stored = found && streamIn(found[0]);
       const events = stored
         ? replayStream(stored.chunks as StreamEvent[])
-        : exchange.recordStream(model.getStreamedResponse(request), "async", ({ type }) => type === "response_done", {
+        : exchange.recordStream(model.getStreamedResponse(toSend), "async", ({ type }) => type === "response_done", {
             stored: asData,
           });
       for await (const event of events) {
