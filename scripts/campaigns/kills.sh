@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Real `kill -9`s at random moments, on both stores. Usage: kills.sh [COUNT [SEED [BINARY]]]
+# Real `kill -9`s at random moments, and lost replies, on both stores. Usage: kills.sh [COUNT [SEED [BINARY]]]
 source "$(dirname "$0")/../lib.sh"
 count=${1:-10000} seed=${2:-$RANDOM} binary=${3:-}
 if [ -z "$binary" ]; then
@@ -9,6 +9,7 @@ if [ -z "$binary" ]; then
 fi
 [[ $binary = /* ]] || binary=$OLDPWD/$binary
 command -v python3 >/dev/null || apt_install python3
+command -v curl >/dev/null || apt_install curl
 scripts/postgres-server.sh install
 
 server=$(scripts/postgres-server.sh create)

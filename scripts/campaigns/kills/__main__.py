@@ -1,4 +1,4 @@
-"""Kills jobs at random moments, then compares the ledger with what they did outside it.
+"""Kills jobs at random moments and loses replies, then compares the ledger with what they did outside it.
 
 Arguments: COUNT SEED BINARY POSTGRES-ADDRESS FOLDER. The seed fixes each lane's choices of victim
 and moment; the scheduler still decides which instruction a kill lands on.
@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from lane import Lane, Route
+from losses import PROVIDER_LOSSES, PROXY_LOSSES
 
 ROUTES = [
     Route("command line", through_service=False),
@@ -25,6 +26,14 @@ ROUTES = [
     Route("HTTP", through_service=True),
 ]
 COLUMNS = ["kills", "client", "sidecar", "service", "all", "jobs", "writes", "cut off", "adopted", "re-run"]
+LOSSES = PROVIDER_LOSSES + PROXY_LOSSES
+
+
+def print_table(title: str, columns: list[str], rows: list[tuple[str, Counter[str]]]) -> None:
+    print(f"| {title} | {' | '.join(column.capitalize() for column in columns)} |\n|---|{'---|' * len(columns)}")
+    for name, tally in rows:
+        print(f"| {name} | {' | '.join(f'{tally[column]:,}' for column in columns)} |")
+    print()
 
 
 def main(count: str, seed: str, binary: str, postgres: str, parent: str) -> int:
@@ -53,14 +62,14 @@ def main(count: str, seed: str, binary: str, postgres: str, parent: str) -> int:
         if (verified := ledger(store, "verify")).returncode:
             faults.append(f"`ledger verify` on {store}: {verified.stdout}{verified.stderr}")
     total = sum((tally for tally, _ in results), Counter[str]())
-    if not (total["adopted"] and total["re-run"]):
-        faults.append("too few kills landed inside a call to show anything")
+    faults += [f"too short to show anything: no `{name}`" for name in ["adopted", "re-run", *LOSSES] if not total[name]]
 
     rows = [(f"{store}, {route}", tally) for (store, route), (tally, _) in zip(places, results, strict=True)]
-    print(f"| Seed {seed} | {' | '.join(column.capitalize() for column in COLUMNS)} |\n|---|{'---|' * len(COLUMNS)}")
-    for name, tally in [*rows, ("Total", total)]:
-        print(f"| {name} | {' | '.join(f'{tally[column]:,}' for column in COLUMNS)} |")
-    print(f"\n{len(faults)} faults in {time.monotonic() - began:.0f} s", *faults[:40], sep="\n")
+    print_table(f"Seed {seed}", COLUMNS, [*rows, ("Total", total)])
+    print_table("Lost replies", LOSSES, [*rows, ("Total", total)])
+    replies, answers = (sum(total[loss] for loss in losses) for losses in (PROVIDER_LOSSES, PROXY_LOSSES))
+    print(f"{total['kills']:,} kills, {replies:,} replies lost by the provider, {answers:,} answers by the proxy")
+    print(f"{len(faults)} faults in {time.monotonic() - began:.0f} s", *faults[:40], sep="\n")
     if faults:
         print(f"The jobs' files are kept in {folder}")
     else:

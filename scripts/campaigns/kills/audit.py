@@ -50,20 +50,23 @@ def undecided(events: list[dict[str, Any]], tally: Counter[str]) -> Iterator[str
     """A resume must decide each call that is still open, before anything else happens."""
     begun: set[str] = set()
     owed: set[str] = set()
+    doubted: set[str] = set()
     for event in events:
         kind, key = event["type"], event["idempotency_key"]
         if kind == "call.decision":
             action = event["detail"]["action"]
             tally.update({"cut off": key in begun, "adopted": action == "adopt", "re-run": action == "rerun"})
-            begun.discard(key)
-            owed.discard(key)
+            for keys in (begun, owed, doubted):
+                keys.discard(key)
             continue
         yield from (f"call {key} was cut off, and event {event['seq']} came before a decision" for key in owed)
         owed = set(begun) if kind == "run.resume" else set()
         if kind == "call.begin":
-            if key in begun:
+            if key in begun | doubted:
                 yield f"call {key} began again at event {event['seq']} with no decision"
             begun.add(key)
-        elif kind == "call.finish" and event["detail"]["status"] != "in_doubt":
+        elif kind == "call.finish":
             begun.discard(key)
-    yield from (f"call {key} was cut off, and never decided" for key in begun)
+            if event["detail"]["status"] == "in_doubt":
+                doubted.add(key)
+    yield from (f"call {key} may have acted, and was never decided" for key in begun | doubted)

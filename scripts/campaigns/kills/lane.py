@@ -1,16 +1,19 @@
 """One route to one store: runs job after job, and kills each attempt until its share is dealt."""
 
+import contextlib
 import os
 import random
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import clients
 import tool_ledger
 from audit import audit
-from processes import Attempt, Service, kill
+from losses import Provider, Proxy
+from processes import Attempt, Service, kill, serving
 
 #: How often in a row an attempt may be told to try again.
 MAX_REFUSALS = 20
@@ -45,27 +48,37 @@ class Lane:
         os.chdir(self.folder)
         for name, text in clients.FILES.items():
             Path(name).write_text(text)
-        self.service = Service(self.db) if self.route.through_service else None
-        os.environ["LEDGER_DB"] = f"http://{self.service.address}" if self.service else self.db
-        os.environ["LEDGER_TOKEN"] = self.token
+        Path("losses").touch()
         jobs, faults = [], []
-        try:
-            while self.tally["kills"] < share:
-                jobs.append(f"{self.folder.name}-job{len(jobs)}")
-                self.complete(jobs[-1], share)
-        except (AssertionError, TimeoutError) as fault:
-            faults.append(f"{jobs[-1]}: {fault}")
-        finally:
-            if self.service:
-                self.service.kill()
+        with self.servers():
+            try:
+                while self.tally["kills"] < share:
+                    jobs.append(f"{self.folder.name}-job{len(jobs)}")
+                    self.complete(jobs[-1], share)
+            except (AssertionError, TimeoutError) as fault:
+                faults.append(f"{jobs[-1]}: {fault}")
+        self.tally.update(Path("losses").read_text().splitlines())
         with tool_ledger.Ledger(self.db) as ledger:
             steps = clients.steps_of(self.route.interface)
             faults += [f"{job}: {fault}" for job in jobs for fault in audit(ledger, job, steps, self.tally)]
         return self.tally, faults
 
+    @contextlib.contextmanager
+    def servers(self) -> Iterator[None]:
+        """Starts them, and names them to the clients."""
+        with contextlib.ExitStack() as started:
+            os.environ["PROVIDER"] = started.enter_context(serving(Provider(self.dice.random())))
+            os.environ.update(LEDGER_DB=self.db, LEDGER_TOKEN=self.token)
+            if self.route.through_service:
+                self.service = Service(self.db)
+                started.callback(self.service.kill)
+                proxy = Proxy(self.dice.random(), self.service.address)
+                os.environ["LEDGER_DB"] = started.enter_context(serving(proxy))
+            yield
+
     def complete(self, job: str, share: int) -> None:
-        Path(f"{job}.effects").touch()
-        Path(f"{job}.acks").touch()
+        for kind in ("effects", "acks", "failures"):
+            Path(f"{job}.{kind}").touch()
         refusals = 0
         while True:
             attempt = Attempt(lambda: clients.BY_INTERFACE[self.route.interface](job))
@@ -78,7 +91,8 @@ class Lane:
             if status == 0:
                 return
             refusals = 0 if hurt else refusals + 1
-            excused = hurt or (status == clients.EXIT_TRY_AGAIN and refusals < MAX_REFUSALS)
+            must_retry = status == clients.EXIT_TRY_AGAIN or clients.LOST in attempt.output
+            excused = hurt or (must_retry and refusals < MAX_REFUSALS)
             assert excused, f"a client that was not killed exited with {status}: {attempt.output!r}"
 
     def harass(self, attempt: Attempt, share: int) -> bool:

@@ -1,6 +1,7 @@
 """The processes that a lane starts, and the only ones that it kills."""
 
 import contextlib
+import multiprocessing
 import os
 import select
 import signal
@@ -9,7 +10,8 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from http.server import HTTPServer
 from pathlib import Path
 
 from clients import TICK
@@ -40,6 +42,19 @@ def kill(pid: int) -> bool:
             os.kill(pid, signal.SIGKILL)
             return True
     return False
+
+
+@contextlib.contextmanager
+def serving(server: HTTPServer) -> Iterator[str]:
+    """Gives its URL. It gets a process of its own, since a lane forks and so must have no threads."""
+    with server:
+        process = multiprocessing.get_context("fork").Process(target=server.serve_forever)
+        process.start()
+    try:
+        yield "http://{}:{}".format(*server.server_address)
+    finally:
+        process.kill()
+        process.join()
 
 
 class Attempt:
@@ -113,8 +128,9 @@ class Service:
 
     def start(self) -> None:
         command = [os.environ["LEDGER_BIN"], "--db", self._db, "serve", "--listen", self.address]
-        self._process = subprocess.Popen(command, stdout=subprocess.PIPE)
-        assert self._process.stdout and self._process.stdout.readline().startswith(b"Listening"), "no service"
+        with open("service.log", "ab") as log:
+            self._process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
+        assert self._process.stdout and self._process.stdout.readline().startswith(b"Listening"), "see service.log"
 
     def kill(self) -> bool:
         hit = kill(self._process.pid)
