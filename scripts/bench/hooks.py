@@ -3,9 +3,11 @@
 Usage: hooks.py LEDGER FOLDER NODE_MODULES [events|claude]
 """
 
-import itertools
+import functools
 import json
 import os
+import queue
+import random
 import shutil
 import statistics
 import subprocess
@@ -18,7 +20,9 @@ from pathlib import Path
 LEDGER = sys.argv[1]
 PAYLOADS = Path(__file__).resolve().parents[2] / "tests/hooks/payloads"
 STORED, ROUNDS, WARM_UP = 100_000, 200, 5
-SITTINGS, CALLS = 4, 40
+SITTINGS, CALLS = 15, 40
+#: For the agent before to finish what it does after a request.
+SETTLE_S = 0.01
 EVENTS = {
     "claude": ["PreToolUse", "PostToolUse", "PostToolBatch"],
     "codex": ["PreToolUse", "PostToolUse"],
@@ -99,28 +103,50 @@ def each_event(root):
     print(f"\n{ROUNDS} events each. Starting `true` the same way takes {bare:.2f} ms, which every figure includes.")
 
 
-def sitting(hook, command):
-    """The times between a scripted model's requests, in ms, each of which spans one call with all of its hooks."""
+def with_hook(hook):
+    """An agent whose hooks run that command, the ledger for `None`, or nothing for "none"."""
     from harnesses import Claude
 
-    agent, asked_at = Claude(), []
+    agent = Claude()
     path = agent.project / ".claude/settings.json"
     settings = json.loads(path.read_text())
     for groups in settings["hooks"].values():
         groups[0]["hooks"][0]["command"] = hook or groups[0]["hooks"][0]["command"]
     path.write_text(json.dumps({} if hook == "none" else settings))
+    return agent
 
-    def step(_):
-        asked_at.append(time.perf_counter())
-        return [agent.shell(command.format(len(asked_at)))]
+
+def sitting(hooks, command):
+    """For each hook, the ms from a scripted model's reply to its next request, which span one call and its hooks.
+
+    The agents take turns call by call, so that a busy moment slows all alike.
+    """
+    agents = {hook: with_hook(hook) for hook in hooks}
+    asked, replies = queue.SimpleQueue(), {hook: queue.SimpleQueue() for hook in hooks}
+    times, rounds = defaultdict(list), WARM_UP + CALLS
+
+    def step(hook, _):
+        asked.put(time.perf_counter())
+        return [agents[hook].shell(replies[hook].get(timeout=60))]
 
     try:
-        agent.start(*[step] * (WARM_UP + CALLS + 1), anew=True)
-        assert agent.process.wait(600) == 0 and not agent.model.steps
-        assert hook or agent.job()["counts"]["succeeded"] == len(asked_at)
+        for hook, agent in agents.items():
+            agent.start(*[functools.partial(step, hook)] * (rounds + 1), anew=True)
+            asked.get(timeout=60)
+        for number in range(rounds):
+            for hook in random.sample(hooks, len(hooks)):
+                time.sleep(SETTLE_S)
+                began = time.perf_counter()
+                replies[hook].put(command.format(number))
+                times[hook].append((asked.get(timeout=60) - began) * 1000)
+        for hook, agent in agents.items():
+            replies[hook].put(command.format(rounds))
+            assert agent.process.wait(600) == 0 and not agent.model.steps
+        assert agents[None].job()["counts"]["succeeded"] == rounds + 1
     finally:
-        agent.close()
-    return [(after - before) * 1000 for before, after in itertools.pairwise(asked_at[WARM_UP:])]
+        for agent in agents.values():
+            agent.close()
+    return {hook: taken[WARM_UP:] for hook, taken in times.items()}
 
 
 def under_claude(root):
@@ -134,9 +160,9 @@ def under_claude(root):
     print("|---|--:|--:|--:|--:|--:|")
     for kind, command in [("A read", "echo {}"), ("A write", "touch file{}")]:
         times = {"none": [], shutil.which("true"): [], None: []}
-        # They take turns, so that a busy moment slows all alike.
-        for _, hook in itertools.product(range(SITTINGS), times):
-            times[hook] += sitting(hook, command)
+        for _ in range(SITTINGS):
+            for hook, taken in sitting(list(times), command).items():
+                times[hook] += taken
         bare, idle, full = map(statistics.median, times.values())
         added = f"{idle - bare:.1f} | {full - bare:.1f} | {(full - bare) / (idle - bare):.2f}×"
         print(f"| {kind} | {bare:.1f} | {added} | {full / idle:.2f}× |")

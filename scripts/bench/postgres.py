@@ -19,7 +19,7 @@ from typing import Any
 
 import psycopg
 from dbos import DBOS
-from rig import serving
+from rig import from_python, serving
 
 JOBS = 32
 SECONDS = 3.0
@@ -112,23 +112,29 @@ def main(binary: str, address: str, rounds: str = "5") -> None:
         port, token = int(service.address.split(":")[1]), service.token
         systems = {
             "DBOS 3.9, in process": run_dbos,
-            "`ledger serve`, over HTTP": lambda: run_ledger(port, token, False),
-            "`ledger serve`, with a `request_id` on each request": lambda: run_ledger(port, token, True),
+            "`ledger serve`, from plain sockets in Python": lambda: run_ledger(port, token, False),
+            "The same, with a `request_id` on each request": lambda: run_ledger(port, token, True),
         }
-        figures: dict[str, list[tuple[float, float]]] = {name: [] for name in systems}
+        packages = {
+            "The Python package, straight to the server": (address, ""),
+            "The Python package, through `ledger serve`": (f"http://{service.address}", token),
+        }
+        figures: dict[str, list[tuple[float, str]]] = {name: [] for name in (*systems, *packages)}
         for _ in range(int(rounds)):
             for name, run in systems.items():
                 began = time.perf_counter()
                 latencies = run()
                 rate = len(latencies) / (time.perf_counter() - began)
-                figures[name].append((rate, statistics.quantiles(latencies, n=100)[98]))
+                figures[name].append((rate, f"{statistics.quantiles(latencies, n=100)[98] * 1000:.0f}"))
+            for name, ledger in packages.items():
+                figures[name].append((from_python(binary, Path(folder), *ledger), ""))
     DBOS.destroy()
     medians = {name: statistics.median_low(runs) for name, runs in figures.items()}
     dbos_rate = next(iter(medians.values()))[0]
     print(f"| {JOBS} jobs on PostgreSQL {version}, median of {rounds} | Calls/s | p99 of a call, ms | Against DBOS |")
     print("|---|---|---|---|")
     for name, (rate, p99) in medians.items():
-        print(f"| {name} | {rate:,.0f} | {p99 * 1000:.0f} | {rate / dbos_rate:.1f}x |")
+        print(f"| {name} | {rate:,.0f} | {p99} | {rate / dbos_rate:.1f}x |")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -78,3 +79,12 @@ def serving(ledger: list[str], folder: Path, role: str = "agent") -> Iterator[Se
             yield Service(process.stdout.readline().split("//")[1].strip(), token.strip(), process.pid)
         finally:
             process.kill()
+
+
+def from_python(binary: str, folder: Path, db: str, token: str = "") -> float:
+    """Calls/s of 32 jobs, as asyncio tasks of one program that uses the Python package."""
+    jobs, calls, bench = 32, 120, Path(__file__).resolve().parent
+    environment = {"LEDGER_BIN": binary, "LEDGER_DB": db, "LEDGER_TOKEN": token}
+    environment |= {**ENVIRONMENT, "PYTHONPATH": str(bench.parents[1] / "python")}
+    command = [sys.executable, str(bench / "python_peers/workload.py"), "ledger", "tasks", str(calls)]
+    return jobs * calls / float(subprocess.check_output(command, cwd=folder, env=environment))

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import restate_peer
-from rig import Service, peak_mib, serving
+from rig import Service, from_python, peak_mib, serving
 
 ROUNDS, JOBS, CALLS, PEER_CALLS = 5, 32, 250, 80
 Figures = dict[str, float]
@@ -43,7 +43,10 @@ def main(ledger: str, tools: Path, folder: Path) -> None:
     ):
         loads = {
             f"Restate {restate_peer.VERSION}, {JOBS} jobs": lambda: restate_load(peer),
-            f"`ledger serve`, {JOBS} jobs": lambda: load(tools, service, JOBS, CALLS),
+            f"`ledger serve`, {JOBS} jobs from Python": lambda: {
+                "calls_per_s": from_python(ledger, folder, f"http://{service.address}", service.token)
+            },
+            f"`ledger serve`, {JOBS} jobs from a small Rust client": lambda: load(tools, service, JOBS, CALLS),
             "the same, beside a search of every call": lambda: load(tools, service, JOBS, CALLS, "query"),
             "`ledger serve`, 1 job": lambda: load(tools, service, 1, 500),
         }
@@ -58,7 +61,7 @@ def main(ledger: str, tools: Path, folder: Path) -> None:
         print("| " + " | ".join([name, f"{row['calls_per_s']:,.0f}", ratio, *times]) + " |")
     print(
         f"\nMedians of {ROUNDS} interleaved rounds on {os.cpu_count()} cores, which the callers share. "
-        "A ledger call is two requests, each answered after its sync, from a small Rust client; "
+        "A ledger call is two requests, each answered after its sync; "
         "a Restate step records only its outcome, and comes from its Python SDK. "
         "Peak memory: `ledger serve` {:.0f} MiB; Restate {:.0f} MiB, and {:.0f} MiB for its worker.".format(*memory)
     )

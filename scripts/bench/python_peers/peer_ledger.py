@@ -1,3 +1,5 @@
+import os
+
 import tool_ledger
 import workload
 
@@ -41,7 +43,7 @@ def in_tasks(calls):
                 await async_tool(index, workload.PADDING)
 
     async def all_jobs():
-        await asyncio.gather(*(async_job(f"job-{job}") for job in range(workload.JOBS)))
+        await asyncio.gather(*(async_job(f"job-{os.getpid()}-{job}") for job in range(workload.JOBS)))
 
     workload.start_clock()
     asyncio.run(all_jobs())

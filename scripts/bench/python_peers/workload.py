@@ -50,7 +50,7 @@ def main(name, scenario, calls):
         peer.open_store()
         return peer.resume("job", calls)
     peer.open_store()
-    peer.job("first", 1, False)
+    peer.job(f"first-{os.getpid()}", 1, False)
     if scenario != "start":
         start_clock()
     if scenario == "sequential":
