@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
 use sha2::{Digest as _, Sha256};
 
+use crate::clocks;
 use crate::json::canonical;
 use crate::json::tokens::{Tokens, as_text, elements, members};
 use crate::model::{Digest, Time};
@@ -28,21 +27,6 @@ const SYSTEM_MEMBERS: [&str; 7] = [
 const ROLES: [&str; 9] = ["system", "developer", "user", "assistant", "tool", "function", "model", "human", "ai"];
 const OTHER_KINDS: [&str; 6] = ["message", "function_call", "function_call_output", "reasoning", "request", "response"];
 const BODY_MEMBERS: [&str; 5] = ["content", "parts", "tool_calls", "call_id", "summary"];
-const SECONDS_PER_DAY: i64 = 86_400;
-
-static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
-    const WEEKDAY: &str = r"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?";
-    const MONTH: &str = r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?";
-    const DAY: &str = r"\d{1,2}(?:st|nd|rd|th)?";
-    const TIME: &str = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?:z|[+-]\d\d:?\d\d)?";
-    let date = format!(
-        r"\d{{4}}[-/.]\d\d?[-/.]\d\d?(?:t{TIME})?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|{MONTH} +{DAY}(?:,? \d{{4}})?|{DAY} (?:of )?{MONTH}(?:,? \d{{4}})?"
-    );
-    let pattern = format!(
-        r"(?i-u)\b(?:(?:{WEEKDAY},? )?(?:{date})|{TIME}|(?<epoch>\d{{10}})(?:\d{{3}}|\d{{6}}|\d{{9}}|\.\d+)?)\b"
-    );
-    Regex::new(&pattern).expect("the pattern is valid")
-});
 
 /// The two halves of a request's identity.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -122,22 +106,21 @@ impl Reader {
             if tokens.at_colon() && VOLATILE_MEMBERS.contains(&&*text) {
                 tokens.next_item().map(|first| tokens.rest_of(first));
             } else {
-                hasher.update(Digest::of(&*self.without_clocks(&text)).0);
+                hasher.update(self.without_clocks(&text).0);
             }
         }
         hasher.into()
     }
 
-    fn without_clocks<'t>(&mut self, text: &'t str) -> Cow<'t, str> {
-        CLOCK.replace_all(text, |found: &Captures| {
-            // Ten digits are a time only if they are about now. Otherwise they may be an order's number.
-            let seconds = found.name("epoch").and_then(|digits| digits.as_str().parse::<i64>().ok());
-            if seconds.is_some_and(|seconds| (seconds - self.now.0 / 1000).abs() > SECONDS_PER_DAY) {
-                return found[0].to_owned();
-            }
-            self.clocks.update(&found[0]);
-            "<clock>".to_owned()
-        })
+    fn without_clocks(&mut self, text: &str) -> Digest {
+        let (mut hasher, mut read) = (Sha256::new(), 0);
+        for clock in clocks::find(text, self.now) {
+            hasher.update(&text[read..clock.start]);
+            hasher.update("<clock>");
+            read = clock.end;
+            self.clocks.update(&text[clock]);
+        }
+        hasher.chain_update(&text[read..]).into()
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock: facts and the time are passed in. `clippy.toml` enforces that.
 
+mod clocks;
 pub mod conversation;
 pub mod erasure;
 pub mod error;
@@ -9,6 +10,7 @@ pub mod identity;
 pub mod json;
 pub mod limits;
 pub mod model;
+mod pattern;
 pub mod policy;
 pub mod protocol;
 pub mod render;

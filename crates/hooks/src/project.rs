@@ -92,6 +92,9 @@ impl Project {
 
     /// How a folder is named in a call's arguments: not at all if it is the project's.
     pub fn name_of(&self, folder: &Path) -> Option<String> {
+        if folder == self.root {
+            return None;
+        }
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let (folder, root) = (real(folder), real(&self.root));
         Some(folder.strip_prefix(root).unwrap_or(&folder).to_string_lossy().into_owned())

@@ -1,5 +1,6 @@
 //! One rule of `ledger.toml`, as written.
 
+use regex_syntax::hir::{Dot, Hir};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
@@ -7,6 +8,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::Approval;
 use super::shell::{Command, base_name};
 use crate::model::{Effect, OnInterrupt, Period, Scope, in_any_case, is_default, text_in_json};
+use crate::pattern;
 
 /// How the calls that it fits are treated.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -156,24 +158,27 @@ impl Glob {
     fn occurs_in(&self, words: &str) -> bool {
         let glob = self.0.as_str();
         let glob = bare_words(glob.strip_suffix(" *").unwrap_or(glob));
-        let mut pattern = String::from("[ /]");
+        let (in_line, any_number) = (|| Hir::dot(Dot::AnyCharExceptLF), |part| pattern::repeated(part, 0, None));
+        let space = || pattern::text(" ");
+        let mut parts = vec![pattern::one_of(" |/")];
         let mut characters = glob.trim().chars();
         while let Some(character) = characters.next() {
-            match character {
-                '*' => pattern += "(?s:.*)",
+            parts.push(match character {
+                '*' => any_number(Hir::dot(Dot::AnyChar)),
                 // Options and redirections may stand between the words of a command.
-                ' ' => pattern += " (?:.* )?",
-                '?' => pattern += ".",
+                ' ' => pattern::sequence([space(), pattern::optional([any_number(in_line()), space()])]),
+                '?' => in_line(),
                 '[' => {
                     // The first member of a class may itself be a bracket.
                     characters.by_ref().skip(1).find(|&member| member == ']');
-                    pattern += ".";
+                    in_line()
                 }
-                _ => pattern += &regex::escape(&character.to_string()),
-            }
+                _ => pattern::text(&character.to_string()),
+            });
         }
+        parts.push(space());
         // A glob too large to compile is assumed to occur.
-        regex::Regex::new(&format!("{pattern} ")).map_or(true, |pattern| pattern.is_match(words))
+        pattern::compile(&pattern::sequence(parts)).is_none_or(|pattern| pattern.is_match(words))
     }
 
     /// An accent can be one character or two, and both look the same to whoever typed the rule.

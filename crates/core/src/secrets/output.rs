@@ -1,8 +1,6 @@
 //! Echoes of secret fields in a command's output, which is stored as bytes and in chunks.
 
-use std::sync::LazyLock;
-
-use regex::bytes::{Captures, Regex};
+use std::cell::LazyCell;
 
 use super::{PLACEHOLDER, PLACEHOLDER_DIGITS, Trace, find, spellings_by_id};
 use crate::Json;
@@ -36,18 +34,20 @@ pub fn take_chunk(output: &mut Vec<u8>, size: usize, traces: &[Trace]) -> Vec<u8
 
 /// Puts back each withheld value that the arguments hold.
 pub fn restore(chunk: Vec<u8>, args: &Json) -> Vec<u8> {
-    static PLACEHOLDERS: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = format!(r"{}([0-9a-f]{{{PLACEHOLDER_DIGITS}}})\]", regex::escape(PLACEHOLDER));
-        Regex::new(&pattern).expect("the pattern is valid")
-    });
-    if !PLACEHOLDERS.is_match(&chunk) {
-        return chunk;
-    }
-    let by_id = spellings_by_id(args);
-    let secret = |found: &Captures| {
-        by_id.get(&*String::from_utf8_lossy(&found[1])).map_or(&found[0], |secret| secret.as_bytes()).to_vec()
+    let by_id = LazyCell::new(|| spellings_by_id(args));
+    let secret_after = |start: usize| {
+        let id = chunk[start..].get(..=PLACEHOLDER_DIGITS)?.strip_suffix(b"]")?;
+        by_id.get(str::from_utf8(id).ok()?)
     };
-    PLACEHOLDERS.replace_all(&chunk, secret).into_owned()
+    let (mut restored, mut copied) = (Vec::new(), 0);
+    for start in memchr::memmem::find_iter(&chunk, PLACEHOLDER) {
+        if let Some(secret) = secret_after(start + PLACEHOLDER.len()) {
+            restored.extend_from_slice(&chunk[copied..start]);
+            restored.extend_from_slice(secret.as_bytes());
+            copied = start + PLACEHOLDER.len() + PLACEHOLDER_DIGITS + "]".len();
+        }
+    }
+    if copied == 0 { chunk } else { [&restored, &chunk[copied..]].concat() }
 }
 
 #[cfg(test)]
