@@ -61,6 +61,31 @@ fn an_echo_in_a_commands_long_or_binary_output_is_in_no_file_and_replays_exactly
 }
 
 #[test]
+fn an_output_file_that_holds_a_secret_field_is_checked_but_never_stored() {
+    let space = Space::sqlite();
+    let mut run = space.start(none());
+    let first = run.execute(&merged(charge(CARD), json!({ "outputs": ["receipt", "archive", "total"] })));
+    // The card lies across the first two chunks.
+    let receipt = format!("{}{CARD}", " ".repeat(ledger_core::limits::CHUNK_BYTES - 5));
+    space.write("receipt", &receipt);
+    space.sh(&format!("mkdir archive; echo '{CARD}' > archive/card; echo 900 > total")).exits(0);
+    run.finish(&first, "succeeded", none());
+    // This call does not know the secret, and declares only one of the two that it changes.
+    let second = run.execute(&merged(call("sign", none()), json!({ "outputs": ["receipt"] })));
+    space.sh("echo signed >> receipt; echo signed >> archive/card").exits(0);
+    run.finish(&second, "succeeded", none());
+    run.crash();
+    assert_eq!(space.sh(&format!("grep -rlF '{}' .ledger", &CARD[5..])).stdout, "");
+
+    space.sh("rm total").exits(0);
+    space.start(none()).crash();
+    assert_eq!(space.read("total"), "900\n");
+    space.sh("rm receipt").exits(0);
+    assert_eq!(space.refusal(none()), "inconsistent");
+    space.ledger(&["verify"]).exits(0);
+}
+
+#[test]
 fn a_secret_field_that_turns_up_in_another_call_is_masked_there() {
     let space = Space::new();
     let mut run = space.start(none());

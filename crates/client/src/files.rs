@@ -14,6 +14,8 @@ use ledger_core::error::Doing;
 use ledger_core::limits::OUTPUT_FILE_BYTES;
 use ledger_core::model::{Bytes, Content, Digest, OutputFile};
 use ledger_core::protocol::{Begun, BlobGet, BlobPut, CallBegin, CallFinish, Started};
+use ledger_core::secrets::Trace;
+use ledger_core::secrets::output::EchoSearch;
 use ledger_core::{Code, Error, Result};
 use ledger_engine::store::sqlite::{folder_of, sync_folder};
 
@@ -35,6 +37,19 @@ pub(crate) fn absolute_workspace(named: Option<&str>) -> Result<Option<String>> 
     Ok(path.to_str().map(str::to_owned))
 }
 
+/// Looks before any chunk is stored, since a secret may lie across two. It reads no more than could be stored.
+fn may_hold_any(path: &Path, secrets: &[Trace]) -> bool {
+    if secrets.is_empty() {
+        return false;
+    }
+    let mut search = EchoSearch::new(secrets);
+    let read = match regular_file(path) {
+        Ok(file) => digest_chunks(file.take(OUTPUT_FILE_BYTES), |chunk| search.read(&chunk)).map(drop),
+        Err(_) => folders::read_folder(path, |piece, _| search.read(piece)).map(drop),
+    };
+    search.has_found() || read.is_err()
+}
+
 impl Client {
     pub fn put_chunk(&self, run_id: &str, bytes: Vec<u8>) -> Result<Digest> {
         Ok(self.call(BlobPut { run_id: run_id.to_owned(), bytes: Bytes(bytes) })?.sha256)
@@ -44,11 +59,13 @@ impl Client {
         Ok(self.call(BlobGet { run_id: run_id.to_owned(), sha256 })?.bytes.0)
     }
 
-    /// The file's content, stored for that run if one is given. No fault here may keep an outcome
-    /// from being recorded, so what cannot be stored is recorded by its digest alone.
-    pub(crate) fn look_at(&self, path: &Path, store_for: Option<&String>) -> Option<Content> {
+    /// The file's content, stored for that run if one is given and it holds none of the secrets. No fault here may
+    /// keep an outcome from being recorded, so what cannot be stored is recorded by its digest alone.
+    pub(crate) fn look_at(&self, path: &Path, store_for: Option<&String>, secrets: &[Trace]) -> Option<Content> {
         let metadata = fs::metadata(path).ok()?;
-        let mut content = Content { mode: metadata.mode() & 0o777, ..Content::default() };
+        let holds_secret = may_hold_any(path, secrets);
+        let store_for = store_for.filter(|_| !holds_secret);
+        let mut content = Content { mode: metadata.mode() & 0o777, holds_secret, ..Content::default() };
         let Ok(file) = regular_file(path) else {
             content.is_folder = metadata.is_dir();
             match store_for {

@@ -78,7 +78,7 @@ fn walk(root: &Path) -> io::Result<Vec<Entry>> {
 }
 
 /// Hands the archive to `put`, piece by piece, with whether a chunk should end there. Returns the entries' digests.
-fn read_folder(root: &Path, mut put: impl FnMut(&[u8], bool)) -> io::Result<Vec<ShortDigest>> {
+pub(crate) fn read_folder(root: &Path, mut put: impl FnMut(&[u8], bool)) -> io::Result<Vec<ShortDigest>> {
     let mut digests = Vec::new();
     for entry in walk(root)? {
         put(format!("{}\n", Json::plain(&entry).text()).as_bytes(), false);

@@ -370,11 +370,10 @@ impl Client {
                     evidence.processes.push((process.clone(), liveness));
                 }
                 Need::Input(start) => evidence.inputs.push((*start, input.as_mut().is_some_and(|check| check(start)))),
-                Need::Files { workspace, paths, store } => {
+                Need::Files { workspace, paths, store, withhold } => {
                     for path in paths {
-                        let content =
-                            self.look_at(&files::locate(workspace.as_deref(), path), store.then_some(&run_id));
-                        evidence.files.insert(path.clone(), content);
+                        let (at, store_for) = (files::locate(workspace.as_deref(), path), store.then_some(&run_id));
+                        evidence.files.insert(path.clone(), self.look_at(&at, store_for, withhold));
                     }
                 }
                 Need::Probe { .. } => probes.push(need),

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CallView, Content, Digest, Input, Key, Time, is_default, word_enum};
+use crate::secrets::Trace;
 
 /// One process, exactly: a later one with the same pid is another.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +54,9 @@ pub enum Need {
         workspace: Option<String>,
         paths: Vec<String>,
         store: bool,
+        /// Put no chunk of a file or folder that holds one of these.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        withhold: Vec<Trace>,
     },
     /// Compare the start of stdin with this.
     Input(Input),

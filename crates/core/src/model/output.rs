@@ -20,8 +20,11 @@ pub struct Content {
     pub sha256: Digest,
     pub bytes: u64,
     pub mode: u32,
-    /// The stored pieces; absent when the file is too large to store or was pruned.
+    /// The stored pieces; absent when the file is too large to store, holds a secret or was pruned.
     pub chunks: Option<Vec<Digest>>,
+    /// It has held the value of a secret field, so no later state of it is stored either.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holds_secret: bool,
     /// Its first chunk then holds the digests of its entries, end to end, and the others hold an archive.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_folder: bool,

@@ -155,7 +155,7 @@ pub fn admit_resume(
             admission.redo = Some(cause);
         } else {
             let hint = format!(
-                "delete a changed file to have it restored (a folder, or a file over {} MiB, cannot be), \
+                "delete a changed file to have it restored (unless it is over {} MiB or holds a secret field), \
                  or keep the files as they are with force (--force)",
                 OUTPUT_FILE_BYTES >> 20
             );

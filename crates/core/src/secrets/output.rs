@@ -1,4 +1,4 @@
-//! Echoes of secret fields in a command's output, which is stored as bytes and in chunks.
+//! Echoes of secret fields in a command's output and in output files, which are stored as bytes and in chunks.
 
 use std::cell::LazyCell;
 
@@ -8,6 +8,32 @@ use crate::Json;
 /// How far past a chunk's end the output must be known, so that an echo across that end is found.
 pub fn lookahead(traces: &[Trace]) -> usize {
     traces.iter().map(Trace::length).max().unwrap_or(0)
+}
+
+/// Looks for an echo in bytes that come piece by piece.
+pub struct EchoSearch<'a> {
+    traces: &'a [Trace],
+    /// The end of what has come, where an echo may have begun.
+    tail: Vec<u8>,
+    has_found: bool,
+}
+
+impl<'a> EchoSearch<'a> {
+    pub fn new(traces: &'a [Trace]) -> Self {
+        Self { traces, tail: Vec::new(), has_found: false }
+    }
+
+    pub fn read(&mut self, piece: &[u8]) {
+        if !self.has_found {
+            self.tail.extend_from_slice(piece);
+            self.has_found = !find(&self.tail, self.traces).is_empty();
+            self.tail.drain(..self.tail.len().saturating_sub(lookahead(self.traces)));
+        }
+    }
+
+    pub fn has_found(&self) -> bool {
+        self.has_found
+    }
 }
 
 /// Takes a chunk of at most `size` bytes off the front of `output`, with a placeholder for each echo.
@@ -56,6 +82,18 @@ mod tests {
 
     use super::super::traces_of;
     use super::*;
+
+    #[test]
+    fn an_echo_is_found_across_pieces() {
+        let traces: Vec<Trace> = traces_of(r#""correct horse""#).collect();
+        for (text, holds_it) in [("say correct horse!", true), ("say correct house!", false)] {
+            for size in 1..text.len() {
+                let mut search = EchoSearch::new(&traces);
+                text.as_bytes().chunks(size).for_each(|piece| search.read(piece));
+                assert_eq!(search.has_found(), holds_it, "{text} by {size}");
+            }
+        }
+    }
 
     #[test]
     fn wherever_the_chunks_end_no_echo_is_left_and_the_output_comes_back_exactly() {

@@ -43,7 +43,7 @@ impl OpenJob<'_> {
             anchor: self.job.state.head,
             state_hash: state.map(Digest::of),
             label: snapshot.label,
-            outputs: self.capture_outputs(snapshot.outputs, None)?,
+            outputs: self.capture_outputs(snapshot.outputs, None, &[])?,
             cost_usd: dollars(self.lineage().cost_micros),
             elapsed_s: self.elapsed_s(),
             created_at: self.now,

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 
 use ledger_core::model::{Content, Evidence, Input, Key, Liveness, Need, ProbeReport, Process, Run};
 use ledger_core::protocol::Context;
+use ledger_core::secrets::Trace;
 use ledger_core::{Code, Error};
 
 pub struct EvidenceLookup<'a> {
@@ -51,12 +52,18 @@ impl<'a> EvidenceLookup<'a> {
         self.probes.get(&(key, attempt)).copied()
     }
 
-    /// A report for each path, once all are known.
-    pub fn files(&self, workspace: Option<&String>, paths: &[String], store: bool) -> Option<Vec<&'a Option<Content>>> {
+    /// A report for each path, once all are known. With `store_unless`, those that hold none of its secrets are stored.
+    pub fn files(
+        &self,
+        workspace: Option<&String>,
+        paths: &[String],
+        store_unless: Option<&[Trace]>,
+    ) -> Option<Vec<&'a Option<Content>>> {
         let files = &self.evidence?.files;
         let missing: Vec<String> = paths.iter().filter(|path| !files.contains_key(*path)).cloned().collect();
         if !missing.is_empty() {
-            self.need(Need::Files { workspace: workspace.cloned(), paths: missing, store });
+            let (store, withhold) = (store_unless.is_some(), store_unless.unwrap_or_default().to_vec());
+            self.need(Need::Files { workspace: workspace.cloned(), paths: missing, store, withhold });
         }
         paths.iter().map(|path| files.get(path)).collect()
     }

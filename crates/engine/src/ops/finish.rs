@@ -151,18 +151,18 @@ fn record(
     let event = open.next_event();
     let in_lineage = call.seq > open.lineage().calls_before;
     let deferred = call.state.late_success().filter(|_| report.attempt == call.attempt);
+    let secrets = open.secret_fields_of(call)?;
     let mut outputs = Vec::new();
     if report.attempt == call.attempt {
         call.processes.clear();
         call.input = op.input;
         if in_lineage {
-            outputs = open.capture_outputs(&op.outputs, Some(call.seq))?;
+            outputs = open.capture_outputs(&op.outputs, Some(call.seq), &secrets)?;
         }
     }
     if call.exec {
         open.claim(event, &command_chunks(op.result.as_ref()))?;
     }
-    let secrets = open.secret_fields_of(call)?;
     let cost = micros(op.cost_usd);
     call.cost_micros = call.cost_micros.saturating_add(cost);
     if in_lineage {

@@ -7,6 +7,7 @@ use super::payloads::chunks_are_sound;
 use super::{OpenJob, check_size};
 use ledger_core::model::{Call, CallNo, Content, Digest, FileDigest, OutputFile};
 use ledger_core::protocol::Watch;
+use ledger_core::secrets::Trace;
 use ledger_core::{Error, Result};
 
 /// How many of the latest output files a call is checked for having changed without declaring them.
@@ -39,7 +40,7 @@ impl OpenJob<'_> {
         }
         let files = self.store.outputs(self.job.id, usize::MAX)?;
         let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
-        let Some(reports) = self.evidence.files(self.job.state.workspace.as_ref(), &paths, false) else {
+        let Some(reports) = self.evidence.files(self.job.state.workspace.as_ref(), &paths, None) else {
             return Ok(survey);
         };
         for (file, report) in files.into_iter().zip(reports) {
@@ -103,8 +104,14 @@ impl OpenJob<'_> {
         }))
     }
 
-    /// Records the files as they are now, under the next event. `call` is the call that left them so.
-    pub(super) fn capture_outputs(&mut self, declared: &[String], call: Option<CallNo>) -> Result<Vec<FileDigest>> {
+    /// Records the files as they are now, under the next event. `call` is the call that left them so,
+    /// and `secrets` are its secret fields.
+    pub(super) fn capture_outputs(
+        &mut self,
+        declared: &[String],
+        call: Option<CallNo>,
+        secrets: &[Trace],
+    ) -> Result<Vec<FileDigest>> {
         let workspace = self.job.state.workspace.clone();
         let mut paths: Vec<String> =
             declared.iter().map(|path| ledger_core::model::output_path(workspace.as_deref(), path)).collect();
@@ -120,19 +127,39 @@ impl OpenJob<'_> {
         }
         paths.sort();
         paths.dedup();
+        let mut reports = Vec::new();
+        let (secret, plain) = self.partition_by_secrets(paths)?;
+        for (paths, store_unless) in [(secret, None), (plain, Some(secrets))] {
+            let found = self.evidence.files(workspace.as_ref(), &paths, store_unless).unwrap_or_default();
+            reports.extend(paths.into_iter().zip(found).map(|(path, report)| (path, report, store_unless.is_none())));
+        }
         let mut digests = Vec::new();
-        let reports = self.evidence.files(workspace.as_ref(), &paths, true).unwrap_or_default();
-        for (path, report) in paths.into_iter().zip(reports) {
+        for (path, report, held_secret) in reports {
             let Some(content) = report.clone() else {
                 self.store.remove_output(self.job.id, &path)?;
                 continue;
             };
-            let (event, content) = (self.next_event(), Content { entries: Vec::new(), ..content });
+            let holds_secret = content.holds_secret || held_secret;
+            let (event, content) = (self.next_event(), Content { entries: Vec::new(), holds_secret, ..content });
             self.claim(event, content.chunks.as_deref().unwrap_or_default())?;
             digests.push(FileDigest { path: path.clone(), sha256: content.sha256 });
             self.store.save_output(self.job.id, &OutputFile { path, content, event, rewriter: None })?;
             self.job.state.lineage.has_outputs = true;
         }
         Ok(digests)
+    }
+
+    /// The paths that are on record as holding a secret, and the others. A later call need not know that secret.
+    fn partition_by_secrets(&mut self, paths: Vec<String>) -> Result<(Vec<String>, Vec<String>)> {
+        let (mut secret, mut plain) = (Vec::new(), Vec::new());
+        for path in paths {
+            let may_be_secret = self.job.state.secrets.is_some();
+            if may_be_secret && self.store.output(self.job.id, &path)?.is_some_and(|file| file.content.holds_secret) {
+                secret.push(path);
+            } else {
+                plain.push(path);
+            }
+        }
+        Ok((secret, plain))
     }
 }
