@@ -28,6 +28,7 @@ COMMANDS = [
     "decisions --action adopt --format csv",
     "decisions --label team=t0 --format csv",
     "status --label team=t0",
+    "status --all --by-update",
     "resolve skip --status in_doubt --reason outage --dry-run",
     "resume job-0 --dry-run",
 ]

@@ -120,12 +120,33 @@ fn newest_first_is_by_time_across_jobs_and_a_retry_between_pages_moves_nothing()
         runs[job_of(retried)].fail(&keyed(retried));
     }
     assert_eq!((Value::from(listed), cursor), (expected, Value::Null));
-    for cursor in ["1:1", "1.1.1", "x-y", "1.99999999999.1-1.1.1"] {
+    for cursor in ["1:1", "1.1.1", "x-y", &format!("{}_1.99999999999.1_1.1.1", "0".repeat(32))] {
         assert_eq!(
             runs[0].ask("call.query", json!({ "newest_first": true, "cursor": cursor })).unwrap_err(),
             "invalid_params"
         );
     }
+}
+
+#[test]
+fn a_later_page_shows_its_calls_as_they_are_now_in_whichever_process() {
+    let space = Space::new();
+    let mut run = start(&space, "a", "x");
+    let keyed = |n: usize| json!({ "tool": format!("t{n}"), "args": {}, "key": "k" });
+    let begun: Vec<Value> = (0..8).map(|n| run.execute(&keyed(n))).collect();
+    let mut other = space.rpc();
+    let mut query = json!({ "labels": { "test": space.job }, "newest_first": true, "unfinished": true, "limit": 2 });
+    let mut turn_page = |process: &mut crate::support::Harness| {
+        let mut page = process.ask("call.query", query.clone()).unwrap();
+        query["cursor"] = page["next_cursor"].take();
+        page["calls"].as_array().unwrap().iter().map(|call| call["tool"].clone()).collect::<Value>()
+    };
+    assert_eq!(turn_page(&mut run), json!(["t7", "t6"]));
+    assert_eq!(turn_page(&mut run), json!(["t5", "t4"]));
+    run.finish(&begun[3], "succeeded", none());
+    assert_eq!(turn_page(&mut run), json!(["t2", "t1"]));
+    assert_eq!(turn_page(&mut other), json!(["t0"]));
+    assert_eq!(query["cursor"], Value::Null);
 }
 
 #[test]

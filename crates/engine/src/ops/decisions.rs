@@ -1,6 +1,7 @@
 //! `decision.query`.
 
-use super::filters::{EXAMINED_PER_PAGE, ToolPattern, Window, read_stamp, write_stamp};
+use super::filters::{EXAMINED_PER_PAGE, ToolPattern, Window};
+use super::scroll::Scroll;
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction, page_size};
 use crate::store::format::DecisionRecord;
@@ -29,11 +30,19 @@ pub(super) fn decision_query(op: &DecisionQuery, tx: &mut Transaction) -> Result
         ..EventFilter::default()
     };
     let order = if op.newest_first { Order::NewestFirst } else { Order::OldestFirst };
-    let mut past = op.cursor.as_deref().map(read_stamp).transpose()?;
-    let (mut examined, mut bytes, mut wanted) = (0, 0, (limit + 1).max(256));
+    let without_cursor = DecisionQuery { cursor: None, ..op.clone() };
+    let mut scroll = Scroll::new(tx.context, &without_cursor, op.cursor.as_deref(), order, limit)?;
+    let (mut examined, mut bytes) = (0, 0);
     loop {
-        let found = tx.store.events_by_time(jobs, &events, (order, past), wanted)?;
-        for of_job in found.chunk_by(|(one, _), (other, _)| one.job == other.job) {
+        let hits = scroll.next(|past, wanted| {
+            let hits = tx.store.events_by_time(jobs, &events, (order, past), wanted)?;
+            let is_last = hits.len() < wanted;
+            Ok((hits, is_last))
+        })?;
+        if hits.is_empty() {
+            return Ok(page);
+        }
+        for of_job in hits.chunk_by(|(one, _), (other, _)| one.job == other.job) {
             let mut open = tx.view_of(Target::Id(of_job[0].0.job))?;
             for &(stamp, _) in of_job {
                 let event = open.event(stamp.event)?;
@@ -44,7 +53,7 @@ pub(super) fn decision_query(op: &DecisionQuery, tx: &mut Transaction) -> Result
                     && window.admits(actor_in(&decision.decided_by));
                 examined += 1;
                 if examined > EXAMINED_PER_PAGE || fits && (page.decisions.len() == limit || bytes > PAGE_BYTES) {
-                    page.next_cursor = past.map(write_stamp);
+                    page.next_cursor = scroll.pause();
                     return Ok(page);
                 }
                 if fits {
@@ -53,13 +62,9 @@ pub(super) fn decision_query(op: &DecisionQuery, tx: &mut Transaction) -> Result
                     bytes += line.decision.reason.len() + values.map(|value| value.text().len()).sum::<usize>();
                     page.decisions.push(line);
                 }
-                past = Some(stamp);
+                scroll.pass(stamp);
             }
         }
-        if found.len() < wanted {
-            return Ok(page);
-        }
-        wanted = (wanted * 4).min(EXAMINED_PER_PAGE);
     }
 }
 

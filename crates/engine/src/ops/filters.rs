@@ -1,8 +1,8 @@
 //! What the searches of calls, decisions and jobs have in common.
 
-use super::{OpenJob, Target, Transaction, bad_cursor, check_name, check_name_if_given};
+use super::{OpenJob, Target, Transaction, check_name, check_name_if_given};
+use crate::store::JobFilter;
 use crate::store::format::DecisionRecord;
-use crate::store::{JobFilter, Stamp};
 use ledger_core::model::*;
 use ledger_core::render::mask;
 use ledger_core::{Code, Error, Json, Result};
@@ -135,17 +135,4 @@ impl OpenJob<'_> {
             if event.run == self.run.no { Some(self.run.clone()) } else { self.store.run(self.job.id, event.run)? };
         Ok(run.map(|run| self.starter_of(&run)).transpose()?.flatten())
     }
-}
-
-pub(super) fn write_stamp(stamp: Stamp) -> String {
-    format!("{}.{}.{}", stamp.at.0, stamp.job.0, stamp.event)
-}
-
-pub(super) fn read_stamp(text: &str) -> Result<Stamp> {
-    let read = || {
-        let [at, job, event] = text.split('.').collect::<Vec<_>>()[..] else { return None };
-        let job = JobId(job.parse::<i32>().ok()?.into());
-        Some(Stamp { at: Time(at.parse().ok()?), job, event: event.parse().ok()? })
-    };
-    read().ok_or_else(bad_cursor)
 }

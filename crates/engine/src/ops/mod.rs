@@ -45,6 +45,7 @@ mod reports;
 mod resolve;
 mod run;
 mod scan;
+mod scroll;
 mod secrets;
 mod shared_keys;
 mod standing;

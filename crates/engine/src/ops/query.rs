@@ -1,6 +1,7 @@
 //! `call.query`.
 
-use super::filters::{EXAMINED_PER_PAGE, ToolPattern, Window, read_stamp, write_stamp};
+use super::filters::{EXAMINED_PER_PAGE, ToolPattern, Window};
+use super::scroll::{Hit, Scroll};
 use super::views::Showing;
 use super::{OpenJob, Target, Transaction, bad_cursor, check_label, check_name_if_given, page_size, text_search};
 use crate::store::{CallFilter, EventFilter, JobFilter, Jobs, Order, Stamp};
@@ -149,6 +150,19 @@ impl<'a> Criteria<'a> {
         Ok(tx.store.events_by_time(Some(&jobs), &asks, (Order::OldestFirst, Some(end)), 1)?.is_empty())
     }
 
+    /// The call that stands at that event, if it fits. It may have changed since an earlier page's search found it.
+    fn call_at(&self, open: &mut OpenJob, (stamp, seq): Hit, horizon: Stamp) -> Result<Option<Call>> {
+        let Some(seq) = seq else { return Ok(None) };
+        // With `unfinished`, the store would walk all such calls of the job.
+        let only_it =
+            CallFilter { after: seq.previous(), through: Some(seq), unfinished: false, ..self.columns.clone() };
+        let Some(call) = open.store.calls(open.job.id, &only_it, 1)?.pop() else { return Ok(None) };
+        let stands_here = self.window.actor.is_none() && call.begin_event == stamp.event
+            || self.latest_in_window(open, &call, Some(horizon))? == Some(stamp.event);
+        let is_ruled_out = self.columns.unfinished && call.status().is_finished();
+        Ok((stands_here && !is_ruled_out && self.fits(open, &call)?).then_some(call))
+    }
+
     /// The call's latest event that puts it into the window, of those up to the horizon.
     fn latest_in_window(&self, open: &mut OpenJob, call: &Call, horizon: Option<Stamp>) -> Result<Option<EventNo>> {
         let (job, mut events) = (open.job.id, Vec::new());
@@ -165,6 +179,59 @@ impl<'a> Criteria<'a> {
             }
         }
         Ok(None)
+    }
+}
+
+/// Searches back through time. No job that was last updated before a given time has an event after it, so it reads
+/// the few latest jobs first, and then ever more.
+struct Descent<'a> {
+    jobs: JobFilter<'a>,
+    latest_asks: bool,
+    /// The next search takes in so many of the jobs that were last updated before this time.
+    before: Time,
+    job_count: usize,
+}
+
+impl<'a> Descent<'a> {
+    fn new(
+        tx: &mut Transaction,
+        criteria: &Criteria<'a>,
+        horizon: Option<Stamp>,
+        past: Option<Stamp>,
+        wanted: usize,
+    ) -> Result<Self> {
+        let (jobs, latest_asks) = (criteria.jobs.clone(), criteria.places_calls_at_latest_ask(tx, horizon)?);
+        let Some(past) = past else { return Ok(Self { jobs, latest_asks, before: Time(i64::MAX), job_count: 4 }) };
+        let last = tx.store.last_job_begun_by(&JobFilter::default(), past.at)?;
+        Ok(Self { jobs: JobFilter { last, ..jobs }, latest_asks, before: past.at, job_count: wanted })
+    }
+
+    /// As [`Scroll::next`] asks.
+    fn search(
+        &mut self,
+        tx: &mut Transaction,
+        criteria: &Criteria,
+        past: Option<Stamp>,
+        wanted: usize,
+    ) -> Result<(Vec<Hit>, bool)> {
+        let any_actor = JobFilter { mentions: None, ..self.jobs.clone() };
+        let floor = tx.store.update_time(&any_actor, self.before, self.job_count)?;
+        let since = floor.or(criteria.window.since);
+        let events = EventFilter {
+            types: criteria.window.event_types(),
+            since,
+            until: criteria.window.until,
+            calls: Some(&criteria.columns),
+            latest_asks: self.latest_asks,
+            ..EventFilter::default()
+        };
+        let recent = JobFilter { updated_since: since, ..self.jobs.clone() };
+        let hits = tx.store.events_by_time(Some(&recent), &events, (Order::NewestFirst, past), wanted)?;
+        let has_all_since = hits.len() < wanted;
+        if let Some(floor) = floor.filter(|_| has_all_since) {
+            (self.before, self.job_count) = (floor, (self.job_count * 16).max(page_size(criteria.query.limit)?));
+        }
+        Ok((hits, has_all_since && floor.is_none()))
     }
 }
 
@@ -234,52 +301,31 @@ impl Search<'_> {
     /// Newest first across jobs. It goes by events, which never change, so that a retry between two pages moves no call:
     /// a call stands at its latest event up to the first page's first, which is the horizon.
     fn by_time(&mut self, tx: &mut Transaction) -> Result<()> {
-        let (mut horizon, mut past) = (None, None);
-        let (mut jobs, columns, window) =
-            (self.criteria.jobs.clone(), self.criteria.columns.clone(), self.criteria.window);
-        if let Some(cursor) = &self.criteria.query.cursor {
-            let (first, last) = cursor.split_once('-').ok_or_else(bad_cursor)?;
-            let (first, last) = (read_stamp(first)?, read_stamp(last)?);
-            (horizon, past) = (Some(first), Some(last));
-            jobs.last = tx.store.last_job_begun_by(&JobFilter::default(), last.at)?;
-        }
-        let latest_asks = self.criteria.places_calls_at_latest_ask(tx, horizon)?;
-        let mut before = past.map_or(Time(i64::MAX), |past| past.at);
-        let (mut job_count, mut wanted) = (4, (self.limit + 1).max(256));
+        let query = self.criteria.query;
+        let without_cursor = CallQuery { cursor: None, ..query.clone() };
+        let mut scroll =
+            Scroll::new(tx.context, &without_cursor, query.cursor.as_deref(), Order::NewestFirst, self.limit)?;
+        let (first_page_horizon, mut descent) = (scroll.first(), None);
         loop {
-            // No job that was last updated before the floor has an event after it, so few jobs are read at first.
-            let floor = tx.store.update_time(&JobFilter { mentions: None, ..jobs.clone() }, before, job_count)?;
-            let since = floor.or(window.since);
-            let recent = JobFilter { updated_since: since, ..jobs.clone() };
-            let events = EventFilter {
-                types: window.event_types(),
-                since,
-                until: window.until,
-                calls: Some(&columns),
-                latest_asks,
-                ..EventFilter::default()
-            };
-            let found = tx.store.events_by_time(Some(&recent), &events, (Order::NewestFirst, past), wanted)?;
-            for of_job in found.chunk_by(|(one, _), (other, _)| one.job == other.job) {
+            let hits = scroll.next(|past, wanted| {
+                let descent = match &mut descent {
+                    Some(descent) => descent,
+                    None => descent.insert(Descent::new(tx, &self.criteria, first_page_horizon, past, wanted)?),
+                };
+                descent.search(tx, &self.criteria, past, wanted)
+            })?;
+            let Some(&(first, _)) = hits.first() else { return Ok(()) };
+            let horizon = scroll.first().unwrap_or(first);
+            for of_job in hits.chunk_by(|(one, _), (other, _)| one.job == other.job) {
                 let mut open = tx.view_of(Target::Id(of_job[0].0.job))?;
-                for &(stamp, seq) in of_job {
-                    let horizon = *horizon.get_or_insert(stamp);
-                    let call = open.call(seq.unwrap_or_default())?;
-                    let stands_here = window.actor.is_none() && call.begin_event == stamp.event
-                        || self.criteria.latest_in_window(&mut open, &call, Some(horizon))? == Some(stamp.event);
-                    let fits = stands_here && self.criteria.fits(&mut open, &call)?;
-                    if !self.take(&mut open, fits.then_some(&call))? {
-                        self.page.next_cursor =
-                            past.map(|past| format!("{}-{}", write_stamp(horizon), write_stamp(past)));
+                for &hit in of_job {
+                    let call = self.criteria.call_at(&mut open, hit, horizon)?;
+                    if !self.take(&mut open, call.as_ref())? {
+                        self.page.next_cursor = scroll.pause();
                         return Ok(());
                     }
-                    past = Some(stamp);
+                    scroll.pass(hit.0);
                 }
-            }
-            match floor {
-                _ if found.len() == wanted => wanted = (wanted * 4).min(EXAMINED_PER_PAGE),
-                Some(floor) => (before, job_count) = (floor, (job_count * 16).max(self.limit)),
-                None => return Ok(()),
             }
         }
     }

@@ -182,18 +182,13 @@ impl Store<'_> {
         self.select_jobs(from, all, &format!("{id} {}", order.direction()), limit)
     }
 
-    /// Jobs by their last change, latest first, from `first` on. No index has that order, since every call would change it.
-    pub fn jobs_by_update(
-        &mut self,
-        filter: &JobFilter,
-        first: Option<(Time, JobId)>,
-        limit: usize,
-    ) -> Result<Vec<Job>> {
+    /// Jobs by their last change, latest first, after `past`. No index has that order, since every call would change it.
+    pub fn jobs_by_update(&mut self, filter: &JobFilter, past: Option<Stamp>, limit: usize) -> Result<Vec<Job>> {
         let mut all = Conditions::default();
         let (from, _) = all.on_jobs(self.principal, filter);
-        if let Some((at, id)) = first {
-            let (at, id) = (all.bind(at), all.bind(id));
-            all.require(&format!("(j.updated_at, j.id) <= ({at}, {id})"));
+        if let Some(past) = past {
+            let (at, id) = (all.bind(past.at), all.bind(past.job));
+            all.require(&format!("(j.updated_at, j.id) < ({at}, {id})"));
         }
         self.select_jobs(from, all, "j.updated_at DESC, j.id DESC", limit)
     }
