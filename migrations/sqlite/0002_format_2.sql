@@ -76,6 +76,11 @@ UPDATE job_headers SET unsettled = 1
 WHERE status = 'running' OR id IN (SELECT job_partition / 2 FROM tool_calls WHERE job_partition % 2 = 1);
 CREATE INDEX jobs_unsettled ON job_headers (id) WHERE unsettled = 1;
 
+-- Its `updated_at`, unless it is unsettled. So the index finds the latest jobs, and no call has to maintain it.
+ALTER TABLE job_headers ADD COLUMN settled_at BIGINT;
+UPDATE job_headers SET settled_at = updated_at WHERE unsettled = 0;
+CREATE INDEX jobs_settled ON job_headers (settled_at, id) WHERE settled_at IS NOT NULL;
+
 -- 1 if the job may have events that are not in the feed.
 ALTER TABLE job_headers ADD COLUMN ahead_of_feed BIGINT NOT NULL DEFAULT 1;
 CREATE INDEX jobs_ahead_of_feed ON job_headers (id) WHERE ahead_of_feed = 1;

@@ -12,6 +12,7 @@ from rig import ENVIRONMENT, Peer, milliseconds
 
 CALLS = 100_000
 BATCH = 100
+ROUNDS = 3
 #: As `ledger run JOB -- true` stores it.
 LAUNCHED = {"launch": {"command": ["true"]}, "config": {"command": ["true"], "plan": None, "files": {}}}
 COMMANDS = [
@@ -73,7 +74,7 @@ def main() -> None:
             fill(ledger, folder, one_job=folder.name == "one")
     print("| Command | 100,000 jobs | One job |\n|---|---|---|")
     for command in COMMANDS:
-        times = [milliseconds(partial(run, ledger, folder, command)) for folder in folders]
+        times = [min(milliseconds(partial(run, ledger, folder, command)) for _ in range(ROUNDS)) for folder in folders]
         print(f"| `{command}` | {times[0]:,.0f} ms | {times[1]:,.0f} ms |", flush=True)
 
 

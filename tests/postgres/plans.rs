@@ -1,6 +1,7 @@
 //! The searches that would otherwise walk a whole job use their indexes, on both stores.
 
-use ledger_engine::store::{CallList, EachRow, ListKind, Order, Sql, Store, Value};
+use ledger_core::tenant::Principal;
+use ledger_engine::store::{CallList, EachRow, EventFilter, JobFilter, ListKind, Order, Sql, Stamp, Store, Value};
 use tool_ledger::model::{CallNo, EventNo, Job, JobId, RunNo, ShortDigest, Time};
 use tool_ledger::{Ledger, Result};
 
@@ -27,14 +28,16 @@ impl Sql for Recorder {
 
 fn statement_of<T>(search: impl FnOnce(&mut Store) -> Result<T>) -> Recorder {
     let mut recorder = Recorder::default();
-    search(&mut Store::new(&mut recorder, &mut false)).unwrap();
+    search(&mut Store::new(&mut recorder, &mut false).acting_for(&Principal::Owner)).unwrap();
     recorder
 }
 
 /// Each search, with what its plan must say on SQLite and on PostgreSQL.
-fn searches() -> [(Recorder, &'static str, &'static str); 8] {
+fn searches() -> [(Recorder, &'static str, &'static str); 10] {
     let (job, digest) = (JobId(1), ShortDigest::default());
     let list = CallList { job, kind: ListKind::Concerns, name: digest };
+    let stamp = Stamp { at: Time(1), job, event: EventNo::NONE };
+    let recent = JobFilter { updated_since: Some(stamp.at), ..JobFilter::default() };
     [
         (
             statement_of(|store| store.decisions_between(job, EventNo::NONE, EventNo::MAX, 1)),
@@ -60,6 +63,18 @@ fn searches() -> [(Recorder, &'static str, &'static str); 8] {
             "calls_by_key (key_prefix=?)",
             "calls_by_key",
         ),
+        (
+            statement_of(|store| store.jobs_by_update(&JobFilter::default(), Some(stamp), 1)),
+            "jobs_settled (settled_at",
+            "jobs_settled",
+        ),
+        (
+            statement_of(|store| {
+                store.events_by_time(Some(&recent), &EventFilter::default(), (Order::NewestFirst, None), 1)
+            }),
+            "jobs_settled (settled_at>?)",
+            "jobs_settled",
+        ),
     ]
 }
 
@@ -72,7 +87,8 @@ fn searches_use_their_indexes_on_sqlite() {
         let mut explain = db.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
         let steps = explain.query_map(rusqlite::params_from_iter(vec![None::<i64>; params]), |row| row.get(3)).unwrap();
         let plan = steps.map(|step| step.unwrap()).collect::<Vec<String>>().join("\n");
-        assert!(plan.contains(expected) && !plan.contains("SCAN"), "{sql}\n{plan}");
+        let is_whole_table = |step: &str| step.contains("SCAN") && !step.ends_with("INDEX jobs_unsettled");
+        assert!(plan.contains(expected) && !plan.lines().any(is_whole_table), "{sql}\n{plan}");
     }
 }
 

@@ -16,7 +16,7 @@ const OF_RUN: &str = select!("WHERE id = (SELECT id >> 32 FROM runs WHERE run_id
 
 statements! {
     LOCK_OF_RUN = Statement::lock(OF_RUN);
-    LIST = Statement::update("job_headers", &["unsettled", "ahead_of_feed"]);
+    LIST = Statement::update("job_headers", &["unsettled", "ahead_of_feed", "settled_at"]);
     UPDATE = Statement::update("job_headers", &["status", "updated_at", "state"]);
 }
 
@@ -123,8 +123,9 @@ impl Store<'_> {
     pub fn save_job(&mut self, job: &Job) -> Result<()> {
         self.announce(Topic::event_of_job(&job.name));
         let unsettled = job.status == RunStatus::Running || job.state.lineage.counts.unfinished() > 0;
-        if job.listed != (Listed { unsettled, ahead_of_feed: true }) {
-            self.sql.execute(&LIST, params![job.id, unsettled, true])?;
+        let settled_at = (!unsettled).then_some(job.updated_at);
+        if job.listed != (Listed { unsettled, ahead_of_feed: true }) || settled_at.is_some() {
+            self.sql.execute(&LIST, params![job.id, unsettled, true, settled_at])?;
         }
         let state = JobStateRecord::from(job.state.clone());
         let text = super::json_text(&state);

@@ -129,6 +129,12 @@ impl<'a> Conditions<'a> {
         filter: &EventFilter<'a>,
     ) -> String {
         let mut from = "events e".to_owned();
+        // The list is made whole for each statement, which would not suit a search that fetches a few jobs at a time.
+        self.given(
+            "j.id IN (SELECT id FROM job_headers WHERE unsettled = 1
+                      UNION ALL SELECT id FROM job_headers WHERE settled_at >= ?)",
+            jobs.filter(|jobs| jobs.first.is_none()).and_then(|jobs| jobs.updated_since),
+        );
         if let Some(jobs) = jobs.filter(|_| filter.latest_asks) {
             from = format!("{} CROSS JOIN tool_calls c CROSS JOIN {from}", self.on_jobs(principal, jobs).0);
             self.require(match filter.calls.is_some_and(|calls| calls.unfinished) {
@@ -182,15 +188,24 @@ impl Store<'_> {
         self.select_jobs(from, all, &format!("{id} {}", order.direction()), limit)
     }
 
-    /// Jobs by their last change, latest first, after `past`. No index has that order, since every call would change it.
+    /// Jobs by their last change, latest first, after `past`. An index has that order for the settled ones only.
     pub fn jobs_by_update(&mut self, filter: &JobFilter, past: Option<Stamp>, limit: usize) -> Result<Vec<Job>> {
-        let mut all = Conditions::default();
-        let (from, _) = all.on_jobs(self.principal, filter);
-        if let Some(past) = past {
-            let (at, id) = (all.bind(past.at), all.bind(past.job));
-            all.require(&format!("(j.updated_at, j.id) < ({at}, {id})"));
+        let mut jobs = Vec::new();
+        let parts = [("j.unsettled = 1", "j.updated_at"), ("j.settled_at IS NOT NULL", "j.settled_at")];
+        for (part, time) in &parts[..if matches!(filter.which, Jobs::All) { 2 } else { 1 }] {
+            let mut all = Conditions::default();
+            let (from, _) = all.on_jobs(self.principal, filter);
+            all.require(part);
+            all.given(&format!("{time} >= ?"), filter.updated_since);
+            if let Some(past) = past {
+                let (at, id) = (all.bind(past.at), all.bind(past.job));
+                all.require(&format!("({time}, j.id) < ({at}, {id})"));
+            }
+            jobs.extend(self.select_jobs(from, all, &format!("{time} DESC, j.id DESC"), limit)?);
         }
-        self.select_jobs(from, all, "j.updated_at DESC, j.id DESC", limit)
+        jobs.sort_by_key(|job| std::cmp::Reverse((job.updated_at, job.id)));
+        jobs.truncate(limit);
+        Ok(jobs)
     }
 
     fn select_jobs(&mut self, from: &str, mut all: Conditions, order: &str, limit: usize) -> Result<Vec<Job>> {
