@@ -11,6 +11,7 @@ use super::conversation::{Conversation, ended_without_crash};
 use super::effects::reaches_beyond;
 use super::event::Reply;
 use super::markers::Marker;
+use super::result_log::Announced;
 use super::transcript::Transcript;
 
 /// Claude Code and Codex cut context at 10,000 characters and bytes.
@@ -35,10 +36,10 @@ impl Conversation<'_> {
         }
         let mut lost = self.all(CallQuery { lost: true, writes: true, ..self.query() })?;
         lost.retain(|call| !ended_without_crash(call));
-        let (transcript, mut age) = (Transcript::of(self.input), 0);
+        let (transcript, announced, mut age) = (Transcript::of(self.input), self.markers.results().announced(), 0);
         let is_stored = |call: &mut CallView| {
             age += 1;
-            call.status.is_finished() && self.has_result(call, age, transcript.as_ref())
+            call.status.is_finished() && self.has_result(call, age, &announced, transcript.as_ref())
         };
         let stored: Vec<CallView> = lost.extract_if(.., is_stored).collect();
         if !stored.is_empty() {
@@ -64,9 +65,9 @@ impl Conversation<'_> {
     }
 
     /// Whether the harness has kept the result of a call that no checkpoint vouches for. The newest has the `age` 1.
-    fn has_result(&self, call: &CallView, age: usize, transcript: Option<&Transcript>) -> bool {
+    fn has_result(&self, call: &CallView, age: usize, announced: &Announced, transcript: Option<&Transcript>) -> bool {
         let Some(id) = &call.call_id else { return false };
-        if self.markers.results().is_announced(call.idempotency_key) {
+        if announced.includes(call.idempotency_key) {
             return age > UNWRITTEN_RESULTS || transcript.is_none_or(|log| (self.harness.has_stored)(log, id));
         }
         age <= SOUGHT_RESULTS && transcript.is_some_and(|log| (self.harness.holds_result)(log, call))

@@ -3,6 +3,7 @@
 //! Every call adds to it, and appending a line costs far less than creating a marker. Like a marker, it is not
 //! the record: losing it only makes the hook more careful.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -27,6 +28,15 @@ pub struct ResultLog<'a> {
     pub(super) path: PathBuf,
 }
 
+/// By a write's short key, whether the result of its latest attempt was announced.
+pub struct Announced(HashMap<String, bool>);
+
+impl Announced {
+    pub fn includes(&self, key: Key) -> bool {
+        self.0.get(&key.short()) == Some(&true)
+    }
+}
+
 impl ResultLog<'_> {
     pub fn note_ended(&self, id: &str, write: Option<Key>) {
         self.append(&format!(
@@ -46,11 +56,12 @@ impl ResultLog<'_> {
         !log.is_empty() && self.append(&lines.collect::<String>()) && !ids.is_empty() && keys.is_some()
     }
 
-    pub fn is_announced(&self, key: Key) -> bool {
-        let (log, key) = (self.read(), key.short());
-        let mut lines =
-            newest_first(&log).filter(|(word, subject, _)| [ANNOUNCED, WITHDRAWN].contains(word) && *subject == key);
-        lines.next().is_some_and(|(word, ..)| word == ANNOUNCED)
+    pub fn announced(&self) -> Announced {
+        let mut latest = HashMap::new();
+        for (word, key, _) in newest_first(&self.read()).filter(|(word, ..)| [ANNOUNCED, WITHDRAWN].contains(word)) {
+            latest.entry(key.to_owned()).or_insert(word == ANNOUNCED);
+        }
+        Announced(latest)
     }
 
     pub fn withdraw(&self, key: Key) {
@@ -112,23 +123,23 @@ mod tests {
         assert!(!log.end_plain_batch(&["a"], true));
 
         log.note_ended("a", Some(key));
-        assert!(!log.end_plain_batch(&["a", "refused"], true) && !log.is_announced(key));
+        assert!(!log.end_plain_batch(&["a", "refused"], true) && !log.announced().includes(key));
         assert!(!log.end_plain_batch(&["a"], true), "its id has been used up");
 
         log.note_ended("a", Some(key));
         assert!(
-            log.end_plain_batch(&["a"], false) && !log.is_announced(key),
+            log.end_plain_batch(&["a"], false) && !log.announced().includes(key),
             "a subagent's results are lost in a crash"
         );
 
         log.note_ended("a", Some(key));
         log.note_ended("b", None);
         log.note_ended("late", None);
-        assert!(log.end_plain_batch(&["a", "b"], true) && log.is_announced(key));
+        assert!(log.end_plain_batch(&["a", "b"], true) && log.announced().includes(key));
 
         markers.forget_run();
-        assert!(!log.end_plain_batch(&["late"], true) && log.is_announced(key));
+        assert!(!log.end_plain_batch(&["late"], true) && log.announced().includes(key));
         log.withdraw(key);
-        assert!(!log.is_announced(key));
+        assert!(!log.announced().includes(key));
     }
 }
